@@ -19,6 +19,7 @@ const volatile struct {
     u32 only_uid;
     // This kernel returns from a probed call by a system call that seccomp may forbid.
     u32 seccomp_stops_returns;
+    u32 cpus_per_ring;
 } settings SEC(".rodata.settings") = {};
 
 // Indexed by CPU, not per-CPU: a wake-up marks another CPU's entry.
@@ -110,7 +111,7 @@ static __always_inline void count_loss(void) {
 }
 
 static __always_inline void *ring_of(u64 cpu) {
-    u32 index = cpu / CPUS_PER_RING;
+    u32 index = (u32)cpu / settings.cpus_per_ring;
     return bpf_map_lookup_elem(&rings, &index);
 }
 

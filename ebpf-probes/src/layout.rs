@@ -38,6 +38,13 @@ constants! {
     COMMUNICATOR: u8 = 8;
     /// A record of the OpenCL layer. `function` and `extra` are the layer's to use.
     LAYER: u8 = 9;
+    /// One of the inline lane's entries or exits happens again. This is a single word, which `raw::Repeat`
+    /// describes. The record that it repeats has its number plus one in place of a CPU.
+    REPEAT: u8 = 10;
+    /// How many records each thread can number.
+    NUMBERS: usize = 512;
+    /// The longest record that gets a number.
+    MAX_NUMBERED_WORDS: usize = 40;
 
     /// The previous task, the next task, then the previous one's minor and major faults. `extra` is its state.
     SWITCH: u8 = 16;
@@ -125,7 +132,7 @@ constants! {
     COUNT_POINTED: u8 = 2;
     /// It is fixed, but the block ends at a NUL.
     COUNT_STRING: u8 = 3;
-    /// This many CPUs share one of the kernel's rings.
+    /// At most this many CPUs share one of the kernel's rings.
     CPUS_PER_RING: u32 = 16;
     /// The most CPUs.
     MAX_CPUS: u32 = 4096;

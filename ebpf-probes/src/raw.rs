@@ -1,5 +1,7 @@
 //! Reads raw records. They may come from a traced program's memory, so nothing here trusts them.
 
+use crate::layout::{NUMBERS, REPEAT};
+
 /// A record's first word.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Head {
@@ -11,7 +13,7 @@ pub struct Head {
     pub function: u16,
     /// The record's length in words, this one included.
     pub words: u16,
-    /// The CPU, in the kernel's records.
+    /// The CPU, in the kernel's records. For the inline lane's, see [`crate::layout::REPEAT`].
     pub cpu: u16,
 }
 
@@ -40,7 +42,41 @@ impl Head {
     }
 }
 
-/// One record.
+/// A `REPEAT` record: its kind, the number of the record that it repeats, and the low bits of its time.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Repeat(pub u64);
+
+impl Repeat {
+    const TIME_SHIFT: u32 = 8 + NUMBERS.ilog2();
+    /// The bits of a time that it holds. The others are those of the last record that got a number.
+    pub const TIME_BITS: u64 = u64::MAX >> Self::TIME_SHIFT;
+
+    /// The record `number` again, at `time`.
+    #[inline(always)]
+    pub fn new(number: u16, time: u64) -> Self {
+        Self(u64::from(REPEAT) | u64::from(number) << 8 | time << Self::TIME_SHIFT)
+    }
+
+    /// The record that starts with `word`, if it is a repeat.
+    #[inline(always)]
+    pub fn parse(word: u64) -> Option<Self> {
+        (word as u8 == REPEAT).then_some(Self(word))
+    }
+
+    /// What it repeats. It is below `NUMBERS`.
+    #[inline(always)]
+    pub fn number(self) -> usize {
+        (self.0 >> 8) as usize % NUMBERS
+    }
+
+    /// Its time, given that of the last record that got a number.
+    #[inline(always)]
+    pub fn time(self, numbered_at: u64) -> u64 {
+        numbered_at & !Self::TIME_BITS | self.0 >> Self::TIME_SHIFT
+    }
+}
+
+/// One record of any other kind.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Record<'a> {
     /// What it is.

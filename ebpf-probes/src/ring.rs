@@ -7,7 +7,7 @@ use std::ptr::NonNull;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicU32, AtomicU64};
 
-use crate::layout::{LOST, PAD};
+use crate::layout::{LOST, PAD, REPEAT};
 use crate::raw::Head;
 
 /// The size of the header, which the records follow.
@@ -240,6 +240,10 @@ impl Consumer {
             let mut whole = 0;
             let mut skip = 0;
             while let Some(head) = out.get(whole).copied().map(Head::unpack) {
+                if head.kind == REPEAT {
+                    whole += 1;
+                    continue;
+                }
                 let length = if head.kind == PAD { to_edge - whole } else { head.words.into() };
                 if whole + length > left.min(to_edge) || (length < 2 && head.kind != PAD) {
                     return Err(Corrupt);

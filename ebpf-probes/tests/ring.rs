@@ -6,7 +6,7 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use fastrand::Rng;
 use weft_ebpf_probes::layout::{ENTER, LOST, PAD};
-use weft_ebpf_probes::raw::{self, Head, Record};
+use weft_ebpf_probes::raw::{self, Head, Record, Repeat};
 use weft_ebpf_probes::ring::{Consumer, Corrupt, HEADER_BYTES, Producer};
 
 const DATA_BYTES: usize = 4096;
@@ -41,6 +41,10 @@ fn drain(consumer: &mut Consumer, random: &mut Rng, mut visit: impl FnMut(Record
             return Ok(());
         }
         while !rest.is_empty() {
+            if Repeat::parse(rest[0]).is_some() {
+                rest = &rest[1..];
+                continue;
+            }
             let record = Record::parse(rest).expect("a whole record");
             rest = &rest[record.head.words.into()..];
             visit(record);

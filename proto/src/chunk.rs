@@ -13,7 +13,7 @@ use crate::schema::{ChunkHeader, ChunkKind};
 /// The first bytes of every trace.
 pub const MAGIC: &[u8; 8] = b"\x89WEFT\r\n\x1a";
 /// The newest format that this release reads, and the one that it writes.
-pub const FORMAT_VERSION: u32 = 1;
+pub const FORMAT_VERSION: u32 = 2;
 /// The most that a chunk's stored body may hold.
 pub const MAX_BODY_BYTES: usize = 64 << 20;
 /// The most that a chunk's body may decompress to.

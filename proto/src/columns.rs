@@ -1,13 +1,16 @@
 //! Packs a stream's events into delta-coded columns, and unpacks them.
 
+use std::ops::Range;
+use std::sync::atomic::{AtomicU64, Ordering};
+
 use crate::event::{Kind, MAX_FIELDS, Store};
 use crate::ids::Nanos;
+use crate::phrase::{ANNOUNCEMENT, FIRST_PHRASE, MAX_PHRASE_EVENTS, MAX_PHRASES, Phrase};
 use crate::remap::Remap;
 use crate::schema::{Column, EventColumns};
 
 const SAME_TIME: u8 = 128;
 const KINDS: usize = 128;
-const MAX_STORED_FIELDS: usize = 32;
 
 #[inline(always)]
 fn put_varint(out: &mut Vec<u8>, mut value: u64) {
@@ -20,6 +23,10 @@ fn put_varint(out: &mut Vec<u8>, mut value: u64) {
 
 #[inline(always)]
 fn take_varint(bytes: &[u8], at: &mut usize) -> Option<u64> {
+    if let Some(&byte @ ..128) = bytes.get(*at) {
+        *at += 1;
+        return Some(byte.into());
+    }
     let mut value = 0;
     for shift in (0..64).step_by(7) {
         let byte = *bytes.get(*at)?;
@@ -41,81 +48,115 @@ struct ColumnEncoder {
 pub(crate) struct Encoder {
     packed: EventColumns,
     columns: Vec<ColumnEncoder>,
-    /// Each kind's place in `columns`, plus one.
+    /// Each kind's place in `columns`. Those that have none are past its end.
     places: [u8; KINDS],
-    time_flag: u8,
+    count: usize,
+    /// Unique among the chunks that have phrases, and no phrase's in the others.
+    serial: u64,
+    phrases: u8,
     pub first: Nanos,
     pub last: Nanos,
 }
 
+/// An event on its way into an encoder.
+struct Timed<'a>(&'a mut Encoder, u8);
+
 impl Encoder {
     pub fn new() -> Self {
-        Self {
-            packed: EventColumns::default(),
-            columns: Vec::new(),
-            places: [0; KINDS],
-            time_flag: 0,
-            first: 0,
-            last: 0,
-        }
+        Self { packed: EventColumns::default(), columns: Vec::new(), places: [u8::MAX; KINDS], count: 0, serial: u64::MAX, phrases: 0, first: 0, last: 0 }
     }
 
+    #[inline]
     pub fn len(&self) -> usize {
-        self.packed.kinds.len()
+        self.count
     }
 
-    /// A time before the stream's last is moved up to it: clocks read on two CPUs can differ slightly.
+    /// Stores the next event's time, and returns the flag for its kind. A time before the stream's last is
+    /// moved up to it: clocks read on two CPUs can differ slightly.
     #[inline(always)]
-    pub fn push(&mut self, time: Nanos, kind: Kind) {
+    fn put_time(&mut self, time: Nanos) -> u8 {
         let time = time.max(self.last);
+        let delta = time - std::mem::replace(&mut self.last, time);
         if self.packed.kinds.is_empty() {
-            (self.first, self.last) = (time, time);
-        }
-        let delta = time - self.last;
-        self.last = time;
-        self.time_flag = SAME_TIME;
-        if delta != 0 {
-            self.time_flag = 0;
+            self.first = time;
+        } else if delta != 0 {
             self.packed.time_low.push(delta as u8);
             put_varint(&mut self.packed.time_high, delta >> 8);
+            return 0;
         }
-        kind.store(self);
+        SAME_TIME
+    }
+
+    #[inline(always)]
+    pub fn push(&mut self, time: Nanos, kind: Kind) {
+        let flag = self.put_time(time);
+        kind.store(&mut Timed(self, flag));
+        self.count += 1;
+    }
+
+    /// Adds the events of `phrase` if the chunk has a name for it, and returns whether it has.
+    #[inline(always)]
+    pub fn repeat(&mut self, time: Nanos, phrase: &Phrase) -> bool {
+        if phrase.chunk != self.serial {
+            return false;
+        }
+        let flag = self.put_time(time);
+        self.packed.kinds.push(phrase.code | flag);
+        self.count += phrase.kinds.len();
+        true
+    }
+
+    /// Names `phrase`, if a name is left. Its events must come next.
+    pub fn announce(&mut self, time: Nanos, phrase: &mut Phrase) {
+        static SERIALS: AtomicU64 = AtomicU64::new(1);
+        if self.phrases == MAX_PHRASES || !phrase.can_be_named() {
+            return;
+        }
+        if self.phrases == 0 {
+            self.serial = SERIALS.fetch_add(1, Ordering::Relaxed);
+        }
+        (phrase.chunk, phrase.code) = (self.serial, FIRST_PHRASE + self.phrases);
+        self.phrases += 1;
+        let flag = self.put_time(time);
+        Timed(self, flag).store(ANNOUNCEMENT, [phrase.kinds.len() as u64]);
+    }
+
+    #[inline(always)]
+    fn column(&mut self, code: u8, fields: usize) -> &mut ColumnEncoder {
+        let place = usize::from(self.places[usize::from(code) % KINDS]);
+        if place < self.columns.len() { &mut self.columns[place] } else { self.add_column(code, fields) }
     }
 
     #[cold]
-    fn add_column(&mut self, code: u8, fields: usize) {
+    fn add_column(&mut self, code: u8, fields: usize) -> &mut ColumnEncoder {
         let column = Column { kind: code.into(), fields: fields as u32, values: Vec::new() };
-        self.columns.push(ColumnEncoder { column, previous: [0; MAX_FIELDS] });
         self.places[usize::from(code)] = self.columns.len() as u8;
+        self.columns.push_mut(ColumnEncoder { column, previous: [0; MAX_FIELDS] })
     }
 
     pub fn take(&mut self) -> EventColumns {
-        self.places = [0; KINDS];
-        let columns = self.columns.drain(..).map(|encoder| encoder.column).collect();
-        EventColumns { columns, ..std::mem::take(&mut self.packed) }
+        let full = std::mem::replace(self, Self { last: self.last, ..Self::new() });
+        EventColumns { columns: full.columns.into_iter().map(|encoder| encoder.column).collect(), ..full.packed }
     }
 }
 
-impl Store for Encoder {
+impl Store for Timed<'_> {
     #[inline(always)]
     fn store<const N: usize>(&mut self, code: u8, fields: [u64; N]) {
         const { assert!(N <= MAX_FIELDS) };
-        self.packed.kinds.push(code | self.time_flag);
-        if self.places[usize::from(code)] == 0 {
-            self.add_column(code, N);
-        }
-        let encoder = &mut self.columns[usize::from(self.places[usize::from(code)]) - 1];
+        let Self(encoder, flag) = self;
+        encoder.packed.kinds.push(code | *flag);
+        let ColumnEncoder { column, previous } = encoder.column(code, N);
         let mut mask = 0;
         for (i, field) in fields.iter().enumerate() {
-            mask |= u64::from(*field != encoder.previous[i]) << i;
+            mask |= u64::from(*field != previous[i]) << i;
         }
-        put_varint(&mut encoder.column.values, mask);
-        while mask != 0 {
-            let i = mask.trailing_zeros() as usize;
-            mask &= mask - 1;
-            let delta = fields[i].wrapping_sub(encoder.previous[i]) as i64;
-            put_varint(&mut encoder.column.values, ((delta << 1) ^ (delta >> 63)) as u64);
-            encoder.previous[i] = fields[i];
+        put_varint(&mut column.values, mask);
+        for (field, previous) in fields.into_iter().zip(previous) {
+            let delta = field.wrapping_sub(std::mem::replace(previous, field)) as i64;
+            if delta != 0 {
+                put_varint(&mut column.values, ((delta << 1) ^ (delta >> 63)) as u64);
+            }
         }
     }
 }
@@ -123,7 +164,23 @@ impl Store for Encoder {
 struct ColumnDecoder {
     values: Vec<u8>,
     at: usize,
-    previous: [u64; MAX_STORED_FIELDS],
+    previous: [u64; MAX_FIELDS],
+}
+
+impl ColumnDecoder {
+    /// The next event's fields, as far as any kind has a use for them.
+    #[inline(always)]
+    fn next(&mut self) -> Option<&[u64; MAX_FIELDS]> {
+        let mut mask = u32::try_from(take_varint(&self.values, &mut self.at)?).ok()?;
+        while mask != 0 {
+            let zigzag = take_varint(&self.values, &mut self.at)?;
+            if let Some(field) = self.previous.get_mut(mask.trailing_zeros() as usize) {
+                *field = field.wrapping_add((zigzag >> 1) ^ (zigzag & 1).wrapping_neg());
+            }
+            mask &= mask - 1;
+        }
+        Some(&self.previous)
+    }
 }
 
 /// Yields a chunk's events one by one.
@@ -135,6 +192,13 @@ pub(crate) struct Decoder {
     next_low: usize,
     next_high: usize,
     time: Nanos,
+    /// The events of all phrases, and where each phrase is among them.
+    spelled: Vec<Kind>,
+    phrases: Vec<Range<usize>>,
+    /// How many events the last phrase has yet to get.
+    announced: u64,
+    /// What is left of the phrase that is being repeated.
+    repeating: Range<usize>,
 }
 
 /// Leaves room to add and subtract times without overflow.
@@ -142,19 +206,26 @@ pub(crate) const MAX_TIME: Nanos = 1 << 61;
 
 impl Decoder {
     pub fn new(mut packed: EventColumns, first: Nanos) -> Self {
-        let mut places = [0; KINDS];
+        let mut places = [u8::MAX; KINDS];
         let mut columns = Vec::new();
         for column in std::mem::take(&mut packed.columns).into_iter().take(KINDS) {
             if let Some(place) = places.get_mut(column.kind as usize) {
-                columns.push(ColumnDecoder {
-                    values: column.values,
-                    at: 0,
-                    previous: [0; MAX_STORED_FIELDS],
-                });
                 *place = columns.len() as u8;
+                columns.push(ColumnDecoder { values: column.values, at: 0, previous: [0; MAX_FIELDS] });
             }
         }
-        Self { packed, columns, places, next: 0, next_low: 0, next_high: 0, time: first }
+        let (next, next_low, next_high, spelled, phrases, announced, repeating) = Default::default();
+        Self { packed, columns, places, next, next_low, next_high, time: first, spelled, phrases, announced, repeating }
+    }
+
+    /// Reads what the next events will need, so that the cache fetches it all at once and not piece by piece.
+    #[inline]
+    pub fn warm(&self) -> u64 {
+        let ahead = |bytes: &[u8], at: usize| bytes.get(at).unwrap_or(&0) ^ bytes.get(at + 24).unwrap_or(&0);
+        let EventColumns { kinds, time_low, time_high, .. } = &self.packed;
+        let own = ahead(kinds, self.next) ^ ahead(time_low, self.next_low) ^ ahead(time_high, self.next_high);
+        let column = |it: &ColumnDecoder| u64::from(ahead(&it.values, it.at)) ^ it.previous[0] ^ it.previous[4];
+        self.columns.iter().fold((own ^ self.places[1]).into(), |sum, it| sum ^ column(it))
     }
 
     /// Whether every event has been read. If not after `next` gave `None`, the columns are inconsistent.
@@ -162,9 +233,12 @@ impl Decoder {
         self.next == self.packed.kinds.len()
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn next(&mut self, remap: &Remap) -> Option<(Nanos, Kind)> {
         loop {
+            if let Some(index) = self.repeating.next() {
+                return Some((self.time, self.spelled[index]));
+            }
             let byte = *self.packed.kinds.get(self.next)?;
             if byte & SAME_TIME == 0 {
                 let low = *self.packed.time_low.get(self.next_low)?;
@@ -176,18 +250,34 @@ impl Decoder {
                 return None;
             }
             let code = byte & !SAME_TIME;
-            let column = self.columns.get_mut(usize::from(self.places[usize::from(code)]).checked_sub(1)?)?;
-            let mut mask = u32::try_from(take_varint(&column.values, &mut column.at)?).ok()?;
-            while mask != 0 {
-                let field = &mut column.previous[mask.trailing_zeros() as usize];
-                mask &= mask - 1;
-                let zigzag = take_varint(&column.values, &mut column.at)?;
-                *field = field.wrapping_add((zigzag >> 1) ^ (zigzag & 1).wrapping_neg());
+            if let Some(phrase) = self.phrases.get(usize::from(code.wrapping_sub(FIRST_PHRASE))) {
+                (self.repeating, self.next) = (phrase.clone(), self.next + 1);
+                continue;
+            }
+            let fields = self.columns.get_mut(usize::from(self.places[usize::from(code)]))?.next()?;
+            let (kind, first) = (Kind::load(code, fields, remap), fields[0]);
+            if code == ANNOUNCEMENT || self.announced > 0 {
+                self.spell(code, first, kind)?;
             }
             self.next += 1;
-            if let Some(kind) = Kind::load(code, &column.previous, remap) {
+            if let Some(kind) = kind {
                 return Some((self.time, kind));
             }
         }
+    }
+
+    /// Begins a phrase or adds to it, unless it is past the limits.
+    #[cold]
+    fn spell(&mut self, code: u8, first_field: u64, kind: Option<Kind>) -> Option<()> {
+        if code == ANNOUNCEMENT {
+            (self.phrases.len() < MAX_PHRASES.into() && first_field <= MAX_PHRASE_EVENTS as u64).then_some(())?;
+            self.phrases.push(self.spelled.len()..self.spelled.len());
+            self.announced = first_field;
+        } else {
+            self.spelled.extend(kind);
+            self.phrases.last_mut()?.end = self.spelled.len();
+            self.announced -= 1;
+        }
+        Some(())
     }
 }

@@ -95,6 +95,7 @@ impl Definitions {
     }
 
     /// The process that `thread` belongs to.
+    #[inline]
     pub fn process_of(&self, thread: ThreadId) -> ProcessId {
         self.threads[thread].process_id()
     }

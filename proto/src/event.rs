@@ -1,5 +1,5 @@
 //! The events of a trace. Kind numbers, field order and enum values are part of the format:
-//! append, and never reorder.
+//! append, and never reorder. Kinds are numbered from 1 to 63: the others stand for phrases.
 
 use crate::ids::*;
 use crate::remap::Remap;
@@ -45,8 +45,8 @@ macro_rules! kinds {
             }
 
             /// `None` for a kind from a later release.
-            #[inline]
-            pub(crate) fn load(code: u8, fields: &[u64], remap: &Remap) -> Option<Self> {
+            #[inline(always)]
+            pub(crate) fn load(code: u8, fields: &[u64; MAX_FIELDS], remap: &Remap) -> Option<Self> {
                 let mut fields = fields.iter().copied();
                 let mut next = || fields.next().unwrap_or(0);
                 Some(match code {
@@ -166,9 +166,11 @@ macro_rules! choices {
         }
 
         impl Field for $name {
+            #[inline]
             fn store(self) -> u64 {
                 self as u64
             }
+            #[inline]
             fn load(raw: u64, _: &Remap) -> Self {
                 *Self::ALL.get(raw as usize).unwrap_or(&Self::ALL[0])
             }

@@ -54,9 +54,11 @@ macro_rules! defined {
         number!($(#[$doc])* $name);
         impl Id for $name {}
         impl Field for $name {
+            #[inline]
             fn store(self) -> u64 {
                 self.0.into()
             }
+            #[inline]
             fn load(raw: u64, remap: &Remap) -> Self {
                 Self(remap.$table.get(raw as u32))
             }
@@ -100,9 +102,11 @@ macro_rules! counters {
             }
         }
         impl Field for $name {
+            #[inline]
             fn store(self) -> u64 {
                 self.0.into()
             }
+            #[inline]
             fn load(raw: u64, _: &Remap) -> Self {
                 Self(raw as u32)
             }
@@ -165,10 +169,12 @@ pub struct DeviceTime(pub u64);
 macro_rules! plain {
     ($($type:ty: |$value:ident| $store:expr, |$raw:ident| $load:expr;)*) => {$(
         impl Field for $type {
+            #[inline]
             fn store(self) -> u64 {
                 let $value = self;
                 $store
             }
+            #[inline]
             fn load($raw: u64, _: &Remap) -> Self {
                 $load
             }

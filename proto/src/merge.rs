@@ -1,8 +1,6 @@
 //! Merges one host's streams into time order, as far as the watermarks allow.
 
-use std::cmp::Reverse;
-use std::collections::binary_heap::PeekMut;
-use std::collections::{BinaryHeap, VecDeque};
+use std::collections::VecDeque;
 
 use rustc_hash::FxHashMap;
 
@@ -12,12 +10,17 @@ use crate::event::{Event, Kind};
 use crate::ids::*;
 use crate::remap::Remap;
 use crate::schema::{ChunkKind, StreamKind};
+use crate::tournament::Tournament;
+
+/// The low bits of a key hold its source's index. Above them is its stream, and above that its time.
+const INDEX_BITS: u32 = 28;
 
 struct Source {
     /// Chunks stay compressed until their turn.
     waiting: VecDeque<Chunk>,
     decoder: Option<Decoder>,
     next: Event,
+    stream: u64,
 }
 
 impl Source {
@@ -57,8 +60,7 @@ pub(crate) struct Merger {
     unused: Vec<u32>,
     /// The source of each stream that has events to give.
     active: FxHashMap<u64, u32>,
-    /// The next time, stream and source of each.
-    heap: BinaryHeap<Reverse<(Nanos, u64, u32)>>,
+    order: Tournament,
     pub watermark: Nanos,
     pub damaged: u64,
 }
@@ -70,6 +72,14 @@ impl Merger {
             ChunkKind::Watermark => self.watermark = self.watermark.max(chunk.header.first_ns),
             ChunkKind::End => self.release_all(),
             _ => {}
+        }
+    }
+
+    /// Prepares the cache for about `count` events, if they are likely to come from every stream.
+    pub fn warm(&self, count: usize) {
+        if self.sources.len() * 4 <= count {
+            let decoders = self.sources.iter().filter_map(|source| source.decoder.as_ref());
+            std::hint::black_box(decoders.fold(0, |sum, decoder| sum ^ decoder.warm()));
         }
     }
 
@@ -89,12 +99,13 @@ impl Merger {
         };
         let next =
             Event { time: 0, host: HostId(remap.hosts.get(header.host)), thread, kind: Kind::ThreadEnd {} };
-        let mut source = Source { waiting: VecDeque::from([chunk]), decoder: None, next };
+        let mut source = Source { waiting: VecDeque::from([chunk]), decoder: None, next, stream: key };
         if !source.advance(remap, &mut self.damaged) {
             return;
         }
         let index = self.unused.pop().unwrap_or(self.sources.len() as u32);
-        self.heap.push(Reverse((source.next.time, key, index)));
+        let rank = key.min(u64::MAX >> INDEX_BITS) << INDEX_BITS | u64::from(index);
+        self.order.set(index as usize, u128::from(source.next.time) << 64 | u128::from(rank));
         self.active.insert(key, index);
         match self.sources.get_mut(index as usize) {
             Some(slot) => *slot = source,
@@ -105,19 +116,20 @@ impl Merger {
     /// The next event before the watermark.
     #[inline]
     pub fn pop(&mut self, remap: &Remap) -> Option<Event> {
-        let mut top = self.heap.peek_mut()?;
-        let Reverse((time, key, index)) = *top;
+        let key = self.order.least()?;
+        let (time, rank) = ((key >> 64) as Nanos, key as u64);
+        let index = rank as usize % (1 << INDEX_BITS);
         if time >= self.watermark {
             return None;
         }
-        let source = &mut self.sources[index as usize];
+        let source = &mut self.sources[index];
         let event = source.next;
         if !source.advance(remap, &mut self.damaged) {
-            PeekMut::pop(top);
-            self.active.remove(&key);
-            self.unused.push(index);
+            self.order.remove(index);
+            self.active.remove(&source.stream);
+            self.unused.push(index as u32);
         } else if source.next.time != time {
-            top.0.0 = source.next.time;
+            self.order.set(index, u128::from(source.next.time) << 64 | u128::from(rank));
         }
         Some(event)
     }

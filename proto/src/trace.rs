@@ -1,8 +1,6 @@
 //! Opens one or more files as one trace.
 
-use std::cmp::Reverse;
-use std::collections::binary_heap::PeekMut;
-use std::collections::{BTreeMap, BinaryHeap};
+use std::collections::{BTreeMap, BTreeSet};
 use std::ops::RangeInclusive;
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicU64, Ordering};
@@ -11,12 +9,11 @@ use crate::chunk::FORMAT_VERSION;
 use crate::columns::MAX_TIME;
 use crate::definitions::{ClockShift, Definitions};
 use crate::error::Error;
-use crate::event::Event;
 use crate::ids::*;
-use crate::merge::Merger;
+use crate::reader::{Events, FileEvents};
 use crate::remap::{Interner, Remap};
-use crate::scan::{Holes, Origin, Scanner};
-use crate::schema::{Checkpoint, ChunkHeader, ChunkKind, End, Start};
+use crate::scan::{Origin, Scanner};
+use crate::schema::{Checkpoint, ChunkKind, End, Start};
 
 /// The part of a trace to read.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -51,7 +48,7 @@ pub struct FileInfo {
     /// The last checkpoint of each name.
     pub checkpoints: BTreeMap<String, Checkpoint>,
     damaged_on_open: u64,
-    damaged_events: AtomicU64,
+    pub(crate) damaged_events: AtomicU64,
 }
 
 impl FileInfo {
@@ -268,32 +265,23 @@ impl Trace {
 
     /// Reads the selected events in time order. Each call starts afresh.
     pub fn events(&self) -> Events<'_> {
-        let wanted = |file: &FileInfo| {
-            self.selection.ranks.is_empty()
-                || self
-                    .definitions
-                    .processes
-                    .iter()
-                    .any(|(id, process)| process.host_id() == file.host && self.selects(id))
-        };
-        let (from, to) = self.span();
-        let mut events = Events { files: Vec::new(), heap: BinaryHeap::new() };
-        for (info, (origin, remap)) in self.files.iter().zip(&self.sources).filter(|(file, _)| wanted(file)) {
-            let shift = *self.definitions.shift(info.host);
-            let scanner = Scanner::open(origin).ok().map(|mut scanner| {
-                // A file that is still being written has no definitions for what came since it was opened.
-                scanner.size = scanner.size.min(info.size);
-                scanner
-            });
-            let (merger, holes) = Default::default();
-            let mut file = FileEvents { trace: self, info, remap, shift, from, to, scanner, merger, holes };
-            file.merger.damaged = u64::from(file.scanner.is_none());
-            if let Some(event) = file.next() {
-                events.heap.push(Reverse((event.time, events.files.len())));
-                events.files.push((file, event));
-            }
-        }
-        events
+        Events::new(self.by_file().flatten())
+    }
+
+    /// The same events, apart for each of [`Self::files`], so that threads can share the reading.
+    pub fn events_by_file(&self) -> impl Iterator<Item = Events<'_>> {
+        self.by_file().map(Events::new)
+    }
+
+    /// `None` for a file of which nothing is selected.
+    fn by_file(&self) -> impl Iterator<Item = Option<FileEvents<'_>>> {
+        let selected = self.definitions.processes.iter().filter(|(id, _)| self.selects(*id));
+        let hosts: BTreeSet<_> = selected.map(|(_, process)| process.host_id()).collect();
+        let span = self.span();
+        self.files.iter().zip(&self.sources).map(move |(info, (origin, remap))| {
+            (self.selection.ranks.is_empty() || hosts.contains(&info.host))
+                .then(|| FileEvents::new(self, info, origin, remap, span))
+        })
     }
 }
 
@@ -306,88 +294,4 @@ fn list(path: &Path) -> Result<Vec<PathBuf>, Error> {
     files.retain(|file| file.extension().is_some_and(|extension| extension == "weft"));
     files.sort();
     if files.is_empty() { Err(Error::NoFiles(path.into())) } else { Ok(files) }
-}
-
-struct FileEvents<'a> {
-    trace: &'a Trace,
-    info: &'a FileInfo,
-    remap: &'a Remap,
-    shift: ClockShift,
-    from: Nanos,
-    to: Nanos,
-    scanner: Option<Scanner>,
-    merger: Merger,
-    holes: Holes,
-}
-
-impl FileEvents<'_> {
-    #[inline]
-    fn next(&mut self) -> Option<Event> {
-        loop {
-            while let Some(mut event) = self.merger.pop(self.remap) {
-                event.time = self.shift.apply(event.time);
-                if (self.from..=self.to).contains(&event.time) {
-                    return Some(event);
-                }
-            }
-            if !self.read_chunk() {
-                self.info.damaged_events.fetch_max(self.merger.damaged, Ordering::Relaxed);
-                return None;
-            }
-        }
-    }
-
-    fn read_chunk(&mut self) -> bool {
-        let Some(scanner) = &mut self.scanner else { return false };
-        let wanted = |header: &ChunkHeader| {
-            header.kind() == ChunkKind::Events
-                && self.shift.apply(header.first_ns) <= self.to
-                && self.shift.apply(header.first_ns.saturating_add(header.span_ns)) >= self.from
-                && (header.process == 0
-                    || self.trace.selects(ProcessId(self.remap.processes.get(header.process))))
-        };
-        let next = scanner.next(wanted);
-        if let (Ok(Some(chunk)), 1..) = (&next, self.info.skipped_bytes)
-            && let Some(hole) = self.holes.before(&chunk.header).filter(|hole| wanted(&hole.header))
-        {
-            self.merger.push(hole, self.remap);
-        }
-        match next {
-            Ok(Some(chunk)) if chunk.header.kind() == ChunkKind::Events && !wanted(&chunk.header) => {}
-            Ok(Some(chunk)) => self.merger.push(chunk, self.remap),
-            end => {
-                self.merger.damaged += u64::from(end.is_err());
-                self.scanner = None;
-                self.merger.release_all();
-            }
-        }
-        true
-    }
-}
-
-/// The events of a [`Trace`], in time order.
-pub struct Events<'a> {
-    /// Each file with its next event.
-    files: Vec<(FileEvents<'a>, Event)>,
-    heap: BinaryHeap<Reverse<(Nanos, usize)>>,
-}
-
-impl Iterator for Events<'_> {
-    type Item = Event;
-
-    fn next(&mut self) -> Option<Event> {
-        let mut top = self.heap.peek_mut()?;
-        let (file, slot) = &mut self.files[top.0.1];
-        let event = *slot;
-        match file.next() {
-            Some(next) => {
-                *slot = next;
-                if next.time != event.time {
-                    top.0.0 = next.time;
-                }
-            }
-            None => drop(PeekMut::pop(top)),
-        }
-        Some(event)
-    }
 }

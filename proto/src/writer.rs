@@ -8,6 +8,7 @@ use crate::chunk::{Chunk, FORMAT_VERSION, Sink};
 use crate::columns::Encoder;
 use crate::event::Kind;
 use crate::ids::*;
+use crate::phrase::Phrase;
 use crate::schema::{self, ChunkHeader, ChunkKind, DefinitionSet, StreamKind};
 
 const CHUNK_EVENTS: usize = 32 << 10;
@@ -40,6 +41,22 @@ pub struct Stream(u32);
 struct OpenStream {
     header: ChunkHeader,
     events: Encoder,
+}
+
+impl OpenStream {
+    #[inline(always)]
+    fn push(&mut self, time: Nanos, kind: Kind) {
+        if let Kind::Lost { count, .. } = kind {
+            self.header.lost = self.header.lost.saturating_add(count);
+        }
+        self.events.push(time, kind);
+    }
+
+    #[inline(never)]
+    fn spell(&mut self, time: Nanos, phrase: &mut Phrase) {
+        self.events.announce(time, phrase);
+        phrase.kinds.iter().for_each(|kind| self.push(time, *kind));
+    }
 }
 
 /// Writes one host's recording. The caller numbers each kind of definition from 1.
@@ -118,10 +135,19 @@ impl<S: Sink> Writer<S> {
     #[inline(always)]
     pub fn push(&mut self, stream: Stream, time: Nanos, kind: Kind) {
         let open = &mut self.streams[stream.0 as usize];
-        if let Kind::Lost { count, .. } = kind {
-            open.header.lost = open.header.lost.saturating_add(count);
+        open.push(time, kind);
+        if open.events.len() >= CHUNK_EVENTS {
+            self.send_events(stream.0 as usize);
         }
-        open.events.push(time, kind);
+    }
+
+    /// Appends each event of `phrase`, as [`Self::push`] would.
+    #[inline(always)]
+    pub fn say(&mut self, stream: Stream, time: Nanos, phrase: &mut Phrase) {
+        let open = &mut self.streams[stream.0 as usize];
+        if !open.events.repeat(time, phrase) {
+            open.spell(time, phrase);
+        }
         if open.events.len() >= CHUNK_EVENTS {
             self.send_events(stream.0 as usize);
         }

@@ -15,6 +15,8 @@ use crate::activity::{Activity, add_to};
 use crate::history::{Doing, History, Shares};
 
 const RECENT_COMMANDS: usize = 4096;
+/// The histories of more threads than this do not fit the cache, unless they are kept short.
+const MANY_THREADS: usize = 64;
 
 /// A root cause.
 pub(crate) struct Delay {
@@ -41,6 +43,10 @@ struct Track {
     floor: Nanos,
     /// The id and time of its last MPI collectives that synchronise, then of its last team barriers.
     collectives: [[(u64, Nanos); 4]; 2],
+    /// The last collective that all parties were in.
+    met_everyone: Nanos,
+    /// It has waited, been waited for, or been in a collective.
+    is_party: bool,
     /// When it was last called to a region.
     forked: Nanos,
     /// The last moment at which it kept another waiting, and the longest wait for it.
@@ -53,6 +59,7 @@ struct Track {
 #[derive(Default)]
 pub(crate) struct Delays {
     tracks: Vec<Track>,
+    parties: usize,
     commands: FxHashMap<ProcessId, VecDeque<(Run, Activity)>>,
     pub causes: Vec<Delay>,
     pub tallies: FxHashMap<(WaitKind, FunctionId, FrameId), Tally>,
@@ -66,6 +73,13 @@ pub(crate) struct Delays {
 impl Delays {
     fn track(&mut self, thread: ThreadId) -> &mut Track {
         grown(&mut self.tracks, thread.index())
+    }
+
+    #[inline]
+    fn party(&mut self, thread: ThreadId) -> &mut Track {
+        let track = grown(&mut self.tracks, thread.index());
+        self.parties += usize::from(thread.is_some() && !std::mem::replace(&mut track.is_party, true));
+        track
     }
 
     #[inline]
@@ -101,9 +115,15 @@ impl Delays {
     pub fn collective(&mut self, collective: &Collective) {
         if matches!(collective.pattern, Pattern::Barrier | Pattern::AllToAll) {
             let time = collective.members.iter().map(|member| member.time).max().unwrap_or(0);
+            let members = collective.members.len();
+            let is_everyone = members >= MANY_THREADS && members >= self.parties;
             for member in &collective.members {
-                let recent =
-                    &mut self.track(member.thread).collectives[usize::from(!collective.comm.is_some())];
+                let track = self.party(member.thread);
+                let recent = &mut track.collectives[usize::from(!collective.comm.is_some())];
+                if is_everyone {
+                    // No wait is traced back past a moment at which all had met. This one's are yet to come.
+                    track.history.forget_before(std::mem::replace(&mut track.met_everyone, time));
+                }
                 *recent = [(collective.id, time), recent[0], recent[1], recent[2]];
             }
         }
@@ -137,7 +157,8 @@ impl Delays {
 
     pub fn wait(&mut self, wait: &Wait, definitions: &Definitions) {
         let waiter = wait.origin.thread;
-        self.track(waiter.max(wait.cause));
+        self.party(waiter);
+        self.party(wait.cause);
         self.shares.clear();
         if wait.kind == WaitKind::DeviceWait {
             self.blame_device(wait, definitions);

@@ -76,7 +76,15 @@ impl History {
             }
             self.spans.extend(newest);
         } else {
-            self.forgotten = self.spans.pop_front().map_or(0, |span| span.to);
+            // Several at once, since the oldest have long left the cache.
+            self.forget_before(self.spans[MAX_SPANS / 16].to);
+        }
+    }
+
+    /// Drops the spans that end by `time`.
+    pub fn forget_before(&mut self, time: Nanos) {
+        while let Some(span) = self.spans.pop_front_if(|span| span.to <= time) {
+            self.forgotten = span.to;
         }
     }
 

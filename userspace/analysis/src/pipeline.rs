@@ -10,9 +10,9 @@ use weft_proto::{Definitions, Event, Trace};
 use crate::analyser::Analyser;
 use crate::replay::Log;
 
-const BATCH: usize = 4096;
+const BATCH: usize = 2048;
 /// The batches in circulation at each stage.
-const BATCHES: usize = 6;
+const BATCHES: usize = 4;
 
 /// The common results are kept small, since copying them is the price of the threads.
 enum Item {

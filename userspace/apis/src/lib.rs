@@ -107,6 +107,18 @@ impl Function {
         (position != u8::MAX).then_some(position.into())
     }
 
+    /// Whether the inline lane's events can depend on the value of the parameter at `position`, as opposed to
+    /// what it points to. Calls that differ only in the others are the same to weft.
+    pub fn value_matters(&self, position: usize) -> bool {
+        let is_read = self.reads.iter().any(|read| usize::from(read.pointer) == position);
+        match self.op {
+            Op::Mpi(MpiOp::Control | MpiOp::Communicator(_) | MpiOp::Datatype(_)) => true,
+            Op::Mpi(_) | Op::OpenMp(_) => !is_read && self.args.get(position).is_some_and(|arg| *arg != Arg::X),
+            // The layer describes the command.
+            Op::OpenCl(_) => false,
+        }
+    }
+
     /// Whether it returns at once, so that programs call it in a loop.
     pub fn is_poll(&self) -> bool {
         matches!(self.op, Op::Mpi(MpiOp::Test | MpiOp::Iprobe) | Op::OpenMp(OmpOp::TryLock))

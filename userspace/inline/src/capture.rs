@@ -1,9 +1,11 @@
 //! Copies the memory that a function's row asks for, as the BPF programs do.
 
 use weft_apis::{Abi, Count, Function, Item, Read};
+use weft_ebpf_probes::layout::MAX_NUMBERED_WORDS;
 use weft_ebpf_probes::raw::block_head;
 
 use crate::arch::Args;
+use crate::repeat::Fingerprint;
 
 /// Pointers below this are null, or a marker such as `MPI_STATUS_IGNORE`.
 const FIRST_ADDRESS: u64 = 4096;
@@ -87,6 +89,30 @@ impl Block {
 #[inline(always)]
 pub fn words(blocks: &[Block], args: Args) -> usize {
     blocks.iter().map(|block| 1 + block.bytes(args).div_ceil(8)).sum()
+}
+
+/// `print` with what `blocks` hold, unless that is too much to be numbered. Every item is made of `int`s.
+#[inline(always)]
+pub fn fingerprint(blocks: &[Block], args: Args, mut print: Fingerprint) -> Option<Fingerprint> {
+    for block in blocks {
+        let (bytes, from) = (block.bytes(args), args.get(block.pointer.into()) as *const u8);
+        // SAFETY: as in `copy`. No read goes past the block's end.
+        let (word, int) = unsafe {
+            (
+                |at: usize| from.add(at).cast::<u64>().read_unaligned(),
+                |at: usize| u64::from(from.add(at).cast::<u32>().read_unaligned()),
+            )
+        };
+        print = match bytes {
+            0 => print.and(0, 0),
+            4 => print.and(int(0), 4),
+            8 => print.and(word(0), 8),
+            16..=32 => print.and(bytes as u64, word(0)).and(word(8), word(bytes - 16)).and(word(bytes - 8), 0),
+            _ if bytes > MAX_NUMBERED_WORDS * 8 => return None,
+            _ => (0..bytes / 4).fold(print, |print, index| print.and(int(index * 4), bytes as u64)),
+        };
+    }
+    Some(print)
 }
 
 /// Copies `blocks` into `out`, which has [`words`] words.

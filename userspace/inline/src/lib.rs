@@ -14,6 +14,7 @@ mod openmp;
 mod patch;
 mod plan;
 mod redirect;
+mod repeat;
 mod sandbox;
 mod session;
 mod slot;

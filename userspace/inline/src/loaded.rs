@@ -44,10 +44,22 @@ pub fn changes() -> (u64, u64) {
 
 /// Every loaded object with dynamic symbols, the executable first.
 pub fn all() -> Vec<Object> {
-    let mut objects = Vec::new();
+    newest(u64::MAX)
+}
+
+/// Those among the last `count` to be loaded. The loader adds each at the end of its list.
+pub fn newest(count: u64) -> Vec<Object> {
+    let (mut objects, mut left) = (Vec::new(), 0u64);
+    each(&mut |_| {
+        left += 1;
+        true
+    });
     each(&mut |info| {
-        // SAFETY: the loader describes an object that it has mapped.
-        objects.extend(unsafe { Object::new(info) });
+        if left <= count {
+            // SAFETY: the loader describes an object that it has mapped.
+            objects.extend(unsafe { Object::new(info) });
+        }
+        left = left.saturating_sub(1);
         true
     });
     objects
@@ -198,8 +210,9 @@ impl Object {
     pub fn bound_address_of(&self, name: &str) -> Option<usize> {
         let own = self.address_of(name)?;
         let mut bound = None;
+        let definitions = self.definitions(name);
         self.each_binding(|place, index| {
-            if self.symbol(index).1 == name.as_bytes() {
+            if definitions.contains(&index) {
                 // SAFETY: the loader has written a pointer there.
                 bound = Some(unsafe { (place as *const usize).read_unaligned() });
             }

@@ -142,7 +142,14 @@ pub fn before(library: &Library, slot: &Slot, args: Args, thread: &mut Thread) {
 /// Describes what a successful call has made.
 #[inline(always)]
 pub fn after(library: &Library, slot: &Slot, args: Args, thread: &mut Thread, time: u64) {
-    let (Op::Mpi(op), Some(queries)) = (slot.row.op, &library.queries) else { return };
+    if let Op::Mpi(op @ (MpiOp::Init | MpiOp::Datatype(_) | MpiOp::Communicator(_))) = slot.row.op {
+        describe_made(library, op, slot, args, thread, time);
+    }
+}
+
+#[cold]
+fn describe_made(library: &Library, op: MpiOp, slot: &Slot, args: Args, thread: &mut Thread, time: u64) {
+    let Some(queries) = &library.queries else { return };
     let handle = |arg| slot.row.position(arg).map(|position| library.handle_at(args.get(position)));
     match op {
         MpiOp::Init => {

@@ -2,7 +2,7 @@
 
 use std::cell::Cell;
 
-use weft_apis::{Arg, BODY, OmpOp};
+use weft_apis::{Arg, OmpOp};
 
 use crate::arch::{self, Args};
 use crate::plan::{self, Region};
@@ -38,7 +38,7 @@ pub fn prepare(op: OmpOp, slot: &Slot, args: Args, recorded: bool, region: Optio
     let real = args.get(body) as usize;
     if recorded && real != 0 && !arch::is_thunk(real) {
         let fits = |slot: &Slot| slot.kind == Kind::Body && slot.args == shared + 2;
-        let make = || Slot { args: shared + 2, ..Slot::new(Kind::Body, BODY, real) };
+        let make = || Slot::of_body(real, shared + 2);
         args.set(body, slot::thunk_for(real, fits, make).unwrap_or(real) as u64);
     }
     if let Some(threads) = region.and_then(Region::threads) {

@@ -23,15 +23,13 @@ const IMPORT_PREFIXES: [&str; 9] =
     ["MPI_", "PMPI_", "mpi_", "GOMP_", "omp_", "__kmpc_", "cl", "prctl", "syscall"];
 
 struct State {
-    /// The loader's counts at the last scan.
-    changes: (u64, u64),
-    /// The biases and paths of the objects that have been looked at.
-    known: Vec<(usize, String)>,
+    /// The loader's count at the last scan.
+    loads: u64,
     /// The symbols that were changed.
     patches: Vec<Patch>,
 }
 
-static STATE: Mutex<State> = Mutex::new(State { changes: (0, 0), known: Vec::new(), patches: Vec::new() });
+static STATE: Mutex<State> = Mutex::new(State { loads: 0, patches: Vec::new() });
 static HAS_RUNTIME: AtomicBool = AtomicBool::new(false);
 static BINDINGS: [[AtomicU64; 2]; 8] = [const { [AtomicU64::new(0), AtomicU64::new(0)] }; 8];
 static BINDING_COUNT: AtomicUsize = AtomicUsize::new(0);
@@ -144,24 +142,15 @@ fn with_objects_held<T: Default>(mut work: impl FnMut() -> T) -> T {
 fn wrap_runtimes(afresh: bool) -> Option<bool> {
     // The loader runs one scan at a time. Only a fork in the middle of one can leave this locked.
     let mut state = STATE.try_lock().ok()?;
-    let changes = loaded::changes();
-    if changes == state.changes && !afresh {
+    let (loads, before) = (loaded::changes().0, if afresh { 0 } else { state.loads });
+    if loads == before {
         return None;
     }
-    if changes.1 != state.changes.1 || afresh {
-        // A new object may lie where an old one did.
-        state.known.clear();
-    }
-    state.changes = changes;
+    state.loads = loads;
     let settings = session::settings().unwrap_or_default();
-    let objects = loaded::all();
     let mut wrapped = Wrapped::default();
     let mut found = false;
-    for object in &objects {
-        if state.known.iter().any(|(bias, path)| (*bias, path) == (object.bias, &object.path)) {
-            continue;
-        }
-        state.known.push((object.bias, object.path.clone()));
+    for object in &loaded::newest(loads.wrapping_sub(before)) {
         let defines = |name: &str| object.defines(name);
         // An executable calls its own copy of a runtime directly, so only uprobes see that.
         for api in Api::ALL.into_iter().filter(|api| api.is_defined_by(defines) && !object.path.is_empty()) {
@@ -178,6 +167,7 @@ fn wrap_runtimes(afresh: bool) -> Option<bool> {
         }
         state.patches.extend(patch::apply(object, std::mem::take(&mut wrapped.writes)));
     }
+    let objects = if found || !wrapped.thunks.is_empty() { loaded::all() } else { Vec::new() };
     if found && session::settings().is_some() {
         HAS_RUNTIME.store(true, Relaxed);
         for object in objects.iter().filter(|object| object.defines("gnu_get_libc_version")) {
@@ -252,7 +242,7 @@ pub fn undo() {
 fn unwrap_runtimes() {
     let Ok(mut state) = STATE.try_lock() else { return };
     let patches = std::mem::take(&mut state.patches);
-    (state.changes, state.known) = ((0, 0), Vec::new());
+    state.loads = 0;
     if patches.is_empty() {
         return;
     }

@@ -4,11 +4,12 @@ use std::ops::Range;
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicPtr, AtomicU32, AtomicUsize};
 
-use weft_apis::Function;
+use weft_apis::{Arg, BODY, Function, Op};
 
-use crate::arch::{self, THUNKS};
+use crate::arch::{self, Place, THUNKS};
 use crate::capture::Plan;
 use crate::mpi::Library;
+use crate::repeat::Fingerprint;
 
 /// How a wrapper treats its call.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -43,6 +44,14 @@ pub struct Slot {
     pub mpi: Option<&'static Library>,
     /// libomp's `__kmpc_global_thread_num` and `__kmpc_push_num_threads`.
     pub kmp: Option<(usize, usize)>,
+    /// What tells its calls from those of other slots.
+    pub print: Fingerprint,
+    /// The arguments that tell one of its calls from another, in pairs.
+    pub telling: Vec<[Place; 2]>,
+    /// The bits of the result's register that hold a result.
+    pub result_bits: u64,
+    /// Where a poll's flag, index and count of completions are among its arguments.
+    pub answers: [Option<u8>; 3],
 }
 
 impl Slot {
@@ -50,7 +59,24 @@ impl Slot {
     pub fn new(kind: Kind, id: u16, real: usize) -> Self {
         let row = &weft_apis::functions()[usize::from(id)];
         let (args, plan) = (row.args.len(), Plan::default());
-        Self { kind, real, target: real, args, id, row, plan, home: 0..0, mpi: None, kmp: None }
+        let telling: Vec<_> = (0..args).filter(|&position| row.value_matters(position)).map(Place::of).collect();
+        let telling = telling.chunks(2).filter_map(|pair| Some([*pair.first()?, *pair.last()?])).collect();
+        let result_bits = match row.op {
+            Op::OpenCl(op) if op.returns_object() => u64::MAX,
+            Op::OpenMp(_) if !row.is_poll() => 0,
+            _ => u32::MAX.into(),
+        };
+        let answers = [Arg::Flag, Arg::Indices, Arg::Done].map(|arg| row.position(arg).map(|at| at as u8));
+        let print = Fingerprint::START.and(real as u64, id.into());
+        let (target, home, mpi, kmp) = (real, 0..0, None, None);
+        Self { kind, real, target, args, id, row, plan, home, mpi, kmp, print, telling, result_bits, answers }
+    }
+
+    /// A slot that wraps an outlined function of `args` arguments.
+    pub fn of_body(real: usize, args: usize) -> Self {
+        // libomp passes the region's shared variables after two arguments of its own.
+        let data = Place::of(if args > 2 { 2 } else { 0 });
+        Self { args, telling: vec![[data; 2]], ..Self::new(Kind::Body, BODY, real) }
     }
 }
 

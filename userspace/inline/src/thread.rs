@@ -9,11 +9,12 @@ use std::sync::OnceLock;
 use std::sync::atomic::Ordering::{Relaxed, Release};
 
 use weft_ebpf_probes::handshake::RING;
-use weft_ebpf_probes::layout::{LAYER, POLLS, STACK, STACK_BYTES, STACK_OF_CALL};
-use weft_ebpf_probes::raw::Head;
+use weft_ebpf_probes::layout::{LAYER, MAX_NUMBERED_WORDS, POLLS, STACK, STACK_BYTES, STACK_OF_CALL};
+use weft_ebpf_probes::raw::{Head, Repeat};
 use weft_ebpf_probes::ring::{FOLDS, HEADER_BYTES, Producer};
 
 use crate::arch::Caller;
+use crate::repeat::{Fingerprint, Numbers};
 use crate::sandbox;
 use crate::session::{self, KeepErrno, now};
 
@@ -38,6 +39,7 @@ pub struct Thread {
     stack: Range<u64>,
     memory: (NonNull<u8>, usize),
     pid: libc::pid_t,
+    numbers: Numbers,
 }
 
 thread_local! {
@@ -170,6 +172,7 @@ impl Thread {
             stack: 0..0,
             memory: (memory, size),
             pid: std::process::id() as _,
+            numbers: Numbers::new(),
         });
         session::send(RING, Some(file.as_fd())).map(|_| thread)
     }
@@ -177,10 +180,31 @@ impl Thread {
     /// Room for a record, after the polls that came before it.
     #[inline(always)]
     pub fn reserve(&mut self, words: usize) -> Option<&mut [u64]> {
-        if self.folds > 0 {
-            self.flush_folds();
-        }
+        self.flush_folds();
         self.ring.reserve(words, now)
+    }
+
+    /// Writes a record as its number, if it has one. Returns whether it has.
+    #[inline(always)]
+    pub fn repeat(&mut self, print: Option<Fingerprint>, time: u64) -> bool {
+        let Some(number) = print.and_then(|print| self.numbers.find(print)) else { return false };
+        if let Some([word]) = self.reserve(1) {
+            *word = Repeat::new(number, time).0;
+            self.ring.commit(1);
+        }
+        true
+    }
+
+    /// Writes the record of `words` words that `fill` makes, and numbers it.
+    #[inline(always)]
+    pub fn write_new(&mut self, print: Option<Fingerprint>, words: usize, fill: impl FnOnce(&mut [u64])) {
+        self.flush_folds();
+        let Some(room) = self.ring.reserve(words, now) else { return };
+        fill(room);
+        if let (Some(print), [head, ..], ..=MAX_NUMBERED_WORDS) = (print, room, words) {
+            *head = Head { cpu: self.numbers.add(print) + 1, ..Head::unpack(*head) }.pack();
+        }
+        self.ring.commit(words);
     }
 
     /// Writes a whole record, and returns whether it was kept.
@@ -218,8 +242,15 @@ impl Thread {
         }
     }
 
-    #[inline(never)]
+    #[inline(always)]
     fn flush_folds(&mut self) {
+        if self.folds > 0 {
+            self.write_folds();
+        }
+    }
+
+    #[inline(never)]
+    fn write_folds(&mut self) {
         self.folds = 0;
         while let Some((function, time, body)) = self.ring.header().take_oldest_fold() {
             self.ring.write(Head::new(POLLS, 0, function), time, &body);

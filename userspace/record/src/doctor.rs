@@ -31,7 +31,7 @@ pub fn checks() -> Vec<Check> {
     let cpus = procfs::online_cpus();
     let wanted = Wanted {
         syscalls: true,
-        uprobes: true,
+        uprobes_now: true,
         default_flags: 0,
         cpus: cpus.iter().max().map_or(1, |last| last + 1),
     };

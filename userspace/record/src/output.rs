@@ -76,10 +76,13 @@ impl Output {
     }
 
     /// The system call `number`.
+    #[inline]
     pub fn syscall(&mut self, number: u16) -> FunctionId {
-        if let Some(&id) = self.syscalls.get(&number) {
-            return id;
-        }
+        self.syscalls.get(&number).copied().unwrap_or_else(|| self.define_syscall(number))
+    }
+
+    #[cold]
+    fn define_syscall(&mut self, number: u16) -> FunctionId {
         let name = syscalls::Sysno::new(number.into())
             .map_or_else(|| format!("syscall_{number}"), |call| call.name().into());
         let id = self.define(|id| schema::Function {
@@ -127,12 +130,14 @@ impl Output {
 pub struct ThreadStreams {
     pub thread: ThreadId,
     pub process: ProcessId,
+    /// Gets a copy of the events of calls, while there is one.
+    pub overheard: Option<Vec<Kind>>,
     open: [Option<Stream>; StreamKind::Calls as usize + 1],
 }
 
 impl ThreadStreams {
     pub fn new(thread: ThreadId, process: ProcessId) -> Self {
-        Self { thread, process, open: Default::default() }
+        Self { thread, process, overheard: None, open: Default::default() }
     }
 
     #[inline(always)]

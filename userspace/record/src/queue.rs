@@ -29,6 +29,7 @@ pub struct Queue {
 
 impl Queue {
     /// Adds a record whose body is `words`, then `bytes`.
+    #[inline]
     pub fn push(&mut self, ids: u64, head: Head, time: Nanos, words: &[u64], bytes: &[u8]) {
         self.index.push((time, self.words.len()));
         let length = 2 + words.len() + bytes.len().div_ceil(8);

@@ -13,6 +13,7 @@ use weft_ebpf_probes::handshake;
 use weft_ebpf_probes::ring::{Consumer, HEADER_BYTES, MAX_DATA_BYTES};
 use weft_proto::Nanos;
 
+use crate::calls::Repeats;
 use crate::{Error, clock, user};
 
 /// A connection that stays silent this long is dropped.
@@ -101,6 +102,7 @@ pub struct Ring {
     /// Records that were copied out, and how far they have been decoded.
     pub words: Vec<u64>,
     pub decoded: usize,
+    pub repeats: Repeats,
     /// The thread's id in the recorder's namespace, once it has written something.
     pub tid: Option<u32>,
     _memory: MmapRaw,
@@ -117,7 +119,7 @@ impl Ring {
         let memory = memmap2::MmapOptions::new().len(size).map_raw(file).ok()?;
         // SAFETY: the mapping has this size, is sealed against shrinking, and is dropped with the consumer.
         let consumer = unsafe { Consumer::new(NonNull::new(memory.as_mut_ptr())?, data_bytes) };
-        Some(Self { consumer, words: Vec::new(), decoded: 0, tid: None, _memory: memory })
+        Some(Self { consumer, words: Vec::new(), decoded: 0, repeats: Repeats::default(), tid: None, _memory: memory })
     }
 }
 

@@ -12,6 +12,13 @@ pub struct Worker {
     answers: Receiver<Frame>,
 }
 
+/// Every stack passes through glibc, whose debug files take longer to unpack than all else that weft does for a
+/// short job. Nobody mends their program by a line in there.
+fn is_glibc(elf: &Elf) -> bool {
+    let name = elf.path().rsplit('/').next().unwrap_or_default();
+    ["libc.so", "libc-2.", "libm.so", "libm-2.", "libpthread", "ld-"].iter().any(|start| name.starts_with(start))
+}
+
 impl Worker {
     pub fn start() -> std::io::Result<Self> {
         let (requests, inbox) = channel::<Vec<(Frame, Arc<Elf>)>>();
@@ -19,7 +26,7 @@ impl Worker {
         std::thread::Builder::new().name("weft-symbols".into()).spawn(move || {
             // Unlike the drain, this can wait for the job.
             let _ = rustix::process::setpriority_process(Some(rustix::thread::gettid()), 0);
-            let mut symbolizer = Symbolizer::default();
+            let mut symbolizer = Symbolizer::default().without_lines_of(is_glibc);
             for (mut frame, elf) in inbox.into_iter().flatten() {
                 let found = symbolizer.locate(&elf, frame.address).into_iter();
                 frame.locations = found

@@ -52,6 +52,7 @@ impl Thread {
     }
 
     /// Adds an event of the kernel's.
+    #[inline(always)]
     pub fn emit(&mut self, out: &mut Output, time: Nanos, kind: Kind) {
         self.streams.push(out, StreamKind::Kernel, time, kind);
     }

@@ -37,6 +37,7 @@ pub struct Symbolizer {
     roots: Vec<PathBuf>,
     files: FxHashMap<u64, DebugInfo>,
     clock: u64,
+    without_lines: Option<fn(&Elf) -> bool>,
 }
 
 impl Symbolizer {
@@ -79,11 +80,17 @@ impl Symbolizer {
         crate::function_start(elf, address)
     }
 
+    /// Leaves out the source lines of the files that are `unwanted`, which spares reading their DWARF.
+    pub fn without_lines_of(self, unwanted: fn(&Elf) -> bool) -> Self {
+        Self { without_lines: Some(unwanted), ..self }
+    }
+
     fn load(&mut self, elf: &Elf) {
         let stripped = !elf.has_section(".debug_info");
         let separate = stripped.then(|| debug_file::separate(elf, &self.roots)).flatten();
         let holder = separate.as_ref().unwrap_or(elf);
-        let dwarf = guarded(|| Dwarf::load(holder, debug_file::supplement(holder, &self.roots).as_ref()));
+        let read = || Dwarf::load(holder, debug_file::supplement(holder, &self.roots).as_ref());
+        let dwarf = if self.without_lines.is_some_and(|unwanted| unwanted(elf)) { None } else { guarded(read) };
         let bytes =
             dwarf.as_ref().map_or(0, Dwarf::bytes) + separate.as_ref().map_or(0, |it| it.symtab().bytes());
         while (self.files.len() >= MAX_FILES

@@ -5,8 +5,6 @@ use crate::call::{enter, leave};
 
 /// How many arguments are passed in registers.
 pub const REGISTER_ARGS: usize = 8;
-/// What a call pushes on the stack.
-pub const CALL_PUSHES: usize = 0;
 
 /// Whether a relocation of this type stores a symbol's address: `R_AARCH64_ABS64`, `GLOB_DAT` or `JUMP_SLOT`.
 pub fn is_address_relocation(kind: u32) -> bool {

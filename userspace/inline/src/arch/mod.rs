@@ -15,6 +15,8 @@ use x86_64 as this;
 
 use std::mem::MaybeUninit;
 
+use weft_ebpf_probes::raw::CALL_PUSHES;
+
 pub use this::{REGISTER_ARGS, is_address_relocation};
 
 use crate::call::Open;
@@ -57,6 +59,17 @@ pub struct Call {
     return_address: u64,
 }
 
+/// Where an argument is, in words from the start of a [`Call`].
+#[derive(Clone, Copy)]
+pub struct Place(usize);
+
+impl Place {
+    #[inline(always)]
+    pub fn of(position: usize) -> Self {
+        Self(if position < REGISTER_ARGS { position } else { position + 2 })
+    }
+}
+
 /// A wrapped call's arguments, which the real function has yet to see.
 #[derive(Clone, Copy)]
 pub struct Args(*mut Call);
@@ -72,7 +85,14 @@ impl Args {
 
     #[inline(always)]
     fn place(self, position: usize) -> *mut u64 {
-        self.0.cast::<u64>().wrapping_add(if position < REGISTER_ARGS { position } else { position + 2 })
+        self.0.cast::<u64>().wrapping_add(Place::of(position).0)
+    }
+
+    /// The argument at `place`, which the function's row must have.
+    #[inline(always)]
+    pub fn at(self, place: Place) -> u64 {
+        // SAFETY: as in `get`.
+        unsafe { self.0.cast::<u64>().add(place.0).read() }
     }
 
     /// The argument at `position`, which the function's row must have.
@@ -80,6 +100,15 @@ impl Args {
     pub fn get(self, position: usize) -> u64 {
         // SAFETY: registers are in the frame, and stack arguments follow it.
         unsafe { self.place(position).read() }
+    }
+
+    /// Fills `out` with the first arguments, which the function's row must have.
+    #[inline(always)]
+    pub fn copy_to(self, out: &mut [u64]) {
+        for (position, value) in out.iter_mut().enumerate() {
+            // SAFETY: as in `get`. As a volatile, because a vector's read would wait for the thunk's stores.
+            *value = unsafe { self.place(position).read_volatile() };
+        }
     }
 
     /// Changes it. Stack arguments belong to the callee, so the caller cannot tell.
@@ -94,7 +123,7 @@ impl Args {
     pub fn caller(self) -> Caller {
         // SAFETY: the frame is live.
         let call = unsafe { &*self.0 };
-        let sp = (self.0 as usize + size_of::<Call>() - this::CALL_PUSHES) as u64;
+        let sp = (self.0 as usize + size_of::<Call>()) as u64 - CALL_PUSHES;
         Caller { site: call.return_address, sp, fp: call.frame_pointer }
     }
 }
@@ -111,7 +140,7 @@ pub struct Caller {
 impl Caller {
     /// The stack pointer once the call has returned.
     pub fn own_sp(self) -> u64 {
-        self.sp + this::CALL_PUSHES as u64
+        self.sp + CALL_PUSHES
     }
 }
 

@@ -1,16 +1,22 @@
 //! Finds moments on one host that must precede moments on another.
 //!
-//! The model cannot do this, since it trusts the clocks. Counting needs none: a channel's n-th receive to
-//! end cannot end before its n-th send begins. That stays true when receives go unseen, but not sends, so
-//! a process's sends and collectives count only as long as its record is whole.
+//! The model cannot do this, since it trusts the clocks. Counting needs none, and no order between the files
+//! either, so they are read on all cores.
 
 use std::collections::hash_map::Entry;
 use std::collections::{BTreeMap, VecDeque};
+use std::num::NonZero;
+use std::sync::Mutex;
+use std::thread;
 
 use rustc_hash::FxHashMap;
 use weft_proto::schema::RankRun;
 use weft_proto::*;
 
+use super::witness::{ChannelKey, CollectiveKey, Fact, Roster, Witness};
+
+/// How many events of a file are read at a time.
+const STRIDE: usize = 16 << 10;
 /// In a collective of more hosts than this, only the pairs with its first host are kept.
 const ALL_PAIRS: usize = 16;
 /// Collectives that lack a member are settled with the members that they have, once there are this many.
@@ -85,54 +91,42 @@ struct Channel {
     ends: VecDeque<Moment>,
 }
 
-#[derive(Clone, Copy)]
-struct Rank {
-    job: usize,
-    rank: u32,
-    file: usize,
-    /// Until when it is known to have lost no event.
-    whole_until: Nanos,
-    uprobes: bool,
-}
-
-/// The collective that a thread is in.
-struct Part {
-    key: (usize, CommId, u64),
-    entry: Option<Nanos>,
-    needs_others: bool,
-}
-
 #[derive(Default)]
 struct Matcher {
     hulls: Hulls,
-    files: FxHashMap<(usize, u32), usize>,
-    channels: FxHashMap<(usize, u32, u32, CommId, i32), Channel>,
-    posted: FxHashMap<(ProcessId, RequestId, ThreadId), CommId>,
-    sequences: FxHashMap<(ProcessId, CommId), u64>,
-    parts: FxHashMap<ThreadId, Part>,
-    gatherings: FxHashMap<(usize, CommId, u64), Gathering>,
+    channels: FxHashMap<ChannelKey, Channel>,
+    gatherings: FxHashMap<CollectiveKey, Gathering>,
     sizes: FxHashMap<CommId, usize>,
 }
 
+/// Has each of `witnesses` read on, sharing them out among the cores.
+fn read_on<'a: 'b, 'b>(witnesses: impl Iterator<Item = &'b mut Witness<'a>> + Send, threads: usize) {
+    let waiting = Mutex::new(witnesses);
+    let work = || std::iter::from_fn(|| waiting.lock().ok()?.next()).for_each(|witness| witness.read(STRIDE));
+    thread::scope(|scope| {
+        // If a thread cannot start, the others do its share.
+        (1..threads).for_each(|_| _ = thread::Builder::new().spawn_scoped(scope, work));
+        work();
+    });
+}
+
 pub(super) fn gather(trace: &Trace, centres: &[i64]) -> Orders {
-    let definitions = trace.definitions();
-    let mut ranks = ranks(trace);
-    let files = ranks.iter().flatten().map(|rank| ((rank.job, rank.rank), rank.file)).collect();
-    let mut matcher = Matcher { files, ..Default::default() };
-    let mut calls = vec![FunctionId::NONE; definitions.threads.bound()];
-    for event in trace.events() {
-        let process = definitions.process_of(event.thread);
-        match (event.kind, &mut ranks[process.index()]) {
-            (Kind::Enter { function, .. }, _) => calls[event.thread.index()] = function,
-            (Kind::Lost { .. }, Some(rank)) => rank.whole_until = 0,
-            (Kind::Lost { .. }, None) if !event.thread.is_some() => {
-                let hit = |rank: &&mut Rank| rank.uprobes && trace.files()[rank.file].host == event.host;
-                ranks.iter_mut().flatten().filter(hit).for_each(|rank| rank.whole_until = 0);
-            }
-            (_, Some(rank)) => {
-                matcher.event(&event, (process, rank), calls[event.thread.index()], definitions)
-            }
-            _ => {}
+    let (definitions, roster, mut matcher) = (trace.definitions(), Roster::of(trace), Matcher::default());
+    let witness = |(file, events)| Witness::new(file, events, &roster, definitions);
+    let mut witnesses: Vec<_> = trace.events_by_file().enumerate().map(witness).collect();
+    let cores = thread::available_parallelism().map_or(1, NonZero::get);
+    loop {
+        // Only the files that are behind read on, so that few ends await their other end.
+        let mut reached: Vec<_> = witnesses.iter().filter_map(|witness| witness.reached).collect();
+        reached.sort_unstable();
+        let Some(&middle) = reached.get(reached.len() / 2) else { break };
+        let behind = witnesses.iter_mut().filter(|witness| witness.reached.is_some_and(|time| time <= middle));
+        read_on(behind, cores.min(reached.len() / 2 + 1));
+        for (file, witness) in witnesses.iter_mut().enumerate() {
+            witness.facts.drain(..).for_each(|fact| match fact {
+                Fact::End { channel, sends, time } => matcher.end(channel, sends, (file, time)),
+                Fact::Part { key, entry, exit } => matcher.leave(key, file, [entry, exit], definitions),
+            });
         }
     }
     matcher.gatherings.values().for_each(|collective| matcher.hulls.settle(collective));
@@ -144,136 +138,36 @@ pub(super) fn gather(trace: &Trace, centres: &[i64]) -> Orders {
     matcher.hulls.0.into_iter().map(centred).collect()
 }
 
-/// What is needed of each process that is a rank.
-fn ranks(trace: &Trace) -> Vec<Option<Rank>> {
-    let definitions = trace.definitions();
-    let files: FxHashMap<_, _> =
-        trace.files().iter().enumerate().map(|(index, file)| (file.host, index)).collect();
-    let mut jobs = FxHashMap::default();
-    let mut ranks = vec![None; definitions.processes.bound()];
-    for (id, process) in definitions.processes.iter() {
-        let (Some(rank), Some(&file)) = (process.rank, files.get(&process.host_id())) else { continue };
-        let count = jobs.len();
-        let job = *jobs.entry(&process.job).or_insert(count);
-        let late =
-            process.joined_late || trace.files()[file].ending.is_some_and(|end| end.events_from_ns != 0);
-        let whole_until = if late { 0 } else { Nanos::MAX };
-        ranks[id.index()] =
-            Some(Rank { job, rank, file, whole_until, uprobes: process.lane() == Lane::Uprobe });
-    }
-    let may_send = |&function: &u32| {
-        let function = &definitions.functions[FunctionId(function)];
-        function.api() == Api::Mpi && function.role() != Role::Poll
-    };
-    for thinning in
-        definitions.thinnings.iter().filter(|it| it.functions.is_empty() || it.functions.iter().any(may_send))
-    {
-        let index = thinning.process_id().index();
-        let hit = if index == 0 { &mut ranks[..] } else { &mut ranks[index..=index] };
-        for rank in hit.iter_mut().flatten() {
-            let host = trace.files()[rank.file].host;
-            if index != 0 || host == thinning.host_id() {
-                rank.whole_until = rank.whole_until.min(definitions.shift(host).apply(thinning.from_ns));
-            }
-        }
-    }
-    ranks
-}
-
 impl Matcher {
-    fn event(
-        &mut self,
-        event: &Event,
-        (process, me): (ProcessId, &mut Rank),
-        call: FunctionId,
-        definitions: &Definitions,
-    ) {
-        let whole = event.time < me.whole_until;
-        // A blocking receive has no request, and several threads may be in one.
-        let owner = |request: RequestId| {
-            (process, request, if request.is_some() { ThreadId::NONE } else { event.thread })
-        };
-        match event.kind {
-            // A send to no known rank is missing from whichever channel it belongs to.
-            Kind::Send { peer, tag, .. } if peer.known().is_none() || tag == ANY_TAG => me.whole_until = 0,
-            Kind::Send { comm, peer, tag, .. } if whole => self.end(me, true, (peer, comm, tag), event.time),
-            Kind::Post { comm, request, .. } => _ = self.posted.insert(owner(request), comm),
-            Kind::Dropped { request, .. } => _ = self.posted.remove(&owner(request)),
-            Kind::Received { request, peer, tag, .. } => {
-                if let Some(comm) = self.posted.remove(&owner(request)).filter(|_| tag != ANY_TAG) {
-                    self.end(me, false, (peer, comm, tag), event.time);
-                }
-            }
-            Kind::Collective { comm, root, sent, received, .. } if whole => {
-                let sequence = self.sequences.entry((process, comm)).or_default();
-                *sequence += 1;
-                let (is_root, data) = (
-                    root.known() == Some(me.rank),
-                    [sent, received].iter().any(|bytes| bytes.known() > Some(0)),
-                );
-                // Any other collective, and these with no data, may return before the others arrive.
-                let (needed, needs_others) = match definitions.functions[call].name.as_str() {
-                    "MPI_Barrier" => (true, true),
-                    "MPI_Allreduce" | "MPI_Allgather" | "MPI_Alltoall" if data => (true, true),
-                    "MPI_Bcast" if data => (is_root, !is_root),
-                    "MPI_Reduce" | "MPI_Gather" if data => (!is_root, is_root),
-                    _ => return,
-                };
-                let communicator = &definitions.communicators[comm];
-                if comm.is_some() && !communicator.ambiguous && communicator.remote.is_empty() {
-                    let part = Part {
-                        key: (me.job, comm, *sequence),
-                        entry: needed.then_some(event.time),
-                        needs_others,
-                    };
-                    self.parts.insert(event.thread, part);
-                }
-            }
-            Kind::Exit { function, result, outcome } if function == call && !self.parts.is_empty() => {
-                if let Some(part) = self.parts.remove(&event.thread) {
-                    let returned = result == 0 && outcome == Outcome::Returned;
-                    self.leave(part, me.file, returned.then_some(event.time), definitions);
-                }
-            }
-            _ => {}
-        }
-    }
-
-    fn end(&mut self, me: &Rank, sends: bool, (peer, comm, tag): (WorldRank, CommId, i32), time: Nanos) {
-        let remote = |peer: &u32| self.files.get(&(me.job, *peer)).is_some_and(|&file| file != me.file);
-        let Some(peer) = peer.known().filter(remote) else { return };
-        let (from, to) = if sends { (me.rank, peer) } else { (peer, me.rank) };
-        match self.channels.entry((me.job, from, to, comm, tag)) {
+    fn end(&mut self, key: ChannelKey, sends: bool, own: Moment) {
+        match self.channels.entry(key) {
             Entry::Occupied(mut channel) if channel.get().sends != sends => {
                 if let Some(other) = channel.get_mut().ends.pop_front() {
-                    let (send, receive) =
-                        if sends { ((me.file, time), other) } else { (other, (me.file, time)) };
+                    let (send, receive) = if sends { (own, other) } else { (other, own) };
                     self.hulls.order(send, receive);
                 }
                 if channel.get().ends.is_empty() {
                     channel.remove();
                 }
             }
-            channel => {
-                channel.or_insert(Channel { sends, ends: VecDeque::new() }).ends.push_back((me.file, time))
-            }
+            channel => channel.or_insert(Channel { sends, ends: VecDeque::new() }).ends.push_back(own),
         }
     }
 
-    fn leave(&mut self, part: Part, file: usize, exit: Option<Nanos>, definitions: &Definitions) {
-        let count = || RankRun::unpack(&definitions.communicators[part.key.1].members).count();
-        let size = *self.sizes.entry(part.key.1).or_insert_with(count);
-        let gathering = self.gatherings.entry(part.key).or_default();
+    fn leave(&mut self, key: CollectiveKey, file: usize, [entry, exit]: [Option<Nanos>; 2], definitions: &Definitions) {
+        let count = || RankRun::unpack(&definitions.communicators[key.1].members).count();
+        let size = *self.sizes.entry(key.1).or_insert_with(count);
+        let gathering = self.gatherings.entry(key).or_default();
         gathering.members += 1;
-        if let Some(entry) = part.entry {
+        if let Some(entry) = entry {
             gathering.entries.entry(file).and_modify(|last| *last = entry.max(*last)).or_insert(entry);
         }
-        if let Some(exit) = exit.filter(|_| part.needs_others) {
+        if let Some(exit) = exit {
             gathering.exits.entry(file).or_insert(exit);
         }
         if gathering.members == size {
             self.hulls.settle(gathering);
-            self.gatherings.remove(&part.key);
+            self.gatherings.remove(&key);
         } else if self.gatherings.len() > MAX_OPEN_COLLECTIVES {
             self.gatherings.drain().for_each(|(_, collective)| self.hulls.settle(&collective));
         }

@@ -7,6 +7,7 @@ mod evidence;
 mod solve;
 #[cfg(test)]
 mod tests;
+mod witness;
 
 use weft_proto::{ClockShift, Error, FileInfo, Nanos, Selection, Trace};
 

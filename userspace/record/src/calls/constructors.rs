@@ -107,7 +107,7 @@ impl Mpi {
 
     pub(super) fn add(&mut self, shared: &mut Shared, out: &mut Output, handle: u64, comm: Comm) {
         let rank = self.placement.rank.and_then(|rank| comm.local.position(rank));
-        self.comms.insert(handle, shared.communicators.define(out, Comm { rank, ..comm }));
+        self.set_comm(handle, Some(shared.communicators.define(out, Comm { rank, ..comm })));
     }
 
     /// Tells the other members what this one brings to a constructor.
@@ -151,7 +151,7 @@ impl Mpi {
         returned: &Returned,
     ) -> Option<()> {
         if op == CommOp::Free {
-            return self.comms.remove(&old_handle(self.abi, call)?).map(drop);
+            return old_handle(self.abi, call).map(|handle| self.set_comm(handle, None));
         }
         let parent = call.get(Arg::Comm).map_or(&self.unknown, |handle| self.comm(handle)).clone();
         let deduced = self.deduce(&mut shared.meetings, op, call, &parent).unwrap_or_default();

@@ -21,6 +21,9 @@ impl Context<'_> {
     /// Adds an event to the thread's calls.
     #[inline(always)]
     pub fn emit(&mut self, time: Nanos, kind: Kind) {
+        if let Some(overheard) = &mut self.streams.overheard {
+            overheard.push(kind);
+        }
         self.streams.push(self.out, StreamKind::Calls, time, kind);
     }
 }

@@ -10,14 +10,17 @@ use super::{Call, Returned, ints};
 #[derive(Default)]
 pub struct Datatypes {
     sizes: FxHashMap<u64, u64>,
+    /// How often a size has changed.
+    pub(super) changes: u64,
 }
 
 impl Datatypes {
     pub fn set(&mut self, handle: u64, size: Option<u64>) {
-        match size {
+        let before = match size {
             Some(size) => self.sizes.insert(handle, size),
             None => self.sizes.remove(&handle),
         };
+        self.changes += u64::from(before != size);
     }
 
     #[inline]

@@ -7,6 +7,7 @@ mod context;
 mod datatypes;
 mod mpi;
 mod openmp;
+mod repeats;
 mod requests;
 mod sites;
 
@@ -17,6 +18,7 @@ use weft_proto::{Entry, FrameId, Kind, Lane, Nanos, Outcome, RequestId, StackId,
 
 pub use self::context::{Call, Context, Returned, ints};
 pub use self::mpi::Mpi;
+pub use self::repeats::Repeats;
 use self::sites::{Site, Sites};
 use crate::code::Code;
 use crate::opencl;
@@ -87,6 +89,12 @@ fn row(function: u16) -> Option<&'static Function> {
 }
 
 impl ProcessCalls {
+    /// Grows whenever the same record could give other events than before.
+    #[inline(always)]
+    fn changes(&self) -> u64 {
+        self.sites.changes + self.mpi.changes + self.mpi.datatypes.changes
+    }
+
     /// Decodes one of `thread`'s records, whose time is `time`.
     #[inline]
     pub fn decode(

@@ -32,7 +32,9 @@ pub struct Mpi {
     pub(super) world_handle: u64,
     self_handle: u64,
     pub(super) null_handle: u64,
-    pub(super) comms: FxHashMap<u64, Arc<Comm>>,
+    comms: FxHashMap<u64, Arc<Comm>>,
+    /// How often a handle has changed its communicator.
+    pub(super) changes: u64,
     pub(super) unknown: Arc<Comm>,
     pub(super) groups: FxHashMap<u64, Group>,
     pub(super) descriptions: FxHashMap<u64, Description>,
@@ -148,6 +150,14 @@ impl Mpi {
         }
     }
 
+    pub(super) fn set_comm(&mut self, handle: u64, comm: Option<Arc<Comm>>) {
+        self.changes += 1;
+        match comm {
+            Some(comm) => self.comms.insert(handle, comm),
+            None => self.comms.remove(&handle),
+        };
+    }
+
     #[inline]
     pub(super) fn comm(&self, register: u64) -> &Arc<Comm> {
         self.comms.get(&self.abi.handle(register)).unwrap_or(&self.unknown)
@@ -158,7 +168,8 @@ impl Mpi {
         let source = call.int(Arg::Source).filter(|source| *source != self.abi.proc_null())?;
         let comm = self.comm(call.get(Arg::Comm)?);
         let peer = if source == self.abi.any_source() { WorldRank::ANY } else { comm.peer(source) };
-        Some(Receive { comm: comm.clone(), peer, tag: call.int(Arg::RecvTag)?.max(ANY_TAG) })
+        let members = (peer == WorldRank::ANY).then(|| comm.clone());
+        Some(Receive { comm: comm.id, members, peer, tag: call.int(Arg::RecvTag)?.max(ANY_TAG) })
     }
 
     #[inline]
@@ -293,7 +304,7 @@ impl Mpi {
             {
                 let Some(mut receive) = self.receive(call) else { return };
                 (receive.peer, receive.tag, _) = receive.resolve(status);
-                cx.emit(time, Kind::Probed { comm: receive.comm.id, peer: receive.peer, tag: receive.tag });
+                cx.emit(time, Kind::Probed { comm: receive.comm, peer: receive.peer, tag: receive.tag });
                 if let Some(message) = new_handle(abi, call, returned, Arg::NewHandle) {
                     let id = self.requests.new_id();
                     cx.emit(time, receive.post(id));
@@ -355,7 +366,7 @@ impl Mpi {
             MpiOp::Rank
                 if self.comm(handle).rank.zip(answer).is_some_and(|(deduced, told)| deduced != told) =>
             {
-                drop(self.comms.remove(&handle))
+                self.set_comm(handle, None)
             }
             _ => {}
         }

@@ -25,7 +25,9 @@ pub struct Send {
 
 #[derive(Clone)]
 pub struct Receive {
-    pub comm: Arc<Comm>,
+    pub comm: CommId,
+    /// Kept only to look up the source of a wildcard.
+    pub members: Option<Arc<Comm>>,
     pub peer: WorldRank,
     pub tag: i32,
 }
@@ -35,7 +37,7 @@ impl Receive {
     #[inline]
     pub fn resolve(&self, status: Option<Status>) -> (WorldRank, i32, Bytes) {
         let Some(status) = status else { return (self.peer, self.tag, Bytes::UNKNOWN) };
-        let peer = if self.peer == WorldRank::ANY { self.comm.peer(status.source) } else { self.peer };
+        let peer = self.members.as_ref().map_or(self.peer, |comm| comm.peer(status.source));
         (peer, if self.tag == ANY_TAG { status.tag.max(ANY_TAG) } else { self.tag }, status.bytes.into())
     }
 
@@ -47,7 +49,7 @@ impl Receive {
 
     #[inline]
     pub fn post(&self, request: RequestId) -> Kind {
-        Kind::Post { comm: self.comm.id, peer: self.peer, tag: self.tag, request }
+        Kind::Post { comm: self.comm, peer: self.peer, tag: self.tag, request }
     }
 }
 

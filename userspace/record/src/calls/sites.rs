@@ -40,11 +40,14 @@ pub struct Sites {
     /// The process's modules, the program first.
     pub modules: Vec<ModuleIndex>,
     known: FxHashMap<(u64, u64), Site>,
+    /// How often a site may have changed.
+    pub(super) changes: u64,
 }
 
 impl Sites {
     /// New code is mapped, perhaps where other code was.
     pub fn forget_range(&mut self, range: std::ops::Range<u64>) {
+        self.changes += 1;
         self.known.retain(|(address, _), _| !range.contains(address));
     }
 
@@ -81,8 +84,8 @@ impl Sites {
         }
         site.stack = path
             .unwrap_or_else(|| code.orphan(out, if site.in_wrapper { FrameId::NONE } else { site.frame }));
-        if self.known.len() < MAX_SITES {
-            self.known.insert((return_address, sp), site);
+        if self.known.len() < MAX_SITES && self.known.insert((return_address, sp), site).is_some() {
+            self.changes += 1;
         }
         site
     }

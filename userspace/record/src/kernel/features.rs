@@ -1,5 +1,7 @@
 //! Finds out what this kernel can do, whatever its version says.
 
+use std::sync::OnceLock;
+
 use libbpf_rs::Btf;
 use libbpf_rs::btf::types::{Enum, Func, Typedef};
 
@@ -21,10 +23,15 @@ const TRACEPOINTS: &str = "sched_switch sched_waking sched_wakeup_new sched_migr
 #[derive(Clone, Debug)]
 pub struct Features {
     pub uprobes: Option<Uprobes>,
-    pub tracepoints: Vec<String>,
+    tracepoints: Vec<String>,
 }
 
 impl Features {
+    /// Whether it has `tracepoint`.
+    pub fn has(&self, tracepoint: &str) -> bool {
+        self.tracepoints.iter().any(|name| name == tracepoint)
+    }
+
     /// `None` if the kernel has no BTF. `WEFT_UPROBES=multi` or `classic` holds it to an older kind.
     pub fn probe() -> Option<Self> {
         let btf = Btf::from_vmlinux().ok()?;
@@ -95,6 +102,11 @@ fn multi_links_follow_threads() -> bool {
 
 /// Whether a return probe makes a system call that a seccomp filter gets to refuse, as in Linux 6.11 to 6.13.
 pub fn seccomp_stops_returns() -> bool {
+    static ANSWER: OnceLock<bool> = OnceLock::new();
+    *ANSWER.get_or_init(try_return_under_seccomp)
+}
+
+fn try_return_under_seccomp() -> bool {
     const URETPROBE: u32 = 335;
     if !cfg!(target_arch = "x86_64") {
         return false;

@@ -1,29 +1,30 @@
 //! Loads the BPF programs, tells them whom to record, and empties their rings.
 
 pub mod features;
+mod objects;
 mod rings;
 
+use std::cell::OnceCell;
 use std::ffi::OsStr;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
-use std::os::unix::fs::MetadataExt;
 
-use libbpf_rs::libbpf_sys as sys;
-use libbpf_rs::{AsRawLibbpf, Link, MapCore, MapFlags, MapHandle, Object, ObjectBuilder, ProgramMut};
+use libbpf_rs::{Link, MapCore, MapFlags, MapHandle, Object, ProgramMut};
 use weft_apis::{Abi, Count, Item};
 use weft_ebpf_probes::layout::{self, MAX_READS};
 
 pub use self::features::{Features, Uprobes};
+use self::objects::map;
 use self::rings::Rings;
 use crate::privileges;
 use crate::queue::Queue;
 
-/// The inode of the first PID namespace.
-const FIRST_PID_NAMESPACE: u64 = 0xefff_fffc;
-
 /// What to load.
+#[derive(Clone, Copy)]
 pub struct Wanted {
     pub syscalls: bool,
-    pub uprobes: bool,
+    /// Whether uprobes are sure to be placed. If not, their programs wait until one is: they take longer to
+    /// load than all the others, and most launched jobs never need them.
+    pub uprobes_now: bool,
     /// The flags of a process that has none of its own.
     pub default_flags: u32,
     pub cpus: u32,
@@ -33,25 +34,18 @@ pub struct Kernel {
     pub features: Features,
     /// Whether interrupts are recorded.
     pub interrupts: bool,
-    pub seccomp_stops_returns: bool,
+    wanted: Wanted,
     tracepoints: Vec<Link>,
     rings: Rings,
     processes: MapHandle,
-    plans: MapHandle,
     sample_filter: OwnedFd,
+    calls: OnceCell<Object>,
     object: Object,
 }
 
-fn failure(error: libbpf_rs::Error) -> String {
-    format!("the kernel refused weft's programs ({error:#}; WEFT_BPF_LOG=1 shows why)")
-}
-
-fn map(object: &Object, name: &str) -> libbpf_rs::Result<MapHandle> {
-    let map = object
-        .maps()
-        .find(|map| map.name() == name)
-        .ok_or_else(|| std::io::Error::other(format!("no map {name}")))?;
-    MapHandle::try_from(&map)
+fn failure(error: libbpf_rs::Error) -> (String, &'static str) {
+    let why = format!("the kernel refused weft's programs ({error:#}; WEFT_BPF_LOG=1 shows why)");
+    (why, "Run `weft doctor`. In a container, run weft on the host.")
 }
 
 impl Kernel {
@@ -63,58 +57,39 @@ impl Kernel {
         if std::env::var_os("WEFT_BPF_LOG").is_none() {
             libbpf_rs::set_print(None);
         }
-        let features = Features::probe().ok_or_else(|| {
+        if wanted.uprobes_now {
+            // Before anything is recorded, since it starts processes.
+            features::seccomp_stops_returns();
+        }
+        let buffers = Rings::create(wanted.cpus).map_err(failure)?;
+        // Most kernels have every tracepoint, so the load need not wait to be told.
+        let (features, hopeful) = std::thread::scope(|scope| {
+            let probing = std::thread::Builder::new().spawn_scoped(scope, Features::probe);
+            let hopeful = objects::system(wanted, &buffers[0], |_| true);
+            (probing.map_or_else(|_| Features::probe(), |probing| probing.join().ok().flatten()), hopeful)
+        });
+        let features = features.ok_or_else(|| {
             (
                 "this kernel has no BTF (/sys/kernel/btf/vmlinux)".to_owned(),
                 "Boot a kernel built with CONFIG_DEBUG_INFO_BTF=y.",
             )
         })?;
-        Self::load_with(features, wanted)
-            .map_err(|error| (failure(error), "Run `weft doctor`. In a container, run weft on the host."))
+        let object = hopeful.or_else(|_| objects::system(wanted, &buffers[0], |name| features.has(name)));
+        object.and_then(|object| Self::attach(object, buffers, features, wanted)).map_err(failure)
     }
 
-    fn load_with(features: Features, wanted: &Wanted) -> libbpf_rs::Result<Self> {
-        let mut open = ObjectBuilder::default().open_memory(weft_ebpf_probes::PROGRAMS)?;
-        let namespace = std::fs::metadata("/proc/self/ns/pid").map_or(FIRST_PID_NAMESPACE, |file| file.ino());
-        let seccomp_stops_returns = wanted.uprobes && features::seccomp_stops_returns();
-        let settings = [
-            if namespace == FIRST_PID_NAMESPACE { 0 } else { namespace as u32 },
-            std::process::id(),
-            wanted.default_flags,
-            privileges::only_user().unwrap_or(0),
-            seccomp_stops_returns.into(),
-        ];
-        let buffers = Rings::create(wanted.cpus)?;
-        for mut map in open.maps_mut() {
-            match map.name().to_str().unwrap_or_default() {
-                ".rodata.settings" => map.set_initial_value(settings.map(u32::to_ne_bytes).as_flattened())?,
-                "rings" => map.set_inner_map_fd(buffers[0].as_fd())?,
-                "cpus" => map.set_max_entries(wanted.cpus)?,
-                "open_calls" | "known_paths" | "plans" if !wanted.uprobes => map.set_max_entries(1)?,
-                _ => {}
-            }
-        }
-        for mut program in open.progs_mut() {
-            let section = program.section().to_string_lossy().into_owned();
-            let uprobes = features.uprobes.filter(|_| wanted.uprobes);
-            program.set_autoload(match section.strip_prefix("tp_btf/") {
-                Some("sys_enter" | "sys_exit") if !wanted.syscalls => false,
-                Some(tracepoint) => features.tracepoints.iter().any(|name| name == tracepoint),
-                None if section == "uprobe.session" => uprobes == Some(Uprobes::Session),
-                None => section != "uprobe" || uprobes.is_some(),
-            });
-            if section == "uprobe" && uprobes > Some(Uprobes::Classic) {
-                // SAFETY: the program is open and not yet loaded.
-                unsafe {
-                    sys::bpf_program__set_expected_attach_type(
-                        program.as_libbpf_object().as_ptr(),
-                        sys::BPF_TRACE_UPROBE_MULTI,
-                    )
-                };
-            }
-        }
-        let object = open.load()?;
+    fn attach(
+        object: Object,
+        buffers: Vec<MapHandle>,
+        features: Features,
+        wanted: &Wanted,
+    ) -> libbpf_rs::Result<Self> {
         let rings = Rings::open(buffers, &map(&object, "rings")?, &map(&object, "cpus")?, wanted.cpus)?;
+        let calls = OnceCell::new();
+        if let Some(kind) = features.uprobes.filter(|_| wanted.uprobes_now) {
+            let loaded = objects::calls(wanted, kind, &object)?;
+            calls.get_or_init(|| loaded);
+        }
         let mut tracepoints = Vec::new();
         let mut sample_filter = None;
         for program in object.progs_mut().filter(|program| program.autoload()) {
@@ -125,20 +100,32 @@ impl Kernel {
             }
         }
         Ok(Self {
-            interrupts: features.tracepoints.iter().any(|name| name == "irq_handler_entry"),
+            interrupts: features.has("irq_handler_entry"),
             features,
-            seccomp_stops_returns,
+            wanted: *wanted,
             tracepoints,
             rings,
             processes: map(&object, "processes")?,
-            plans: map(&object, "plans")?,
             sample_filter: sample_filter.ok_or_else(|| std::io::Error::other("no sample filter"))?,
+            calls,
             object,
         })
     }
 
-    pub fn program(&self, name: &str) -> Option<ProgramMut<'_>> {
-        self.object.progs_mut().find(|program| program.name() == OsStr::new(name))
+    /// The uprobes' programs, which are loaded if they are not yet.
+    fn calls(&self) -> libbpf_rs::Result<&Object> {
+        if let Some(calls) = self.calls.get() {
+            return Ok(calls);
+        }
+        let kind = self.features.uprobes.ok_or_else(|| std::io::Error::other("this kernel has no uprobes"))?;
+        let loaded = objects::calls(&self.wanted, kind, &self.object)?;
+        Ok(self.calls.get_or_init(|| loaded))
+    }
+
+    /// One of the uprobes' programs.
+    pub fn program(&self, name: &str) -> libbpf_rs::Result<ProgramMut<'_>> {
+        let program = self.calls()?.progs_mut().find(|program| program.name() == OsStr::new(name));
+        Ok(program.ok_or_else(|| std::io::Error::other(format!("no program {name}")))?)
     }
 
     pub fn sample_filter(&self) -> BorrowedFd<'_> {
@@ -187,7 +174,8 @@ impl Kernel {
             plan.resize(end, 0);
         }
         let key = u32::from(function) * Abi::ALL.len() as u32 + abi as u32;
-        self.plans.update(&key.to_ne_bytes(), &plan, MapFlags::ANY)
+        let plans = self.calls()?.maps().find(|map| map.name() == "plans");
+        plans.ok_or_else(|| std::io::Error::other("no map of plans"))?.update(&key.to_ne_bytes(), &plan, MapFlags::ANY)
     }
 
     /// Moves what has arrived to `queue`. Returns how many records were dropped, and how full the rings were.

@@ -16,6 +16,13 @@ use crate::queue::Queue;
 const ALL_RINGS_BYTES: u32 = 16 << 20;
 const LEAST_RING_BYTES: u32 = 4 << 20;
 
+/// CPUs that share a ring wait for each other's caches, so they share only where there are more than this.
+const OWN_RINGS: u32 = 8;
+
+pub fn cpus_per_ring(cpus: u32) -> u32 {
+    cpus.div_ceil(OWN_RINGS).clamp(1, CPUS_PER_RING)
+}
+
 pub struct Rings {
     readers: Vec<RingBuffer<'static>>,
     /// The caller's queue, while the readers run.
@@ -30,7 +37,7 @@ pub struct Rings {
 
 impl Rings {
     pub fn create(cpus: u32) -> libbpf_rs::Result<Vec<MapHandle>> {
-        let count = cpus.div_ceil(CPUS_PER_RING);
+        let count = cpus.div_ceil(cpus_per_ring(cpus));
         let bytes = (ALL_RINGS_BYTES / count.next_power_of_two()).max(LEAST_RING_BYTES);
         let options = libbpf_sys::bpf_map_create_opts {
             sz: size_of::<libbpf_sys::bpf_map_create_opts>() as _,

@@ -189,7 +189,7 @@ impl Uprobes {
     ) -> libbpf_rs::Result<()> {
         let session = program == "on_call_session";
         let program =
-            kernel.program(program).ok_or_else(|| std::io::Error::other("the program is not loaded"))?;
+            kernel.program(program)?;
         let (pid, path) =
             (pid.map_or(-1, |pid| pid as i32), format!("/proc/self/fd/{}", request.file.as_raw_fd()));
         if self.kind == Kind::Classic {

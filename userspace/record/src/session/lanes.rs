@@ -11,7 +11,7 @@ use weft_proto::{Lane, Nanos, ProcessId, schema};
 use super::Session;
 use super::lifecycle::Ending;
 use crate::code::ModuleIndex;
-use crate::kernel::Uprobes as Kind;
+use crate::kernel::{Uprobes as Kind, features};
 use crate::module::{self, Module};
 use crate::probes::{self, Group, Request};
 use crate::tasks::{Loaded, Process};
@@ -144,7 +144,7 @@ impl Session {
         };
         process.is_fragile = process.calls.mpi.has_error_handler
             || process.loaded.iter().any(|loaded| self.shared.code.module(loaded.module).may_leave_calls())
-            || (kernel.seccomp_stops_returns
+            || (features::seccomp_stops_returns()
                 && procfs::status(pid, pid, "Seccomp").is_some_and(|mode| mode != "0"));
         if process.is_fragile {
             kernel.mark_if_alive(pid, STACKS | FRAGILE);

@@ -132,8 +132,8 @@ impl Session {
             _ if !self.messages.is_empty() => 0,
             0.25.. => 0,
             0.05.. => 2 * MILLISECOND,
-            _ if has_rings => 5 * MILLISECOND,
-            ..0.001 if matches!(self.options.target, Target::All) => 25 * MILLISECOND,
+            0.005.. if has_rings => 5 * MILLISECOND,
+            ..0.001 if matches!(self.options.target, Target::All) && !has_rings => 25 * MILLISECOND,
             _ => 10 * MILLISECOND,
         };
         let sockets = self.rendezvous.iter().flat_map(Rendezvous::descriptors);

@@ -39,7 +39,7 @@ impl Ring {
             self.decoded = 0;
             self.consumer.take(&mut self.words, BATCH_WORDS)?;
         }
-        Ok(self.words.get(self.decoded + 1).copied())
+        Ok(self.repeats.time(&self.words[self.decoded..]))
     }
 }
 
@@ -68,7 +68,7 @@ impl Drain<'_> {
         tid
     }
 
-    /// Decodes the ring's records up to `limit` on the lane's clock and `until` on the file's.
+    /// Decodes the ring's records up to `limit` on the lane's clock, and returns the next one's time.
     #[inline]
     fn run(
         &mut self,
@@ -76,7 +76,6 @@ impl Drain<'_> {
         ring: &mut Ring,
         first: u64,
         limit: u64,
-        until: Nanos,
     ) -> Result<Option<u64>, Corrupt> {
         let tid = match ring.tid.filter(|tid| process.threads.contains_key(tid)) {
             Some(tid) => tid,
@@ -86,13 +85,17 @@ impl Drain<'_> {
         let mut cx =
             Context { out: self.out, streams: &mut thread.streams, clock: self.clock, lane: Lane::Inline };
         while let Some(ticks) = ring.peek()? {
-            let time = self.clock.time(ticks);
-            if ticks > limit || time > until {
-                return Ok((time <= until).then_some(ticks));
+            if ticks > limit {
+                return Ok(Some(ticks));
             }
-            let record = Record::parse(&ring.words[ring.decoded..]).ok_or(Corrupt)?;
-            ring.decoded += usize::from(record.head.words);
-            process.calls.decode(self.shared, &mut thread.calls, &mut cx, time, &record);
+            let (calls, words) = (&mut process.calls, &ring.words[ring.decoded..]);
+            let replayed = ring.repeats.replay(calls, self.shared, &mut thread.calls, &mut cx, words, limit);
+            ring.decoded += replayed;
+            if replayed == 0 {
+                let (length, record) = ring.repeats.parse(words).ok_or(Corrupt)?;
+                ring.decoded += length;
+                calls.decode(self.shared, &mut thread.calls, &mut cx, self.clock.time(ticks), &record);
+            }
         }
         Ok(None)
     }
@@ -158,9 +161,10 @@ impl Drain<'_> {
                 Err(Corrupt) => corrupt.push(index),
             }
         }
-        while let Some(Reverse((first, index))) = heap.pop() {
-            let limit = heap.peek().map_or(u64::MAX, |Reverse((ticks, _))| *ticks);
-            match self.run(process, &mut rings[index], first, limit, time) {
+        let last = self.clock.ticks(time);
+        while let Some(Reverse((first, index))) = heap.pop().filter(|Reverse((first, _))| *first <= last) {
+            let limit = heap.peek().map_or(last, |Reverse((ticks, _))| last.min(*ticks));
+            match self.run(process, &mut rings[index], first, limit) {
                 Ok(next) => heap.extend(next.map(|ticks| Reverse((ticks, index)))),
                 Err(Corrupt) => corrupt.push(index),
             }

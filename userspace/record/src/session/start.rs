@@ -54,9 +54,16 @@ impl Session {
         privileges::make_room();
         let mut host = setting::host();
         options.job.iter().for_each(|job| job.describe(&mut host));
+        let launched = match &options.target {
+            Target::Launch(launched) => Some(launched.clone()),
+            _ => None,
+        };
+        let own_functions = !options.functions.is_empty();
+        let pauses = launched.as_ref().is_some_and(|it| launch::pauses(&it.command, options.probes, own_functions));
+        let may_probe = options.probes != Probes::Inline || own_functions;
         let wanted = kernel::Wanted {
             syscalls: options.syscalls,
-            uprobes: options.probes != Probes::Inline || !options.functions.is_empty(),
+            uprobes_now: may_probe && (pauses || launched.is_none()),
             default_flags: match options.target {
                 Target::All if options.all_stacks => TRACED | STACKS,
                 Target::All => TRACED,
@@ -72,7 +79,7 @@ impl Session {
         let uprobes = kernel
             .as_ref()
             .and_then(|kernel| kernel.features.uprobes)
-            .filter(|_| wanted.uprobes)
+            .filter(|_| may_probe)
             .map(Uprobes::new);
         if uprobes.is_none() && (options.probes == Probes::Uprobe || !options.functions.is_empty()) {
             let (why, fix) = (
@@ -85,10 +92,6 @@ impl Session {
             Some(kernel) => Perf::system_wide(&host.cpus, options.rate, kernel.sample_filter())
                 .map_err(Error::system("open perf events"))?,
             None => Perf::for_own_threads(&host.cpus, options.rate),
-        };
-        let launched = match &options.target {
-            Target::Launch(launched) => Some(launched.clone()),
-            _ => None,
         };
         host.set_mode(match options.target {
             Target::Launch(_) => Mode::Launch,
@@ -111,9 +114,7 @@ impl Session {
             kernel,
             perf: Some(perf),
             rendezvous: launched.as_ref().map(|launched| Rendezvous::listen(&launched.socket)).transpose()?,
-            pauses: launched
-                .as_ref()
-                .is_some_and(|it| launch::pauses(&it.command, options.probes, !options.functions.is_empty())),
+            pauses,
             command: launched.filter(|_| options.door.is_none()).and_then(|launched| {
                 pidfd_open(Pid::from_raw(launched.pid as i32)?, PidfdFlags::empty()).ok()
             }),

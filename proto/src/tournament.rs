@@ -1,0 +1,68 @@
+//! Keeps the least of a set of keys that change one at a time.
+//!
+//! A heap would do, but which way it branches is as good as random, and this does not branch at all.
+
+/// The key of a place that is not in use.
+const NONE: u128 = u128::MAX;
+
+/// A binary tree in an array. The leaves are its second half, and each other node is the least below it.
+#[derive(Default)]
+pub(crate) struct Tournament {
+    nodes: Vec<u128>,
+}
+
+impl Tournament {
+    #[inline]
+    pub fn least(&self) -> Option<u128> {
+        self.nodes.get(1).copied().filter(|key| *key != NONE)
+    }
+
+    #[inline]
+    pub fn set(&mut self, place: usize, mut key: u128) {
+        if place >= self.nodes.len() / 2 {
+            self.grow(place);
+        }
+        let mut node = self.nodes.len() / 2 + place;
+        while node > 1 {
+            self.nodes[node] = key;
+            let rival = self.nodes[node ^ 1];
+            key = std::hint::select_unpredictable(rival < key, rival, key);
+            node /= 2;
+        }
+        self.nodes[1] = key;
+    }
+
+    pub fn remove(&mut self, place: usize) {
+        self.set(place, NONE);
+    }
+
+    #[cold]
+    fn grow(&mut self, place: usize) {
+        let old = std::mem::replace(&mut self.nodes, vec![NONE; 2 * (place + 1).next_power_of_two()]);
+        old[old.len() / 2..].iter().enumerate().for_each(|(place, key)| self.set(place, *key));
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::collections::BTreeMap;
+
+    use super::*;
+
+    #[test]
+    fn the_least_key_is_known_as_places_come_change_and_go() {
+        let (mut tournament, mut keys) = (Tournament::default(), BTreeMap::new());
+        let mut random = fastrand::Rng::with_seed(1);
+        for step in 1..5000 {
+            let (place, key) = (random.usize(..step / 100 + 1), random.u128(..1000));
+            if random.u8(..3) == 0 {
+                tournament.remove(place);
+                keys.remove(&place);
+            } else {
+                tournament.set(place, key);
+                keys.insert(place, key);
+            }
+            assert_eq!(tournament.least(), keys.values().min().copied());
+        }
+    }
+}
