@@ -63,7 +63,16 @@ struct Timed<'a>(&'a mut Encoder, u8);
 
 impl Encoder {
     pub fn new() -> Self {
-        Self { packed: EventColumns::default(), columns: Vec::new(), places: [u8::MAX; KINDS], count: 0, serial: u64::MAX, phrases: 0, first: 0, last: 0 }
+        Self {
+            packed: EventColumns::default(),
+            columns: Vec::new(),
+            places: [u8::MAX; KINDS],
+            count: 0,
+            serial: u64::MAX,
+            phrases: 0,
+            first: 0,
+            last: 0,
+        }
     }
 
     #[inline]
@@ -136,7 +145,10 @@ impl Encoder {
 
     pub fn take(&mut self) -> EventColumns {
         let full = std::mem::replace(self, Self { last: self.last, ..Self::new() });
-        EventColumns { columns: full.columns.into_iter().map(|encoder| encoder.column).collect(), ..full.packed }
+        EventColumns {
+            columns: full.columns.into_iter().map(|encoder| encoder.column).collect(),
+            ..full.packed
+        }
     }
 }
 
@@ -215,7 +227,19 @@ impl Decoder {
             }
         }
         let (next, next_low, next_high, spelled, phrases, announced, repeating) = Default::default();
-        Self { packed, columns, places, next, next_low, next_high, time: first, spelled, phrases, announced, repeating }
+        Self {
+            packed,
+            columns,
+            places,
+            next,
+            next_low,
+            next_high,
+            time: first,
+            spelled,
+            phrases,
+            announced,
+            repeating,
+        }
     }
 
     /// Reads what the next events will need, so that the cache fetches it all at once and not piece by piece.
@@ -224,7 +248,8 @@ impl Decoder {
         let ahead = |bytes: &[u8], at: usize| bytes.get(at).unwrap_or(&0) ^ bytes.get(at + 24).unwrap_or(&0);
         let EventColumns { kinds, time_low, time_high, .. } = &self.packed;
         let own = ahead(kinds, self.next) ^ ahead(time_low, self.next_low) ^ ahead(time_high, self.next_high);
-        let column = |it: &ColumnDecoder| u64::from(ahead(&it.values, it.at)) ^ it.previous[0] ^ it.previous[4];
+        let column =
+            |it: &ColumnDecoder| u64::from(ahead(&it.values, it.at)) ^ it.previous[0] ^ it.previous[4];
         self.columns.iter().fold((own ^ self.places[1]).into(), |sum, it| sum ^ column(it))
     }
 
@@ -270,7 +295,8 @@ impl Decoder {
     #[cold]
     fn spell(&mut self, code: u8, first_field: u64, kind: Option<Kind>) -> Option<()> {
         if code == ANNOUNCEMENT {
-            (self.phrases.len() < MAX_PHRASES.into() && first_field <= MAX_PHRASE_EVENTS as u64).then_some(())?;
+            (self.phrases.len() < MAX_PHRASES.into() && first_field <= MAX_PHRASE_EVENTS as u64)
+                .then_some(())?;
             self.phrases.push(self.spelled.len()..self.spelled.len());
             self.announced = first_field;
         } else {

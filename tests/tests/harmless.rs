@@ -64,9 +64,11 @@ fn a_forked_child_is_recorded(lane: Lane) {
 }
 
 fn an_overflowing_ring_counts_what_it_loses(lane: Lane) {
-    let made: u64 = if lane == Lane::Inline { 1_000_000 } else { 300_000 };
+    let made: u64 = 300_000;
     let lab = Lab::new();
     let flood = Workload::new("recording/flood.c").openmp(OpenMp::Gnu).cmd().arg(made.to_string());
+    // A ring is a file, so this keeps it to 2 MiB.
+    let flood = Cmd::new("prlimit").arg("--fsize=3000000").wrap(flood);
     let flags = [&lane.flags()[..], &["--syscalls", "off"]].concat();
     let mut run = lab.launch(&flags, flood.env("GATES", "start middle"));
     run.recorder.wait_at_gate("start", 1);

@@ -7,8 +7,7 @@ use weft_proto::{Definitions, Entry, Outcome};
 use weft_tests::*;
 
 /// The parts of the workload whose calls determine every message.
-const PLAIN: &str =
-    "blocking requests persistent probes datatypes communicators threads collectives windows_and_files";
+const PLAIN: &str = "blocking requests persistent probes datatypes communicators threads collectives windows_and_files repeats";
 
 fn messages(mpi: Mpi, parts: &str) -> Cmd {
     mpi.run(4, Workload::new("recording/messages.c").mpi(mpi).cmd().args(parts.split(' ')))

@@ -297,3 +297,13 @@ fn injected_kernels_on_a_profiled_queue_have_device_times() {
     let (trace, output) = attached(&lab, &["--inject"], workload("timed").arg("profiled"));
     timed_kernels(&trace, &output);
 }
+
+#[test]
+fn a_second_loader_is_named() {
+    let lab = Lab::new();
+    lab.run(Cmd::shell("cp $(gcc -print-file-name=libOpenCL.so.1) libOpenCL-wheel.so")).ok();
+    let load = "import ctypes; ctypes.CDLL('libOpenCL.so.1'); ctypes.CDLL('./libOpenCL-wheel.so')";
+    let run = lab.record(Lane::Inline, Cmd::new("/usr/bin/python3").args(["-c", load]));
+    let notes = run.report()["quality"]["notes"].to_string();
+    assert!(notes.contains("second OpenCL loader") && notes.contains("libOpenCL-wheel.so"), "{notes}");
+}

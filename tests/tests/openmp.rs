@@ -90,3 +90,13 @@ on_both_lanes! {
     libomp_regions_match_the_programs_own_times,
     a_stripped_program_has_its_regions_or_says_what_it_missed,
 }
+
+#[test]
+fn teams_that_cannot_be_told_apart_are_said_to_be_guessed() {
+    let lab = Lab::new();
+    let twins = Workload::new("recording/twins.c").openmp(OpenMp::Gnu).cmd();
+    for (job, is_guess) in [(twins.clone(), true), (twins.arg("own-data"), false)] {
+        let notes = lab.record(Lane::Inline, job).report()["quality"]["notes"].to_string();
+        assert_eq!(notes.contains("is a guess"), is_guess, "{notes}");
+    }
+}

@@ -2,6 +2,7 @@
 
 mod bad_files;
 mod evolution;
+mod phrases;
 mod round_trip;
 #[path = "../../../tests/golden/scene.rs"]
 mod scene;

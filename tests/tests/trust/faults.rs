@@ -1,7 +1,7 @@
 //! The recorder, the program or the machine fails, or is pushed hard.
 
 use std::fs;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use super::*;
 
@@ -38,7 +38,7 @@ fn a_killed_recorder_leaves_the_program_running_and_the_file_readable(lane: Lane
         recorder.signal(libc::SIGKILL);
     });
     // More than any ring holds.
-    assert_eq!(run.recorder.value("barriers 400000"), 400_000);
+    assert_eq!(run.recorder.value("barriers 1100000"), 1_100_000);
     if lane == Lane::Uprobe {
         assert_left_untouched(&mut run.recorder);
     }
@@ -47,6 +47,25 @@ fn a_killed_recorder_leaves_the_program_running_and_the_file_readable(lane: Lane
     let trace = run.trace();
     assert!(count(&trace, "GOMP_parallel") > 100 && trace.files()[0].ending.is_none());
     assert_eq!(trace.files()[0].damaged_chunks(), 0);
+}
+
+fn a_killed_recorders_file_has_all_but_its_last_second(lane: Lane) {
+    let lab = Lab::new();
+    let mut run = launch(&lab, lane, &[]);
+    let mut ends = Vec::new();
+    // It stops between two updates of the file, which come twice a second.
+    while ends.len() < 45 {
+        run.recorder.ask("barriers 1");
+        ends.push(Instant::now());
+        std::thread::sleep(Duration::from_millis(50));
+    }
+    let killed = Instant::now();
+    run.recorder.signal(libc::SIGKILL);
+    run.recorder.ask("barriers 0");
+    let kept = count(&run.trace(), "GOMP_barrier") as usize;
+    let missing = ends.get(kept).map_or(Duration::ZERO, |first| killed - *first);
+    println!("the last {missing:?} are missing");
+    assert!(missing < Duration::from_secs(1), "the last {missing:?} are missing");
 }
 
 fn a_crashing_program_keeps_its_signal_and_its_last_calls(lane: Lane) {
@@ -107,6 +126,7 @@ fn a_fork_storm_is_recorded_and_leaves_nothing_open(lane: Lane) {
 
 on_both_lanes! {
     a_killed_recorder_leaves_the_program_running_and_the_file_readable,
+    a_killed_recorders_file_has_all_but_its_last_second,
     a_crashing_program_keeps_its_signal_and_its_last_calls,
     a_full_disk_ends_the_recording_and_not_the_program,
     a_thousand_threads_are_recorded,
@@ -116,11 +136,7 @@ on_both_lanes! {
 #[test]
 fn two_hundred_attachments_leave_the_program_as_it_was() {
     let lab = Lab::new();
-    // Reading the C library's debug file would take most of each cycle.
-    let anonymous =
-        "objcopy -R .note.gnu.build-id -R .gnu_debuglink $(gcc -print-file-name=libc.so.6) libc.so.6";
-    lab.run(Cmd::shell(anonymous).unprivileged()).ok();
-    let puppet = puppet().env("LD_LIBRARY_PATH", lab.path("")).timeout(Duration::from_secs(600));
+    let puppet = puppet().timeout(Duration::from_secs(600));
     let mut job = start(&lab, puppet.unprivileged());
     let footprint = |job: &Running| {
         let maps = fs::read_to_string(format!("/proc/{}/maps", job.pid())).unwrap();

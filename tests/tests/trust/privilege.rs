@@ -105,6 +105,22 @@ fn root_follows_no_users_link() {
             );
         }
     }
+    lab.run(Cmd::weft(["record", "--", "true"])).ok();
+    let writers: [&[&str]; 4] = [
+        &["report", "run.weft", "-o"],
+        &["export", "run.weft", "-o"],
+        &["export", "run.weft", "--format", "parquet", "-o"],
+        &["man"],
+    ];
+    for (writer, output) in
+        writers.iter().flat_map(|it| ["theirs/new", "roots/new"].map(|output| (it, output)))
+    {
+        let said = lab.run(Cmd::weft(*writer).arg(output));
+        assert!(said.code != 0 && said.stderr.contains("another user's symbolic link"), "{said}");
+    }
+    let said = lab.run(Cmd::weft(["tune", "-o", "roots/plan.toml", "--", "true"]));
+    assert!(said.code != 0 && said.stderr.contains("another user's symbolic link"), "{said}");
+    assert_eq!(fs::read_dir(&vault).unwrap().count(), 1);
 }
 
 #[test]

@@ -288,6 +288,35 @@ static void hidden(void) {
     pass(&type, 40);
 }
 
+// The very same calls again and again, while what their handles stand for changes.
+static void repeats(void) {
+    for (int round = 1; round <= 6; round++) {
+        MPI_Comm ring = MPI_COMM_NULL;
+        MPI_Datatype block = MPI_DATATYPE_NULL;
+        int forwards = round % 2, place = forwards ? rank : RANKS - 1 - rank;
+        CALL(MPI_Comm_split, WORLD, 0, place, &ring);
+        CALL(MPI_Type_contiguous, round, MPI_INT, &block);
+        CALL(MPI_Type_commit, &block);
+        for (int i = 0; i < 20; i++) {
+            if (place == 0) {
+                for (int from = 1; from < RANKS; from++) {
+                    CALL(MPI_Recv, in, 1, block, from, 50, ring, IGNORE);
+                }
+            } else {
+                CALL(MPI_Send, out, 1, block, 0, 50, ring);
+                sent(forwards ? 0 : RANKS - 1, 4LL * round);
+            }
+        }
+        CALL(MPI_Type_free, &block);
+        CALL(MPI_Comm_free, &ring);
+    }
+    // More different calls than a thread has numbers for, each of them three times.
+    for (int i = 0; i < 3 * 400; i++) {
+        CALL(MPI_Sendrecv, out, i / 3, MPI_INT, rank, 51, in, ROOM, MPI_INT, rank, 51, WORLD, IGNORE);
+        sent(rank, 4LL * (i / 3));
+    }
+}
+
 int main(int argc, char **argv) {
     const struct {
         const char *name;
@@ -296,7 +325,7 @@ int main(int argc, char **argv) {
         {"blocking", blocking}, {"requests", requests},       {"persistent", persistent},
         {"probes", probes},     {"datatypes", datatypes},     {"communicators", communicators},
         {"threads", threads},   {"collectives", collectives}, {"windows_and_files", windows_and_files},
-        {"hidden", hidden},
+        {"hidden", hidden},     {"repeats", repeats},
     };
     int provided = 0, size = 0;
     CALL(MPI_Init_thread, &argc, &argv, MPI_THREAD_MULTIPLE, &provided);

@@ -5,7 +5,8 @@
 #include <mpi.h>
 #include <stdatomic.h>
 
-enum { ENTER = 1, EXIT = 2, KINDS = 11, FUNCTIONS = 900, HEADER_WORDS = 512, READ_AT = 16, MOST_WORDS = 256 };
+enum { ENTER = 1, EXIT = 2, REPEAT = 10, KINDS = 12, FUNCTIONS = 900, NUMBERS = 6 };
+enum { HEADER_WORDS = 512, READ_AT = 16, MOST_WORDS = 256 };
 
 static uint64_t state;
 static uint64_t telling[8];
@@ -37,7 +38,22 @@ static uint64_t word(void) {
     }
 }
 
+// Which numbers a record has been given.
+static uint64_t numbered;
+
+// Repeats of neighbouring numbers, which are often an entry and its exit.
+static size_t repeats(uint64_t *out, uint64_t time) {
+    size_t words = 0;
+    for (uint64_t number = below(NUMBERS); words < 8 && (numbered >> number & 1) != 0; number ^= 1) {
+        out[words++] = REPEAT | number << 8 | time << 17;
+    }
+    return words;
+}
+
 static size_t record(uint64_t *out, uint64_t kind, uint64_t function, uint64_t time) {
+    if (kind == REPEAT) {
+        return repeats(out, time);
+    }
     size_t words = 2;
     uint64_t extra = kind == EXIT ? 0 : below(15);
     if (kind == ENTER || kind == EXIT) {
@@ -56,6 +72,11 @@ static size_t record(uint64_t *out, uint64_t kind, uint64_t function, uint64_t t
     }
     out[0] = kind | extra << 8 | function << 16 | (uint64_t)words << 32;
     out[1] = time;
+    if (kind <= EXIT) {
+        uint64_t number = function % (NUMBERS / 2) * 2 + kind - ENTER;
+        out[0] |= (number + 1) << 48;
+        numbered |= 1 << number;
+    }
     return words;
 }
 

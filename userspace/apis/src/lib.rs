@@ -113,7 +113,9 @@ impl Function {
         let is_read = self.reads.iter().any(|read| usize::from(read.pointer) == position);
         match self.op {
             Op::Mpi(MpiOp::Control | MpiOp::Communicator(_) | MpiOp::Datatype(_)) => true,
-            Op::Mpi(_) | Op::OpenMp(_) => !is_read && self.args.get(position).is_some_and(|arg| *arg != Arg::X),
+            Op::Mpi(_) | Op::OpenMp(_) => {
+                !is_read && self.args.get(position).is_some_and(|arg| *arg != Arg::X)
+            }
             // The layer describes the command.
             Op::OpenCl(_) => false,
         }

@@ -1,5 +1,6 @@
 //! The `weft` command. Each verb is a module with its arguments and a `run`.
 
+mod anchor;
 mod compare;
 mod doctor;
 mod export;

@@ -8,6 +8,8 @@ use anyhow::Context;
 use clap::CommandFactory;
 
 use crate::Cli;
+use crate::anchor::Anchor;
+use crate::export::destination::private_folder;
 
 /// Print a shell's completions for weft
 ///
@@ -41,8 +43,15 @@ pub fn completions(args: Completions) -> anyhow::Result<ExitCode> {
 }
 
 pub fn man(args: Man) -> anyhow::Result<ExitCode> {
-    std::fs::create_dir_all(&args.folder)
-        .and_then(|()| clap_mangen::generate_to(Cli::command(), &args.folder))
-        .with_context(|| format!("cannot write the man pages into {}", args.folder.display()))?;
+    let write = || {
+        let folder = Anchor::folder(&args.folder)?;
+        // The generator would write through a link that has a page's name.
+        let (_staging, staged) = private_folder(folder.path())?;
+        clap_mangen::generate_to(Cli::command(), staged.path())?;
+        staged.path().read_dir()?.try_for_each(|page| {
+            page.and_then(|page| std::fs::rename(page.path(), folder.path().join(page.file_name())))
+        })
+    };
+    write().with_context(|| format!("cannot write the man pages into {}", args.folder.display()))?;
     Ok(ExitCode::SUCCESS)
 }

@@ -12,8 +12,11 @@ use std::process::ExitCode;
 use std::time::Duration;
 
 use anyhow::{Context, bail};
-use weft_analysis::tune::{Conclusion, Journal, MIN_RUNS, Method, Objective, Options, Plan, Rapl, tune};
+use weft_analysis::tune::{
+    Conclusion, Journal, JournalError, MIN_RUNS, Method, Objective, Options, Plan, Rapl, tune,
+};
 
+use crate::anchor::Anchor;
 use crate::input::parse_duration;
 use launch::Launcher;
 use outcome::Summary;
@@ -149,7 +152,8 @@ fn holds_plan(path: &Path) -> anyhow::Result<bool> {
 /// Replaces the file in one step, so that a full disk leaves the old plan.
 fn write_plan(plan: &Plan, path: &Path) -> anyhow::Result<()> {
     use std::os::unix::fs::PermissionsExt;
-    let target = std::fs::canonicalize(path).or_else(|_| std::path::absolute(path))?;
+    let anchor = Anchor::new(path)?;
+    let target = std::path::absolute(anchor.target())?;
     let mut file = tempfile::Builder::new()
         .permissions(PermissionsExt::from_mode(0o666))
         .tempfile_in(target.parent().unwrap_or(&target))?;
@@ -158,13 +162,18 @@ fn write_plan(plan: &Plan, path: &Path) -> anyhow::Result<()> {
     Ok(())
 }
 
+fn open_journal(path: &Path, subject: &str) -> Result<Journal, JournalError> {
+    let file = Anchor::new(path).and_then(|anchor| anchor.open(&mut Journal::options()));
+    Journal::in_file(file.map_err(|error| JournalError::Io(path.into(), error))?, path, subject)
+}
+
 pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     let options = args.options();
     holds_plan(&args.output)?;
     let rapl = (options.objective != Objective::Time).then(open_energy_counters).flatten();
     let joules = rapl.is_some();
     let launcher = Launcher::new(&args.command, args.check.as_deref(), rapl)?;
-    let mut journal = Journal::open(&args.output.with_added_extension("progress"), &args.subject(joules))?;
+    let mut journal = open_journal(&args.output.with_added_extension("progress"), &args.subject(joules))?;
     if args.restart {
         journal.forget();
     }

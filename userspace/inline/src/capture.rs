@@ -107,7 +107,9 @@ pub fn fingerprint(blocks: &[Block], args: Args, mut print: Fingerprint) -> Opti
             0 => print.and(0, 0),
             4 => print.and(int(0), 4),
             8 => print.and(word(0), 8),
-            16..=32 => print.and(bytes as u64, word(0)).and(word(8), word(bytes - 16)).and(word(bytes - 8), 0),
+            16..=32 => {
+                print.and(bytes as u64, word(0)).and(word(8), word(bytes - 16)).and(word(bytes - 8), 0)
+            }
             _ if bytes > MAX_NUMBERED_WORDS * 8 => return None,
             _ => (0..bytes / 4).fold(print, |print, index| print.and(int(index * 4), bytes as u64)),
         };

@@ -59,7 +59,8 @@ impl Slot {
     pub fn new(kind: Kind, id: u16, real: usize) -> Self {
         let row = &weft_apis::functions()[usize::from(id)];
         let (args, plan) = (row.args.len(), Plan::default());
-        let telling: Vec<_> = (0..args).filter(|&position| row.value_matters(position)).map(Place::of).collect();
+        let telling: Vec<_> =
+            (0..args).filter(|&position| row.value_matters(position)).map(Place::of).collect();
         let telling = telling.chunks(2).filter_map(|pair| Some([*pair.first()?, *pair.last()?])).collect();
         let result_bits = match row.op {
             Op::OpenCl(op) if op.returns_object() => u64::MAX,

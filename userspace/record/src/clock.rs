@@ -75,7 +75,8 @@ impl Clock {
     /// The lane's time at `time` on the file's clock, to within a tick.
     pub fn ticks(&self, time: Nanos) -> u64 {
         let since = i128::from(time) - i128::from(self.newest.1);
-        (i128::from(self.newest.0) + (since << 32) / i128::from(self.rate.max(1))).clamp(0, u64::MAX.into()) as u64
+        (i128::from(self.newest.0) + (since << 32) / i128::from(self.rate.max(1))).clamp(0, u64::MAX.into())
+            as u64
     }
 
     /// A duration of the lane's in nanoseconds.

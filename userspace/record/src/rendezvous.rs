@@ -119,7 +119,14 @@ impl Ring {
         let memory = memmap2::MmapOptions::new().len(size).map_raw(file).ok()?;
         // SAFETY: the mapping has this size, is sealed against shrinking, and is dropped with the consumer.
         let consumer = unsafe { Consumer::new(NonNull::new(memory.as_mut_ptr())?, data_bytes) };
-        Some(Self { consumer, words: Vec::new(), decoded: 0, repeats: Repeats::default(), tid: None, _memory: memory })
+        Some(Self {
+            consumer,
+            words: Vec::new(),
+            decoded: 0,
+            repeats: Repeats::default(),
+            tid: None,
+            _memory: memory,
+        })
     }
 }
 

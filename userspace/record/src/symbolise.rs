@@ -16,7 +16,9 @@ pub struct Worker {
 /// short job. Nobody mends their program by a line in there.
 fn is_glibc(elf: &Elf) -> bool {
     let name = elf.path().rsplit('/').next().unwrap_or_default();
-    ["libc.so", "libc-2.", "libm.so", "libm-2.", "libpthread", "ld-"].iter().any(|start| name.starts_with(start))
+    ["libc.so", "libc-2.", "libm.so", "libm-2.", "libpthread", "ld-"]
+        .iter()
+        .any(|start| name.starts_with(start))
 }
 
 impl Worker {

@@ -90,7 +90,8 @@ impl Symbolizer {
         let separate = stripped.then(|| debug_file::separate(elf, &self.roots)).flatten();
         let holder = separate.as_ref().unwrap_or(elf);
         let read = || Dwarf::load(holder, debug_file::supplement(holder, &self.roots).as_ref());
-        let dwarf = if self.without_lines.is_some_and(|unwanted| unwanted(elf)) { None } else { guarded(read) };
+        let dwarf =
+            if self.without_lines.is_some_and(|unwanted| unwanted(elf)) { None } else { guarded(read) };
         let bytes =
             dwarf.as_ref().map_or(0, Dwarf::bytes) + separate.as_ref().map_or(0, |it| it.symtab().bytes());
         while (self.files.len() >= MAX_FILES

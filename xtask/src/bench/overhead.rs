@@ -2,6 +2,7 @@
 //! same cores as the job.
 
 use std::cell::RefCell;
+use std::collections::BTreeSet;
 use std::path::Path;
 use std::time::Duration;
 
@@ -195,38 +196,42 @@ pub fn lammps(bench: &Bench) -> Result<()> {
     Ok(())
 }
 
+/// The report's count of hpcc's calls other than polls under the budget, over the true count of the same run.
+/// Another run would not do: some of hpcc's loops go on for a fixed time.
+fn counted_over_made(lab: &Lab, flags: &[&str]) -> Result<f64> {
+    let counter = Workload::new("bench/count_calls.c").library("libcount.so").build();
+    let preloaded = format!(r#"LD_PRELOAD="$LD_PRELOAD:{}" exec hpcc"#, counter.display());
+    let recorded = Recorded::new(lab, flags, &Mpi::OpenMpi.run(2, Cmd::shell(&preloaded)))?;
+    let (report, made) = (lab.report(&recorded.file, &[]), recorded.output.facts("counted"));
+    let names: BTreeSet<_> = made.iter().map(|fact| fact.text("counted")).collect();
+    let counted: u64 = names.iter().map(|name| report.count(name)).sum();
+    Ok(counted as f64 / made.iter().map(|fact| fact.float("count")).sum::<f64>())
+}
+
 pub fn hpcc(bench: &Bench) -> Result<()> {
     let lab = Lab::new();
     let example = std::fs::read_to_string("/usr/share/doc/hpcc/examples/_hpccinf.txt")?;
-    let input =
-        example.lines().map(|line| if line.ends_with(" Ps") { "1 Ps\n".into() } else { format!("{line}\n") });
-    std::fs::write(lab.path("hpccinf.txt"), input.collect::<String>())?;
     let job = Mpi::OpenMpi.run(2, Cmd::new("hpcc"));
-    let counts = [RefCell::new(Samples::default()), RefCell::default()];
-    let counted = |name, flags, index: usize| {
-        let (lab, job, counts) = (&lab, &job, &counts);
-        Variant::new(name, move || {
-            let recorded = Recorded::new(lab, flags, job)?;
-            let report = lab.report(&recorded.file, &[]);
-            let is_poll = |name: &str| name.starts_with("MPI_Test") || name == "MPI_Iprobe";
-            let calls = report
-                .rows("calls")
-                .iter()
-                .filter(|call| call.text("api") == "mpi" && !is_poll(call.text("name")));
-            counts[index].borrow_mut().0.push(calls.map(|call| call.float("count")).sum());
-            Ok(seconds(&recorded.output))
-        })
-    };
-    let variants = vec![
-        untraced(&lab, "untraced", job.clone(), seconds),
-        counted("weft, inline", INLINE, 0),
-        counted("weft, uprobes", UPROBE, 1),
-        untraced(&lab, "EZTrace", eztrace(2, &Cmd::new("hpcc")), seconds),
-        untraced(&lab, "perf record", perf(&job), seconds),
-    ];
-    bench.compare("hpcc, 2 ranks, the whole command", "s", variants)?;
-    let [exact, estimated] = counts.map(RefCell::into_inner);
-    println!("  calls other than polls: {exact}; uprobes / inline {}", estimated.with(&exact, |a, b| a / b));
+    for size in [1000, 2000].into_iter().take(if bench.quick { 1 } else { 2 }) {
+        let input = example.lines().map(|line| match line.rsplit(' ').next() {
+            Some("Ps") => "1 Ps\n".into(),
+            Some("Ns") => format!("{size} Ns\n"),
+            _ => format!("{line}\n"),
+        });
+        std::fs::write(lab.path("hpccinf.txt"), input.collect::<String>())?;
+        let variants = vec![
+            untraced(&lab, "untraced", job.clone(), seconds),
+            weft(&lab, "weft, inline", INLINE, job.clone(), seconds),
+            weft(&lab, "weft, uprobes", UPROBE, job.clone(), seconds),
+            untraced(&lab, "EZTrace", eztrace(2, &Cmd::new("hpcc")), seconds),
+            untraced(&lab, "perf record", perf(&job), seconds),
+        ];
+        bench.compare(&format!("hpcc, 2 ranks, N = {size}, the whole command"), "s", variants)?;
+        // The default budget drops only hpcc's polls. A tenth of it has the other calls estimated too.
+        let tight = ["--probes", "uprobe", "--budget", "0.5%"];
+        let [default, tight] = [counted_over_made(&lab, UPROBE)?, counted_over_made(&lab, &tight)?];
+        println!("  calls other than polls, reported / made: {default:.3}; with --budget 0.5%, {tight:.3}");
+    }
     Ok(())
 }
 

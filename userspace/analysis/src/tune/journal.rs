@@ -49,9 +49,18 @@ pub struct Journal {
 impl Journal {
     /// Opens or creates the journal. Earlier runs count only if they were made with the same `subject`.
     pub fn open(path: &Path, subject: &str) -> Result<Self, JournalError> {
+        let file = Self::options().open(path).map_err(|error| JournalError::Io(path.into(), error))?;
+        Self::in_file(file, path, subject)
+    }
+
+    /// How a journal's file is opened.
+    pub fn options() -> OpenOptions {
+        OpenOptions::new().read(true).append(true).create(true).mode(0o600).clone()
+    }
+
+    /// The same as [`Self::open`], for a caller that has opened `path` itself.
+    pub fn in_file(mut file: File, path: &Path, subject: &str) -> Result<Self, JournalError> {
         let failed = |error| JournalError::Io(path.into(), error);
-        let mut file =
-            OpenOptions::new().read(true).append(true).create(true).mode(0o600).open(path).map_err(failed)?;
         // Some cluster file systems have no locks, which is no reason to stop.
         if let Err(TryLockError::WouldBlock) = file.try_lock() {
             return Err(JournalError::Busy(path.into()));

@@ -4,10 +4,12 @@
 use std::collections::BTreeSet;
 use std::fs::{self, File, Permissions};
 use std::io::{self, BufWriter, Read, Write};
-use std::os::unix::fs::PermissionsExt;
+use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::path::Path;
 
 use anyhow::{Context, bail};
+
+use crate::anchor::Anchor;
 
 /// Lists a folder's format and then its files. Spark and DuckDB pass over a name with a leading dot.
 const MANIFEST: &str = ".weft-export";
@@ -27,12 +29,14 @@ pub fn file<T>(
     if is_stdout(path) {
         return buffered(&mut io::stdout().lock());
     }
+    let anchor = Anchor::new(path).map_err(with_fix).with_context(failed)?;
+    let path = anchor.path();
     match path.metadata() {
         Ok(old) if old.is_dir() => {
             bail!("{shown} is a folder, and this format is one file.\nGive -o a file's name.")
         }
         Ok(old) if !old.is_file() => {
-            return buffered(&mut File::options().write(true).open(path).with_context(failed)?);
+            return buffered(&mut open_special(&anchor).with_context(failed)?);
         }
         Ok(old) if old.len() > 0 && !is_ours(&head(path)) => bail!(
             "{shown} exists, and is not an earlier output of this kind.\nRemove it, or give -o another name."
@@ -60,7 +64,8 @@ pub fn folder<T>(
         );
     }
     // A link to a folder stays, and what it points to is replaced.
-    let target = path.canonicalize().unwrap_or_else(|_| path.into());
+    let anchor = Anchor::new(path).map_err(with_fix).with_context(failed)?;
+    let target = anchor.target();
     let check = || {
         let manifest = fs::read_to_string(target.join(MANIFEST)).unwrap_or_default();
         let ours: BTreeSet<_> =
@@ -80,11 +85,7 @@ pub fn folder<T>(
     };
     check()?;
     let private = Permissions::from_mode(0o700);
-    let staged = staging()
-        .permissions(private.clone())
-        .tempdir_in(parent(&target))
-        .map_err(with_fix)
-        .with_context(failed)?;
+    let (_staging, staged) = private_folder(parent(&target)).map_err(with_fix).with_context(failed)?;
     let (new, old) = (staged.path().join("new"), staged.path().join("old"));
     fs::create_dir(&new).and_then(|()| fs::set_permissions(&new, private)).with_context(failed)?;
     let result = write(&new).with_context(failed)?;
@@ -100,6 +101,24 @@ pub fn folder<T>(
     };
     publish().map_err(with_fix).with_context(failed)?;
     Ok(result)
+}
+
+/// Opens a device or a pipe.
+fn open_special(anchor: &Anchor) -> io::Result<File> {
+    let file = anchor.open(File::options().write(true))?;
+    if file.metadata()?.is_file() { Err(io::Error::other("it was replaced just now")) } else { Ok(file) }
+}
+
+/// A new folder in `parent` that no other user can enter, and that lasts as long as the first result.
+pub fn private_folder(parent: &Path) -> io::Result<(tempfile::TempDir, Anchor)> {
+    let folder = staging().permissions(Permissions::from_mode(0o700)).tempdir_in(parent)?;
+    let anchor = Anchor::folder(folder.path())?;
+    // Its owner is compared with that of a new file, since NFS may give root's files to nobody.
+    let own = tempfile::tempfile_in(anchor.path())?.metadata()?.uid();
+    if anchor.path().metadata()?.uid() != own {
+        return Err(io::Error::other("its folder was replaced just now"));
+    }
+    Ok((folder, anchor))
 }
 
 /// The paths within `folder` of everything but folders.

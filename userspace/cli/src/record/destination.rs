@@ -1,6 +1,6 @@
 //! Creates the trace file: private, the user's own, and never at the cost of a file that was there.
 
-use std::fs::{self, File, OpenOptions, Permissions};
+use std::fs::{self, File, Metadata, OpenOptions, Permissions};
 use std::io::{self, Read};
 use std::os::unix::fs::{MetadataExt, OpenOptionsExt, PermissionsExt};
 use std::path::{Path, PathBuf};
@@ -8,53 +8,28 @@ use std::path::{Path, PathBuf};
 use anyhow::{Result, anyhow};
 use weft_record::user::as_invoker;
 
+use crate::anchor::Anchor;
+
 pub struct Destination {
     path: PathBuf,
-    /// Where the trace that had this name went.
-    earlier: Option<PathBuf>,
+    anchor: Anchor,
+    /// The ending that was added to the trace that had this name.
+    earlier: Option<String>,
     is_new: bool,
 }
 
 /// Creates `path`, which must not exist, with the invoking user's rights.
 pub fn create_new(path: &Path) -> io::Result<File> {
-    as_invoker(|| create(path))
+    as_invoker(|| create(&Anchor::new(path)?))
 }
 
-fn create(path: &Path) -> io::Result<File> {
-    refuse_foreign_links(path)?;
-    OpenOptions::new().read(true).write(true).create_new(true).mode(0o600).open(path)
+fn create(anchor: &Anchor) -> io::Result<File> {
+    anchor.open(OpenOptions::new().read(true).write(true).create_new(true).mode(0o600))
 }
 
 /// Creates the folder `path`, unless it exists.
 pub fn create_folder(path: &Path) -> io::Result<()> {
-    refuse_foreign_links(path)?;
-    fs::create_dir_all(path)
-}
-
-/// Another user's link could lead a write of root's anywhere, also from behind a link of root's own.
-fn refuse_foreign_links(path: &Path) -> io::Result<()> {
-    // As many as the kernel follows.
-    const MOST_LINKS: usize = 40;
-    let mut pending = vec![path.to_owned()];
-    for _ in 0..MOST_LINKS {
-        let Some(path) = pending.pop().filter(|_| rustix::process::geteuid().is_root()) else {
-            return Ok(());
-        };
-        // A trailing slash would make even `symlink_metadata` follow the link.
-        for link in path.components().as_path().ancestors() {
-            match link.symlink_metadata().ok().filter(|it| it.is_symlink()).map(|it| it.uid()) {
-                Some(0) => pending.push(link.with_file_name(fs::read_link(link)?)),
-                Some(_) => {
-                    return Err(io::Error::other(format!(
-                        "{} is another user's symbolic link",
-                        link.display()
-                    )));
-                }
-                None => {}
-            }
-        }
-    }
-    Err(rustix::io::Errno::LOOP.into())
+    Anchor::folder(path).map(drop)
 }
 
 impl Destination {
@@ -67,55 +42,66 @@ impl Destination {
 
     fn open(output: &Path) -> io::Result<(Self, File)> {
         let mut path = output.to_owned();
-        refuse_foreign_links(output)?;
         if output.as_os_str().as_encoded_bytes().ends_with(b"/") || output.is_dir() {
-            fs::create_dir_all(output)?;
+            create_folder(output)?;
             path.push(format!(
                 "{}.weft",
                 rustix::system::uname().nodename().to_string_lossy().replace('/', "_")
             ));
-            refuse_foreign_links(&path)?;
         }
-        let mut earlier = None;
-        if let Ok(existing) = path.metadata() {
-            let is_ours_and_empty = existing.len() == 0
-                && existing.nlink() == 1
-                && existing.uid() == rustix::process::geteuid().as_raw();
-            if !existing.is_file() || is_ours_and_empty {
-                let file = OpenOptions::new().read(existing.is_file()).write(true).open(&path)?;
-                if existing.is_file() {
+        let (anchor, mut earlier) = (Anchor::new(&path)?, None);
+        let can_be_written_to = |file: Metadata| {
+            let is_ours = file.nlink() == 1 && file.uid() == rustix::process::geteuid().as_raw();
+            !file.is_file() || (is_ours && file.len() == 0)
+        };
+        match anchor.path().metadata() {
+            Ok(existing) if can_be_written_to(existing.clone()) => {
+                let file = anchor.open(OpenOptions::new().read(existing.is_file()).write(true))?;
+                if !can_be_written_to(file.metadata()?) {
+                    return Err(io::Error::other("it was replaced just now"));
+                }
+                if file.metadata()?.is_file() {
                     file.set_permissions(Permissions::from_mode(0o600))?;
                 }
-                return Ok((Self { path, earlier, is_new: false }, file));
+                return Ok((Self { path, anchor, earlier, is_new: false }, file));
             }
-            let mut start = Vec::new();
-            File::open(&path)?.take(weft_proto::MAGIC.len() as u64).read_to_end(&mut start)?;
-            if !weft_proto::MAGIC.starts_with(&start) {
-                return Err(io::Error::other("it exists, and is not a weft trace"));
+            Ok(_) => {
+                let mut start = Vec::new();
+                let existing = anchor.open(OpenOptions::new().read(true))?;
+                existing.take(weft_proto::MAGIC.len() as u64).read_to_end(&mut start)?;
+                if !weft_proto::MAGIC.starts_with(&start) {
+                    return Err(io::Error::other("it exists, and is not a weft trace"));
+                }
+                let moved = |ending: &String| anchor.path().with_added_extension(ending);
+                let mut endings = (1..).map(|n| if n == 1 { "old".into() } else { format!("old.{n}") });
+                earlier = endings.find(|ending| moved(ending).symlink_metadata().is_err());
+                earlier.iter().try_for_each(|ending| fs::rename(anchor.path(), moved(ending)))?;
             }
-            let mut names = (1..)
-                .map(|n| path.with_added_extension(if n == 1 { "old".into() } else { format!("old.{n}") }));
-            earlier = names.find(|name| name.symlink_metadata().is_err());
-            earlier.iter().try_for_each(|name| fs::rename(&path, name))?;
+            Err(_) => {}
         }
-        let file = create(&path)?;
-        Ok((Self { path, earlier, is_new: true }, file))
+        let file = create(&anchor)?;
+        Ok((Self { path, anchor, earlier, is_new: true }, file))
     }
 
     pub fn path(&self) -> &Path {
         &self.path
     }
 
-    pub fn earlier(&self) -> Option<&Path> {
-        self.earlier.as_deref()
+    /// Where the trace that had this name went.
+    pub fn earlier(&self) -> Option<PathBuf> {
+        // Behind a link of root's own, it is the link's target that was moved.
+        let is_link = self.path.is_symlink();
+        let path = self.path.canonicalize().ok().filter(|_| is_link).unwrap_or(self.path.clone());
+        self.earlier.as_ref().map(|ending| path.with_added_extension(ending))
     }
 
     /// Leaves things as they were, after a recording failed to start.
     pub fn undo(&self) {
+        let path = self.anchor.path();
         // If this fails too, the first error is still the one to tell.
         let _ = as_invoker(|| match &self.earlier {
-            Some(earlier) => fs::rename(earlier, &self.path),
-            None if self.is_new => fs::remove_file(&self.path),
+            Some(ending) => fs::rename(path.with_added_extension(ending), path),
+            None if self.is_new => fs::remove_file(path),
             None => Ok(()),
         });
     }

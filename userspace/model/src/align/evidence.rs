@@ -120,7 +120,8 @@ pub(super) fn gather(trace: &Trace, centres: &[i64]) -> Orders {
         let mut reached: Vec<_> = witnesses.iter().filter_map(|witness| witness.reached).collect();
         reached.sort_unstable();
         let Some(&middle) = reached.get(reached.len() / 2) else { break };
-        let behind = witnesses.iter_mut().filter(|witness| witness.reached.is_some_and(|time| time <= middle));
+        let behind =
+            witnesses.iter_mut().filter(|witness| witness.reached.is_some_and(|time| time <= middle));
         read_on(behind, cores.min(reached.len() / 2 + 1));
         for (file, witness) in witnesses.iter_mut().enumerate() {
             witness.facts.drain(..).for_each(|fact| match fact {
@@ -154,7 +155,13 @@ impl Matcher {
         }
     }
 
-    fn leave(&mut self, key: CollectiveKey, file: usize, [entry, exit]: [Option<Nanos>; 2], definitions: &Definitions) {
+    fn leave(
+        &mut self,
+        key: CollectiveKey,
+        file: usize,
+        [entry, exit]: [Option<Nanos>; 2],
+        definitions: &Definitions,
+    ) {
         let count = || RankRun::unpack(&definitions.communicators[key.1].members).count();
         let size = *self.sizes.entry(key.1).or_insert_with(count);
         let gathering = self.gatherings.entry(key).or_default();

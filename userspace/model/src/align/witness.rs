@@ -106,7 +106,8 @@ pub(super) struct Witness<'a> {
 
 impl<'a> Witness<'a> {
     pub fn new(file: usize, events: Events<'a>, roster: &'a Roster, definitions: &'a Definitions) -> Self {
-        let own = |(id, rank): (u32, &Option<Rank>)| Some((ProcessId(id), rank.filter(|it| it.file == file)?));
+        let own =
+            |(id, rank): (u32, &Option<Rank>)| Some((ProcessId(id), rank.filter(|it| it.file == file)?));
         let ranks = (0..).zip(&roster.ranks).filter_map(own).collect();
         let (facts, threads, posted, sequences) = Default::default();
         Self { events, reached: Some(0), facts, definitions, roster, ranks, threads, posted, sequences }
@@ -127,7 +128,8 @@ impl<'a> Witness<'a> {
         if let (Kind::Lost { .. }, false) = (event.kind, event.thread.is_some()) {
             self.ranks.values_mut().filter(|rank| rank.uprobes).for_each(|rank| rank.whole_until = 0);
         }
-        let new = || Thread { process: definitions.process_of(event.thread), call: FunctionId::NONE, part: None };
+        let new =
+            || Thread { process: definitions.process_of(event.thread), call: FunctionId::NONE, part: None };
         let thread = self.threads.entry(event.thread).or_insert_with(new);
         match event.kind {
             Kind::Enter { function, .. } => thread.call = function,
@@ -168,7 +170,9 @@ impl<'a> Witness<'a> {
             Kind::Lost { .. } => me.whole_until = 0,
             // A send to no known rank is missing from whichever channel it belongs to.
             Kind::Send { peer, tag, .. } if peer.known().is_none() || tag == ANY_TAG => me.whole_until = 0,
-            Kind::Send { comm, peer, tag, .. } if time < me.whole_until => end = Some((true, peer, comm, tag)),
+            Kind::Send { comm, peer, tag, .. } if time < me.whole_until => {
+                end = Some((true, peer, comm, tag))
+            }
             Kind::Post { comm, request, .. } => _ = self.posted.insert(owner(request), comm),
             Kind::Dropped { request, .. } => _ = self.posted.remove(&owner(request)),
             Kind::Received { request, peer, tag, .. } => {
@@ -178,7 +182,8 @@ impl<'a> Witness<'a> {
             _ => {}
         }
         let (sends, peer, comm, tag) = end?;
-        let is_remote = |peer: &u32| self.roster.files.get(&(me.job, *peer)).is_some_and(|&file| file != me.file);
+        let is_remote =
+            |peer: &u32| self.roster.files.get(&(me.job, *peer)).is_some_and(|&file| file != me.file);
         let peer = peer.known().filter(is_remote)?;
         let (from, to) = if sends { (me.rank, peer) } else { (peer, me.rank) };
         self.facts.push(Fact::End { channel: (me.job, from, to, comm, tag), sends, time });

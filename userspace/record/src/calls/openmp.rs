@@ -8,6 +8,8 @@ use super::sites::Sites;
 use super::{Call, Context, Returned, Slice};
 use crate::code::Code;
 
+const GUESSED: &str = "Several OpenMP teams ran one region at once with the same shared data, so which team each worker was in, and so its wait at their barrier, is a guess.";
+
 /// A region that is running.
 struct Region {
     team: TeamId,
@@ -29,6 +31,7 @@ struct Body {
 #[derive(Default)]
 pub struct OpenMp {
     last_team: TeamId,
+    has_guessed: bool,
     regions: Vec<Region>,
     spare_members: Vec<ThreadId>,
     bodies: FxHashMap<u64, Body>,
@@ -108,14 +111,20 @@ impl OpenMp {
         // Nested regions may run one function at once. Each usually has its own data; failing that, a
         // thread belongs to the region that it started, or else to the one with the fewest threads.
         let shared = if cx.lane == Lane::Uprobe { call.at(2) } else { data };
-        let open = self
-            .regions
-            .iter_mut()
-            .filter(|region| region.body == address && !region.members.contains(&thread));
-        let region = open.max_by_key(|region| {
-            let passed = if region.is_fork_call { shared } else { data };
-            (region.master == thread, region.data == passed, std::cmp::Reverse(region.members.len()))
-        });
+        let is_open = |region: &Region| region.body == address && !region.members.contains(&thread);
+        let evidence = |region: &Region| {
+            (region.master == thread, region.data == if region.is_fork_call { shared } else { data })
+        };
+        if self.regions.len() > 1 && !self.has_guessed {
+            let open = || self.regions.iter().filter(|region| is_open(region)).map(evidence);
+            let best = open().max().filter(|(is_master, _)| !is_master);
+            self.has_guessed = open().filter(|evidence| Some(*evidence) == best).count() > 1;
+            if self.has_guessed {
+                cx.out.notice(cx.streams.process, GUESSED.into());
+            }
+        }
+        let open = self.regions.iter_mut().filter(|region| is_open(region));
+        let region = open.max_by_key(|region| (evidence(region), std::cmp::Reverse(region.members.len())));
         let team = region.map_or(TeamId::NONE, |region| {
             region.members.push(thread);
             region.team

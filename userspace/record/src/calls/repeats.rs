@@ -48,7 +48,9 @@ fn leaves_nothing(row: &Function) -> bool {
         Op::Mpi(Plain | Rank | Size | Transfer | Probe | Collective(_) | OneSided | File) => {
             !makes(Arg::NewRequest) && !makes(Arg::NewHandle)
         }
-        Op::OpenMp(OmpOp::Barrier | OmpOp::Acquire(_) | OmpOp::Release(_) | OmpOp::TaskWait | OmpOp::Share) => true,
+        Op::OpenMp(
+            OmpOp::Barrier | OmpOp::Acquire(_) | OmpOp::Release(_) | OmpOp::TaskWait | OmpOp::Share,
+        ) => true,
         Op::OpenCl(_) => true,
         Op::Mpi(_) | Op::OpenMp(_) => false,
     }
@@ -80,7 +82,10 @@ impl Repeats {
     #[inline(always)]
     fn expand(&self, repeat: Repeat) -> Option<(Record<'_>, u64)> {
         let known = self.numbered.get(repeat.number())?.as_ref()?;
-        Some((Record { head: known.head, time: repeat.time(self.numbered_at), body: &known.body }, known.serial))
+        Some((
+            Record { head: known.head, time: repeat.time(self.numbered_at), body: &known.body },
+            known.serial,
+        ))
     }
 
     fn keep(&mut self, record: &Record) {
@@ -112,7 +117,9 @@ impl Repeats {
         for &[entry, exit] in words.as_chunks().0 {
             let (Some(entry), Some(exit)) = (Repeat::parse(entry), Repeat::parse(exit)) else { break };
             let [entered, left] = [entry, exit].map(|repeat| repeat.time(self.numbered_at));
-            let Some(Some(first)) = self.numbered.get(entry.number()).filter(|_| left <= limit) else { break };
+            let Some(Some(first)) = self.numbered.get(entry.number()).filter(|_| left <= limit) else {
+                break;
+            };
             let serial = first.serial;
             let Some(Some(last)) = self.numbered.get_mut(exit.number()) else { break };
             let call = &mut last.call;
@@ -143,7 +150,8 @@ impl Repeats {
     ) -> Option<()> {
         let ((entry, serial), (exit, _)) = (self.expand(repeats[0])?, self.expand(repeats[1])?);
         let (function, sp) = (entry.head.function, entry.word(0));
-        let is_one_call = (entry.head.kind, exit.head.kind, exit.head.function, exit.word(0)) == (ENTER, EXIT, function, sp);
+        let is_one_call = (entry.head.kind, exit.head.kind, exit.head.function, exit.word(0))
+            == (ENTER, EXIT, function, sp);
         let can_replay = is_one_call
             && function != BODY
             && super::row(function).is_some_and(leaves_nothing)
@@ -157,7 +165,10 @@ impl Repeats {
                 cx.streams.overheard.take().unwrap_or_default()
             });
             match (first.first(), last.last()) {
-                (Some(Kind::Enter { entry: Entry::PathInferred, .. }), Some(Kind::Exit { outcome: Outcome::Returned, .. })) => {
+                (
+                    Some(Kind::Enter { entry: Entry::PathInferred, .. }),
+                    Some(Kind::Exit { outcome: Outcome::Returned, .. }),
+                ) => {
                     (known.sp, known.phrases) = (sp, [first, last].map(|kinds| Phrase::new(&kinds)));
                 }
                 _ => known.entry = 0,

@@ -117,7 +117,8 @@ impl Kernel {
         if let Some(calls) = self.calls.get() {
             return Ok(calls);
         }
-        let kind = self.features.uprobes.ok_or_else(|| std::io::Error::other("this kernel has no uprobes"))?;
+        let kind =
+            self.features.uprobes.ok_or_else(|| std::io::Error::other("this kernel has no uprobes"))?;
         let loaded = objects::calls(&self.wanted, kind, &self.object)?;
         Ok(self.calls.get_or_init(|| loaded))
     }
@@ -175,7 +176,11 @@ impl Kernel {
         }
         let key = u32::from(function) * Abi::ALL.len() as u32 + abi as u32;
         let plans = self.calls()?.maps().find(|map| map.name() == "plans");
-        plans.ok_or_else(|| std::io::Error::other("no map of plans"))?.update(&key.to_ne_bytes(), &plan, MapFlags::ANY)
+        plans.ok_or_else(|| std::io::Error::other("no map of plans"))?.update(
+            &key.to_ne_bytes(),
+            &plan,
+            MapFlags::ANY,
+        )
     }
 
     /// Moves what has arrived to `queue`. Returns how many records were dropped, and how full the rings were.

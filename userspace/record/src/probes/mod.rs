@@ -188,8 +188,7 @@ impl Uprobes {
         links: &mut Vec<Link>,
     ) -> libbpf_rs::Result<()> {
         let session = program == "on_call_session";
-        let program =
-            kernel.program(program)?;
+        let program = kernel.program(program)?;
         let (pid, path) =
             (pid.map_or(-1, |pid| pid as i32), format!("/proc/self/fd/{}", request.file.as_raw_fd()));
         if self.kind == Kind::Classic {

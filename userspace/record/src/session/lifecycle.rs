@@ -9,6 +9,7 @@ use weft_symbols::maps::Mapping;
 
 use super::Session;
 use super::rings::Until;
+use crate::code::ModuleIndex;
 use crate::rendezvous::Ring;
 use crate::setting::{self, Placement};
 use crate::tasks::{Loaded, Process, Task};
@@ -118,6 +119,14 @@ impl Session {
         sites.space.map(mapping.start, mapping.end, mapping.offset, index, module.elf.clone());
         if sites.modules.contains(&index) {
             return;
+        }
+        let is_loader = |index: &ModuleIndex| code.module(*index).part_of == Some(Api::OpenCl);
+        if is_loader(&index) && sites.modules.iter().any(is_loader) && process.has_inline_library {
+            let (name, path) = (&process.about.name, &mapping.path);
+            let text = format!(
+                "{name} loads a second OpenCL loader, {path}. The commands that go through it are not recorded; make the program use one loader."
+            );
+            self.out.notice(ProcessId(process.about.id), text);
         }
         sites.modules.push(index);
         process.has_inline_library |= module.is_inline_library && self.rendezvous.is_some();

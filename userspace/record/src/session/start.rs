@@ -59,7 +59,8 @@ impl Session {
             _ => None,
         };
         let own_functions = !options.functions.is_empty();
-        let pauses = launched.as_ref().is_some_and(|it| launch::pauses(&it.command, options.probes, own_functions));
+        let pauses =
+            launched.as_ref().is_some_and(|it| launch::pauses(&it.command, options.probes, own_functions));
         let may_probe = options.probes != Probes::Inline || own_functions;
         let wanted = kernel::Wanted {
             syscalls: options.syscalls,
