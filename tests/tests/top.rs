@@ -90,7 +90,9 @@ fn a_terminal_shows_a_moving_job_which_then_runs_on() {
 #[test]
 fn a_terminal_shows_who_waits_for_whom_in_a_deadlock() {
     let lab = Lab::new();
-    let job = start(&lab, shapes(Mpi::OpenMpi, 3, &["deadlock"]).env("GATES", "start"), "gate", 3);
+    // With more ranks than cores it would spin on sched_yield, which only an optimised weft keeps up with.
+    let deadlock = shapes(Mpi::OpenMpi, 3, &["deadlock"]).env("OMPI_MCA_mpi_yield_when_idle", "0");
+    let job = start(&lab, deadlock.env("GATES", "start"), "gate", 3);
     let terminal = Terminal::watch(&lab, &job);
     terminal.wait_for(&["ranks 0-2"]);
     lab.open_gate("start");

@@ -225,7 +225,7 @@ fn a_kill_at_each_write_into_the_program_does_no_harm() {
 
 #[test]
 fn a_stalled_recorder_holds_the_program_up_once_and_counts_what_it_loses() {
-    const MADE: u64 = 600_000;
+    const MADE: u64 = 1_200_000;
     let lab = Lab::new();
     let mut job = start(&lab, puppet().unprivileged());
     let mut run = attach_as(&lab, &job, &INJECT, Cmd::unprivileged);

@@ -10,7 +10,8 @@ use weft_proto::{Definitions, Event, Trace};
 use crate::analyser::Analyser;
 use crate::replay::Log;
 
-const BATCH: usize = 2048;
+/// Large, because stages that share a core push each other's state out of its cache at every turn.
+const BATCH: usize = 16 << 10;
 /// The batches in circulation at each stage.
 const BATCHES: usize = 4;
 
