@@ -71,6 +71,8 @@ impl Sysroot {
         ] {
             fs::copy(self.prefix.join("lib").join(from), self.libraries().join(to.unwrap_or(from)))?;
         }
+        // It has a `crc32` of its own, which zlib defines too.
+        shell::run(command("ar").arg("d").arg(self.libraries().join("libelf.a")).arg("crc32.o"))?;
         let libgcc = shell::read(command("cc").arg("-print-libgcc-file-name"))?;
         let start_files = Path::new(libgcc.trim()).parent().context("cc did not say where its libgcc is")?;
         let script = format!(
