@@ -177,6 +177,12 @@ impl Perf {
         Ok(())
     }
 
+    /// Whether each buffer holds the samples of this many nanoseconds.
+    pub fn lasts(&self, span: u64) -> bool {
+        let samples = span.checked_div(self.attributes.sample_period).unwrap_or(0) as usize;
+        self.buffers.iter().all(|buffer| buffer.memory.len() / STACK_BYTES > samples)
+    }
+
     /// Moves what has arrived to `queue`, and returns how many records the kernel has dropped.
     pub fn collect(&mut self, queue: &mut Queue) -> u64 {
         const HEAD_OFFSET: usize = 1024;

@@ -144,6 +144,7 @@ pub fn openmp(bench: &Bench) -> Result<()> {
     let variants = vec![
         untraced(&lab, "untraced", job.clone(), own_figure),
         weft(&lab, "weft, inline", INLINE, job.clone(), own_figure),
+        weft(&lab, "weft, --syscalls off", &["--syscalls", "off"], job.clone(), own_figure),
         weft(&lab, "weft, uprobes", UPROBE, job.clone(), own_figure),
         untraced(&lab, "perf record", perf(&job), own_figure),
     ];

@@ -39,6 +39,8 @@ const FLUSH_PERIOD: Nanos = 500 * MILLISECOND;
 const WATERMARK_LAG: Nanos = 250 * MILLISECOND;
 /// Reading debug files takes a CPU from the job, for longer than a short job can hide.
 const SYMBOL_DELAY: Nanos = 20_000 * MILLISECOND;
+/// A round starts with cold caches, which costs the job more than its work does. So quiet ones are rare.
+const CALM_PAUSE: Nanos = 30 * MILLISECOND;
 const WALL_CLOCK_PERIOD: Nanos = 10_000 * MILLISECOND;
 
 pub struct Session {
@@ -74,6 +76,8 @@ pub struct Session {
     host_stream: Stream,
     cpu_streams: Vec<Option<Stream>>,
     last_round: Nanos,
+    /// When a ring was last filling.
+    last_stir: Nanos,
     last_wall_clock: Nanos,
     /// The user's functions that no module has had yet.
     missing_functions: Vec<String>,
@@ -125,15 +129,27 @@ impl Session {
         }
     }
 
+    /// Whether a launched job has settled down: nothing awaits probes, and every buffer lasts a long pause.
+    fn is_calm(&self) -> bool {
+        self.last_round.saturating_sub(self.last_stir) > 4 * CALM_PAUSE
+            && matches!(self.options.target, Target::Launch(_))
+            && self.host.probe_cost_ns == 0
+            && self.perf.as_ref().is_none_or(|perf| perf.lasts(4 * CALM_PAUSE))
+    }
+
     /// Waits for a message or the command's end, but only as long as rings that were this `fill` allow.
     fn sleep(&mut self, fill: f32, at_most: Nanos) {
         let has_rings = self.processes.values().any(|process| !process.rings.is_empty());
+        if fill >= 0.02 || !self.messages.is_empty() {
+            self.last_stir = self.last_round;
+        }
         let pause = match fill {
             _ if !self.messages.is_empty() => 0,
             0.25.. => 0,
             0.05.. => 2 * MILLISECOND,
-            0.005.. if has_rings => 5 * MILLISECOND,
+            0.02.. if has_rings => 5 * MILLISECOND,
             ..0.001 if matches!(self.options.target, Target::All) && !has_rings => 25 * MILLISECOND,
+            _ if self.is_calm() => CALM_PAUSE,
             _ => 10 * MILLISECOND,
         };
         let sockets = self.rendezvous.iter().flat_map(Rendezvous::descriptors);

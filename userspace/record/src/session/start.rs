@@ -130,6 +130,7 @@ impl Session {
             message_count: 0,
             waiting: Vec::new(),
             last_round: host.start_ns,
+            last_stir: host.start_ns,
             last_wall_clock: 0,
             missing_functions: options.functions.clone(),
             notices_told: 0,
