@@ -159,7 +159,9 @@ fn head(path: &Path) -> Vec<u8> {
 
 fn with_fix(error: io::Error) -> io::Error {
     let fix = match error.kind() {
-        io::ErrorKind::NotFound => "Make its folder first.",
+        io::ErrorKind::NotFound => {
+            return io::Error::new(error.kind(), "there is no such folder\nMake its folder first.");
+        }
         io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded => {
             "Free some space, or choose less with --from, --to or --ranks."
         }
