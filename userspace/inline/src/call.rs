@@ -127,9 +127,9 @@ fn record_entry(thread: &mut Thread, open: &mut Open, args: Args) {
         // SAFETY: the scratch space has `needed` words, and at least `SCRATCH_WORDS`.
         unsafe {
             match needed {
+                _ if is_poll => {}
                 ..=STATUS_WORDS => scratch.cast::<[u64; STATUS_WORDS]>().write([0; STATUS_WORDS]),
-                _ if held == 0 => scratch.write_bytes(0, needed),
-                _ => {}
+                _ => scratch.write_bytes(0, needed),
             }
         }
         args.set(block.pointer.into(), scratch.wrapping_add(held) as u64);
