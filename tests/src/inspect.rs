@@ -95,3 +95,15 @@ pub fn assert_unwound(trace: &Trace, stacks: &[StackId]) {
         &cut[..cut.len().min(8)]
     );
 }
+
+/// Whether each traced thread that leaves a CPU was seen to get it. Some hosted machines' kernels run no BPF
+/// program while their own agent is on the CPU, and so never report the switch away from it.
+pub fn has_every_switch(trace: &Trace) -> bool {
+    let definitions = trace.definitions();
+    let mut off_cpu = std::collections::HashSet::new();
+    trace.events().all(|event| {
+        let Kind::Switch { prev, next, .. } = event.kind else { return true };
+        off_cpu.remove(&next);
+        off_cpu.insert(prev) || !definitions.processes[definitions.process_of(prev)].traced
+    })
+}

@@ -73,7 +73,9 @@ fn ids_agree_across_pid_namespaces(lane: Lane) {
         assert!(callers.is_subset(&threads_with(|kind| matches!(kind, Kind::SyscallEnter { .. }))));
         let report = run.report();
         let process = report.process(report.rows("regions")[0].int("pid"));
-        assert!(process.int("on_cpu_ns") > 450_000_000 && process["threads"] == 2, "{process:#}");
+        // After a switch that the kernel did not report, a thread that runs seems to wait for its CPU.
+        let unseen = if has_every_switch(&trace) { 0 } else { process.int("runnable_ns") };
+        assert!(process.int("on_cpu_ns") + unseen > 450_000_000 && process["threads"] == 2, "{process:#}");
         assert!(!inside || process.int("pid") < 100, "{process:#}");
     }
 }

@@ -1,6 +1,6 @@
 //! The three ways into a job, and what the kernel side records.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::HashMap;
 use std::time::{Duration, Instant};
 
 use weft_proto::{Kind, State, Trace};
@@ -130,18 +130,6 @@ fn attaching_and_leaving_take_under_a_second_and_change_nothing() {
     let output = other.wait();
     assert_eq!((output.code, output.stderr.as_str()), (7, ""));
     assert_eq!(output.fact("calls")["calls"]["GOMP_critical_start"], 60);
-}
-
-/// Whether each traced thread that leaves a CPU was seen to get it. Some hosted machines' kernels run no BPF
-/// program while their own agent is on the CPU, and so never report the switch away from it.
-fn has_every_switch(trace: &Trace) -> bool {
-    let definitions = trace.definitions();
-    let mut off_cpu = HashSet::new();
-    trace.events().all(|event| {
-        let Kind::Switch { prev, next, .. } = event.kind else { return true };
-        off_cpu.remove(&next);
-        off_cpu.insert(prev) || !definitions.processes[definitions.process_of(prev)].traced
-    })
 }
 
 #[test]
