@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::time::{Duration, Instant};
 
-use weft_proto::{Kind, State, Trace};
+use weft_proto::{Kind, State};
 use weft_tests::*;
 
 fn hybrid() -> Cmd {
