@@ -107,7 +107,8 @@ fn boot(folder: &Path, tests: &Path) -> Result<()> {
         variables.iter().map(|(name, value)| format!("\nexport {name}='{}'", value.display())).collect();
     std::fs::write(folder.join("init"), INIT.replacen('\n', &format!("{exports}\n"), 1))?;
     shell::run(command("sh").args(["-c", PACK]).current_dir(folder))?;
-    let qemu = "timeout 900 qemu-system-x86_64 -accel tcg -cpu Nehalem -smp 2 -m 2G -nographic \
+    // With a thread for each CPU, the guest can meet a stale breakpoint where it has patched a tracepoint.
+    let qemu = "timeout 900 qemu-system-x86_64 -accel tcg,thread=single -cpu Nehalem -smp 2 -m 2G -nographic \
         -no-reboot -nic none -kernel kernel -initrd initrd -append 'console=ttyS0 quiet panic=-1 mitigations=off' \
         -virtfs local,path=/,mount_tag=host,security_model=none,readonly=on,multidevs=remap </dev/null | tee console";
     shell::run(command("sh").args(["-c", qemu]).current_dir(folder))?;
