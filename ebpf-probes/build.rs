@@ -1,11 +1,9 @@
 //! Compiles the BPF programs with clang.
 
-#[allow(dead_code)]
-#[path = "src/layout.rs"]
-mod layout;
-
 use std::env::var;
 use std::process::Command;
+
+use weft_wire::layout;
 
 fn main() -> Result<(), Box<dyn std::error::Error>> {
     println!("cargo::rerun-if-changed=bpf");

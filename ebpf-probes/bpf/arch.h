@@ -11,6 +11,7 @@ struct registers {
     u64 r15, r14, r13, r12, bp, bx, r11, r10, r9, r8, ax, cx, dx, si, di, orig_ax, ip, cs, flags, sp, ss;
 };
 
+#define SYSCALL_NUMBER_OFFSET __builtin_offsetof(struct registers, orig_ax)
 #define REGISTER_ARGS 6
 // What a call pushes, and a return pops.
 #define CALL_PUSHES 8
@@ -41,6 +42,8 @@ struct registers {
     u64 x[31], sp, pc, pstate;
 };
 
+// It follows these and the first argument.
+#define SYSCALL_NUMBER_OFFSET (sizeof(struct registers) + sizeof(u64))
 #define REGISTER_ARGS 8
 #define CALL_PUSHES 0
 #define REG_IP(regs) ((regs)->pc)

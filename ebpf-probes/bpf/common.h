@@ -7,6 +7,7 @@
 
 #define TASK_WORDS 4
 #define MAX_PID_LEVELS 8
+#define SHALLOW_STACK_BYTES 8192
 
 // Set by the recorder before it loads the programs.
 const volatile struct {
@@ -20,17 +21,23 @@ const volatile struct {
     // This kernel returns from a probed call by a system call that seccomp may forbid.
     u32 seccomp_stops_returns;
     u32 cpus_per_ring;
+    u32 ring_bytes;
 } settings SEC(".rodata.settings") = {};
 
 // Indexed by CPU, not per-CPU: a wake-up marks another CPU's entry.
 struct cpu_state {
-    u64 lost;
+    // The recorder knows the places of these three.
+    u64 lost, lost_stacks;
+    // This CPU has woken the recorder since its last round.
+    u64 has_signalled;
     // A traced thread may be waiting for this CPU, so it matters who else runs here.
     u64 contended;
     u64 hard_since, soft_since, hard_in_soft;
     // The running thread's last sleep, if it was long.
     u64 slept_ns;
-    u64 padding[2];
+    // The interrupt that is running has taken a sample.
+    u64 has_sampled;
+    u64 padding[7];
 };
 
 struct {
@@ -103,10 +110,10 @@ static __always_inline u32 flags_of(u64 ids) {
     return flags ? *flags : settings.default_flags;
 }
 
-static __always_inline void count_loss(void) {
+static __always_inline void count_loss(bool is_stack) {
     struct cpu_state *cpu = this_cpu();
     if (cpu) {
-        __sync_fetch_and_add(&cpu->lost, 1);
+        __sync_fetch_and_add(is_stack ? &cpu->lost_stacks : &cpu->lost, 1);
     }
 }
 
@@ -117,7 +124,7 @@ static __always_inline void *ring_of(u64 cpu) {
 
 static __always_inline bool ring_is_filling(void) {
     void *ring = ring_of(bpf_get_smp_processor_id());
-    return ring && bpf_ringbuf_query(ring, BPF_RB_AVAIL_DATA) > bpf_ringbuf_query(ring, BPF_RB_RING_SIZE) / 2;
+    return ring && bpf_ringbuf_query(ring, BPF_RB_AVAIL_DATA) > settings.ring_bytes / 2;
 }
 
 // Reserves a record whose body has `words` words, and returns the body. `words` must be a constant.
@@ -126,7 +133,7 @@ static __always_inline u64 *begin_record(u64 ids, u64 kind, u8 extra, u16 functi
     void *ring = ring_of(cpu);
     u64 *record = ring ? bpf_ringbuf_reserve(ring, (words + 3) * 8, 0) : 0;
     if (!record) {
-        count_loss();
+        count_loss(kind == STACK);
         return 0;
     }
     record[0] = ids;
@@ -135,9 +142,20 @@ static __always_inline u64 *begin_record(u64 ids, u64 kind, u8 extra, u16 functi
     return record + 3;
 }
 
-// The recorder comes by on a timer. Waking it would cost an interrupt, and change the schedule.
+// The recorder comes by on a timer. Waking it costs an interrupt and changes the schedule, so that is done only once
+// a ring is a quarter full.
+static __noinline u64 wakeup_flag(void) {
+    struct cpu_state *cpu = this_cpu();
+    void *ring = ring_of(bpf_get_smp_processor_id());
+    if (!cpu || !ring || cpu->has_signalled || bpf_ringbuf_query(ring, BPF_RB_AVAIL_DATA) < settings.ring_bytes / 4) {
+        return BPF_RB_NO_WAKEUP;
+    }
+    cpu->has_signalled = 1;
+    return BPF_RB_FORCE_WAKEUP;
+}
+
 static __always_inline void submit(u64 *body) {
-    bpf_ringbuf_submit(body - 3, BPF_RB_NO_WAKEUP);
+    bpf_ringbuf_submit(body - 3, wakeup_flag());
 }
 
 static __always_inline void put_task(u64 *words, struct task_struct *task, u64 ids, u32 flags) {
@@ -146,23 +164,36 @@ static __always_inline void put_task(u64 *words, struct task_struct *task, u64 i
     bpf_probe_read_kernel(words + 2, sizeof(task->comm), task->comm);
 }
 
-// Copies the user stack from `sp` up, as far as it is mapped.
-static __always_inline void record_stack(u64 ids, u8 reason, u64 ip, u64 sp, u64 fp, u64 lr, u64 span) {
-    enum { PIECE = 512 };
-    u64 *body = begin_record(ids, STACK, reason, 0, 6 + STACK_BYTES / 8);
+// Copies the user stack from `sp` up, as far as it is mapped, and at most `room` bytes. `room` must be a constant.
+static __always_inline void copy_stack(u64 ids, u8 reason, const u64 *registers, u64 room) {
+    enum { PAGE = 4096 };
+    u64 *body = begin_record(ids, STACK, reason, 0, 6 + room / 8);
     if (!body) {
         return;
     }
-    body[0] = ip;
-    body[1] = sp;
-    body[2] = fp;
-    body[3] = lr;
-    body[4] = span;
-    u64 bytes = 0;
-    while (bytes < STACK_BYTES &&
-           bpf_probe_read_user((char *)(body + 6) + bytes, PIECE, (void *)(sp + bytes)) == 0) {
-        bytes += PIECE;
+    __builtin_memcpy(body, registers, 5 * sizeof(u64));
+    u64 sp = registers[1];
+    u64 bytes = (PAGE - 1 - sp % PAGE) % PAGE + 1;
+    if (bpf_probe_read_user(body + 6, bytes, (void *)sp) != 0) {
+        bytes = 0;
+    }
+    for (u64 page = 1; page < room / PAGE && bytes; page++) {
+        if (bpf_probe_read_user((char *)(body + 6) + bytes, PAGE, (void *)(sp + bytes)) != 0) {
+            break;
+        }
+        bytes += PAGE;
     }
     body[5] = bytes;
     submit(body);
+}
+
+// Most stacks are shallow, and a thousand threads may wake at once.
+static __always_inline void record_stack(u64 ids, u8 reason, u64 ip, u64 sp, u64 fp, u64 lr, u64 span) {
+    const u64 registers[] = {ip, sp, fp, lr, span};
+    u8 byte = 0;
+    if (bpf_probe_read_user(&byte, 1, (void *)(sp + SHALLOW_STACK_BYTES)) != 0) {
+        copy_stack(ids, reason, registers, SHALLOW_STACK_BYTES + 4096);
+    } else {
+        copy_stack(ids, reason, registers, STACK_BYTES);
+    }
 }

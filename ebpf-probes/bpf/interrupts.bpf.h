@@ -37,7 +37,8 @@ static __always_inline int leave_hard(u8 class, const char *name) {
         u64 span = bpf_ktime_get_ns() - cpu->hard_since;
         cpu->hard_since = 0;
         cpu->hard_in_soft += span;
-        record_interrupt(class, 0, span, name);
+        record_interrupt(class, cpu->has_sampled, span, name);
+        cpu->has_sampled = 0;
     }
     return 0;
 }

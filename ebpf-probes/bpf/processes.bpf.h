@@ -25,7 +25,7 @@ int on_fork(u64 *ctx) {
     u32 pid = ids_of(child) >> 32;
     if (pid != parent_ids >> 32 && flags != settings.default_flags &&
         bpf_map_update_elem(&processes, &pid, &flags, BPF_ANY) != 0) {
-        count_loss();
+        count_loss(0);
     }
     record_task(FORK, 0, child, flags, 0);
     return 0;

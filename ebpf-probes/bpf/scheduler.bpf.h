@@ -43,6 +43,15 @@ static __always_inline u64 long_sleep(u32 tid) {
     return span >= LONG_SLEEP_NS ? span : 0;
 }
 
+// The system call that `task` is in plus one, or 0. It serves while the tracepoints of system calls are away.
+static __always_inline u16 syscall_of(struct task_struct *task) {
+    s32 number = -1;
+    if (bpf_core_enum_value_exists(enum bpf_func_id, BPF_FUNC_task_pt_regs)) {
+        bpf_probe_read_kernel(&number, sizeof(number), (char *)bpf_task_pt_regs(task) + SYSCALL_NUMBER_OFFSET);
+    }
+    return number >= 0 && number < 0xffff ? number + 1 : 0;
+}
+
 SEC("tp_btf/sched_switch")
 int on_switch(u64 *ctx) {
     struct task_struct *prev = (void *)ctx[1];
@@ -62,7 +71,9 @@ int on_switch(u64 *ctx) {
     cpu->contended = next_ids != 0;
     cpu->slept_ns = next_flags & STACKS ? long_sleep(next_ids) : 0;
 
-    u64 *body = begin_record(prev_ids, SWITCH, state, 0, 2 * TASK_WORDS + 2);
+    bool sleeps = state == STATE_SLEEPING || state == STATE_UNINTERRUPTIBLE;
+    u16 syscall = sleeps && (prev_flags & TRACED) && !(prev->flags & PF_KTHREAD) ? syscall_of(prev) : 0;
+    u64 *body = begin_record(prev_ids, SWITCH, state, syscall, 2 * TASK_WORDS + 2);
     if (!body) {
         return 0;
     }
@@ -73,7 +84,7 @@ int on_switch(u64 *ctx) {
     body[2 * TASK_WORDS + 1] = prev->maj_flt;
     submit(body);
 
-    if ((prev_flags & STACKS) && (state == STATE_SLEEPING || state == STATE_UNINTERRUPTIBLE)) {
+    if ((prev_flags & STACKS) && sleeps) {
         u32 tid = prev_ids;
         u64 *since = bpf_map_lookup_elem(&asleep_since, &tid);
         if (since) {
@@ -131,5 +142,9 @@ int on_migrate(u64 *ctx) {
 // Keeps only the samples of processes whose stacks may be read.
 SEC("perf_event")
 int on_sample(void *ctx) {
+    struct cpu_state *cpu = this_cpu();
+    if (cpu) {
+        cpu->has_sampled = 1;
+    }
     return (flags_of(current_ids()) & STACKS) != 0;
 }

@@ -9,7 +9,8 @@
 #define SYS_UPROBE 336
 
 static __always_inline bool wants_syscalls(u64 ids) {
-    return (flags_of(ids) & TRACED) && ids >> 32 != settings.recorder_pid;
+    u32 flags = flags_of(ids);
+    return (flags & TRACED) && (ids >> 32 != settings.recorder_pid || (flags & CALIBRATING));
 }
 
 SEC("tp_btf/sys_enter")
@@ -38,7 +39,12 @@ int on_syscall_exit(u64 *ctx) {
         u64 span = cpu->slept_ns;
         cpu->slept_ns = 0;
         bpf_probe_read_kernel(&regs, sizeof(regs), (void *)ctx[0]);
-        record_stack(ids, STACK_OF_SLEEP, REG_IP(&regs), REG_SP(&regs), REG_FP(&regs), REG_LR(&regs), span);
+        // A stack must not take the room that events need.
+        if (ring_is_filling()) {
+            count_loss(1);
+        } else {
+            record_stack(ids, STACK_OF_SLEEP, REG_IP(&regs), REG_SP(&regs), REG_FP(&regs), REG_LR(&regs), span);
+        }
     }
     u64 *body = begin_record(ids, SYSCALL_EXIT, 0, 0, 1);
     if (body) {

@@ -1,9 +1,8 @@
-//! The BPF programs, and the raw record that both lanes write.
+//! The BPF programs. `weft-wire` defines the records that they write.
 
-pub mod handshake;
-pub mod layout;
-pub mod raw;
 pub mod ring;
+
+pub use weft_wire::{handshake, layout, raw};
 
 /// The BPF object with the scheduler, process, system-call and interrupt programs, and the uprobes'.
 #[cfg(feature = "programs")]

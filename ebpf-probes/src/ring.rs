@@ -1,4 +1,5 @@
-//! A ring of raw records in memory that one thread of a traced program shares with the recorder.
+//! A ring of raw records in shared memory. It is public API that weft's own threads do not use: see
+//! `weft_wire::buffer` for theirs.
 //!
 //! The writer never waits: a record that does not fit is dropped and counted. The reader copies records
 //! out before it looks at them, because the program can change them at any time.

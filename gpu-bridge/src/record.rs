@@ -96,6 +96,11 @@ pub enum Record<'a> {
     Executed { queue: u32, command: u64, device: u64, before: u64, after: u64, times: Times },
 }
 
+/// A command's id in a trace. The layer counts in 64 bits, and a trace wraps around without using 0.
+pub fn command_id(command: u64) -> u32 {
+    (command.wrapping_sub(1) % u64::from(u32::MAX)) as u32 + 1
+}
+
 /// Not zeroed, because that would cost a tenth of an enqueue's budget.
 struct Words {
     words: [MaybeUninit<u64>; MAX_WORDS],

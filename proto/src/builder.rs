@@ -142,7 +142,7 @@ impl Builder {
             ($($list:ident),*) => { $(self.definitions.$list.iter().for_each(|row| writer.define(row.to_owned()));)* };
         }
         define!(modules, frames, stacks, functions, names, communicators, processes, threads, queues, fits);
-        define!(wall_clocks, thinnings, notices);
+        define!(wall_clocks, thinnings, notices, unrecorded, omissions);
         let mut events = self.events.clone();
         events.sort_by_key(|(time, ..)| *time);
         let mut streams = FxHashMap::default();

@@ -1,10 +1,11 @@
 //! Chunks: their framing, checksums and compression, and where they go.
 
+use std::borrow::Cow;
 use std::io::{self, Write};
 
 use prost::Message;
 
-use crate::columns::Decoder;
+use crate::decoder::Decoder;
 use crate::event::Kind;
 use crate::ids::Nanos;
 use crate::remap::Remap;
@@ -13,14 +14,14 @@ use crate::schema::{ChunkHeader, ChunkKind};
 /// The first bytes of every trace.
 pub const MAGIC: &[u8; 8] = b"\x89WEFT\r\n\x1a";
 /// The newest format that this release reads, and the one that it writes.
-pub const FORMAT_VERSION: u32 = 2;
+pub const FORMAT_VERSION: u32 = 3;
 /// The most that a chunk's stored body may hold.
 pub const MAX_BODY_BYTES: usize = 64 << 20;
 /// The most that a chunk's body may decompress to.
 pub const MAX_RAW_BYTES: usize = 64 << 20;
 
 /// Whether `stored` bytes may unpack to `raw`. The ratio stops a tiny file from filling the memory.
-fn may_unpack(stored: usize, raw: usize) -> bool {
+pub(crate) fn may_unpack(stored: usize, raw: usize) -> bool {
     raw <= MAX_RAW_BYTES && raw <= (stored * 200).max(1 << 20)
 }
 
@@ -68,21 +69,23 @@ impl Chunk {
 
     /// The body's message, or `None` if it is damaged or past the limits.
     pub fn message<M: Message + Default>(&self) -> Option<M> {
+        M::decode(&self.unpack()?[..]).ok()
+    }
+
+    pub(crate) fn unpack(&self) -> Option<Cow<'_, [u8]>> {
         let size = self.header.raw_size as usize;
         if !may_unpack(self.body.len(), size) || crc32fast::hash(&self.body) != self.header.body_crc {
             return None;
         }
         if size == 0 {
-            return M::decode(&self.body[..]).ok();
+            return Some(Cow::Borrowed(&self.body));
         }
-        let raw = DECOMPRESSOR.with_borrow_mut(|zstd| zstd.as_mut()?.decompress(&self.body, size).ok())?;
-        M::decode(&raw[..]).ok()
+        DECOMPRESSOR.with_borrow_mut(|zstd| zstd.as_mut()?.decompress(&self.body, size).ok()).map(Cow::Owned)
     }
 
     /// Its events, with the file's own ids. There are none if it is damaged or of another kind.
     pub fn events(&self) -> impl Iterator<Item = (Nanos, Kind)> + use<> {
-        let columns = (self.header.kind() == ChunkKind::Events).then(|| self.message()).flatten();
-        let mut decoder = columns.map(|columns| Decoder::new(columns, self.header.first_ns));
+        let mut decoder = (self.header.kind() == ChunkKind::Events).then(|| Decoder::of(self)).flatten();
         let remap = Remap::identity();
         std::iter::from_fn(move || decoder.as_mut()?.next(&remap))
     }

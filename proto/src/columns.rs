@@ -22,7 +22,7 @@ fn put_varint(out: &mut Vec<u8>, mut value: u64) {
 }
 
 #[inline(always)]
-fn take_varint(bytes: &[u8], at: &mut usize) -> Option<u64> {
+pub(crate) fn take_varint(bytes: &[u8], at: &mut usize) -> Option<u64> {
     if let Some(&byte @ ..128) = bytes.get(*at) {
         *at += 1;
         return Some(byte.into());

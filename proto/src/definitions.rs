@@ -85,6 +85,8 @@ pub struct Definitions {
     pub wall_clocks: Vec<WallClock>,
     pub thinnings: Vec<Thinning>,
     pub notices: Vec<Notice>,
+    pub unrecorded: Vec<Unrecorded>,
+    pub omissions: Vec<Omission>,
     pub(crate) shifts: Table<HostId, ClockShift>,
 }
 
@@ -150,6 +152,8 @@ references! {
     Thinning.host: host_id -> HostId;
     WallClock.host: host_id -> HostId;
     Notice.process: process_id -> ProcessId;
+    Unrecorded.process: process_id -> ProcessId;
+    Omission.host: host_id -> HostId;
 }
 
 impl Module {

@@ -70,6 +70,9 @@ kinds! {
     2 Exit { function: FunctionId, result: i32, outcome: Outcome }
     /// `count` polls that found nothing. They took `busy_ns` in all, spread over the `span_ns` before this
     /// event, in which the thread made no other traced call than failed polls.
+    ///
+    /// If the function is no poll, or `busy_ns` is 0, these are calls that were counted and not logged, among the
+    /// thread's other calls. `busy_ns` is then only the time that they were seen to wait.
     3 Polls { function: FunctionId, site: FrameId, count: u64, busy_ns: u64, span_ns: u64 }
     /// `count` records were dropped in the `span_ns` before this event: this thread's, or with no thread,
     /// any of the host's kernel-side records, uprobe calls included.
@@ -183,7 +186,7 @@ choices! {
     Entry {
         /// Its path is that of an earlier call with the same site and stack depth.
         PathInferred = "path inferred",
-        /// Its path was unwound for this very call.
+        /// Its path was unwound, or checked against the stack, for this very call.
         PathUnwound = "path unwound",
         /// It was already running: the time is when it was first seen.
         AlreadyOpen = "already open",

@@ -5,9 +5,12 @@
 //! through the same code. [`Builder`] writes small traces by hand.
 #![forbid(unsafe_code)]
 
+mod batch;
+mod blocks;
 mod builder;
 mod chunk;
 mod columns;
+mod decoder;
 mod definitions;
 mod error;
 mod event;
@@ -28,6 +31,7 @@ pub mod schema {
     include!(concat!(env!("OUT_DIR"), "/weft.rs"));
 }
 
+pub use batch::{Batch, BlockLayout, PackedBatch, Template};
 pub use builder::Builder;
 pub use chunk::{Chunk, FORMAT_VERSION, FileSink, MAGIC, MAX_BODY_BYTES, MAX_RAW_BYTES, Sink};
 pub use definitions::{ClockShift, Definitions, MAX_STACK_DEPTH, Table};

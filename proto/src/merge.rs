@@ -5,7 +5,7 @@ use std::collections::VecDeque;
 use rustc_hash::FxHashMap;
 
 use crate::chunk::Chunk;
-use crate::columns::Decoder;
+use crate::decoder::Decoder;
 use crate::event::{Event, Kind};
 use crate::ids::*;
 use crate::remap::Remap;
@@ -38,8 +38,8 @@ impl Source {
                 }
             }
             let Some(chunk) = self.waiting.pop_front() else { return false };
-            match chunk.message() {
-                Some(columns) => self.decoder = Some(Decoder::new(columns, chunk.header.first_ns)),
+            match Decoder::of(&chunk) {
+                Some(decoder) => self.decoder = Some(decoder),
                 None => return self.lose(chunk.header.first_ns, chunk.header.span_ns, damaged),
             }
         }

@@ -10,6 +10,8 @@ use crate::schema::DefinitionSet;
 
 /// How far past the highest id so far a new one may lie. Damage leaves holes, but none this wide.
 const MAX_ID_JUMP: usize = 1 << 20;
+/// How far back an omission is looked for when its end arrives.
+const RECENT_OMISSIONS: usize = 64;
 const MAX_ID: usize = 1 << 26;
 
 /// The second field masks an id that the first lacks: 0 drops it, and all ones keep it.
@@ -169,6 +171,20 @@ impl Remap {
         for mut notice in set.notices {
             notice.process = self.processes.get(notice.process);
             all.notices.push(notice);
+        }
+        for mut unrecorded in set.unrecorded {
+            unrecorded.process = self.processes.get(unrecorded.process);
+            all.unrecorded.push(unrecorded);
+        }
+        for mut omission in set.omissions {
+            omission.host = self.hosts.get(omission.host);
+            let same = |it: &&mut crate::schema::Omission| {
+                (it.host, it.from_ns, &it.name) == (omission.host, omission.from_ns, &omission.name)
+            };
+            match all.omissions.iter_mut().rev().take(RECENT_OMISSIONS).find(same) {
+                Some(earlier) => *earlier = omission,
+                None => all.omissions.push(omission),
+            }
         }
     }
 

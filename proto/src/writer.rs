@@ -4,6 +4,7 @@ use std::io;
 
 use prost::Message;
 
+use crate::batch::PackedBatch;
 use crate::chunk::{Chunk, FORMAT_VERSION, Sink};
 use crate::columns::Encoder;
 use crate::event::Kind;
@@ -32,7 +33,7 @@ macro_rules! definitions {
 
 definitions!(Host in hosts, Process in processes, Thread in threads, Function in functions, Module in modules,
     Frame in frames, Stack in stacks, Name in names, Communicator in communicators, Queue in queues,
-    ClockFit in fits, WallClock in wall_clocks, Thinning in thinnings, Notice in notices);
+    ClockFit in fits, WallClock in wall_clocks, Thinning in thinnings, Notice in notices, Ended in ended, Unrecorded in unrecorded, Omission in omissions);
 
 /// An open stream of a [`Writer`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -151,6 +152,19 @@ impl<S: Sink> Writer<S> {
         if open.events.len() >= CHUNK_EVENTS {
             self.send_events(stream.0 as usize);
         }
+    }
+
+    /// Appends the events that a thread has encoded itself.
+    pub fn push_batch(&mut self, stream: Stream, batch: PackedBatch) {
+        self.send_events(stream.0 as usize);
+        let (open, PackedBatch { chunk, events }) = (&mut self.streams[stream.0 as usize], batch);
+        let ChunkHeader { first_ns, span_ns, raw_size, body_crc, .. } = chunk.header;
+        let header = ChunkHeader { first_ns, span_ns, raw_size, body_crc, ..open.header };
+        open.header.sequence += 1;
+        open.events.last = open.events.last.max(first_ns + span_ns);
+        self.events += events;
+        self.send_definitions();
+        self.send(Chunk { header, ..chunk });
     }
 
     /// Writes all that is held, and promises that no event before `watermark` is still to come.

@@ -55,6 +55,12 @@ pub fn is_fortran_binding(defines: impl Fn(&str) -> bool) -> bool {
     ["pmpi_init_", "pmpi_init_f08_", "pmpir_init_f08_"].into_iter().any(defines)
 }
 
+/// Whether the library at `path` is a part of Open MPI that calls MPI itself.
+pub fn is_mpi_plug_in(path: &str) -> bool {
+    let name = path.rsplit('/').next().unwrap_or_default();
+    ["mca_", "libmca_", "libopen-pal", "libopen-rte"].iter().any(|start| name.starts_with(start))
+}
+
 /// What a function does, as far as weft decodes it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[allow(missing_docs)]
@@ -123,7 +129,24 @@ impl Function {
 
     /// Whether it returns at once, so that programs call it in a loop.
     pub fn is_poll(&self) -> bool {
-        matches!(self.op, Op::Mpi(MpiOp::Test | MpiOp::Iprobe) | Op::OpenMp(OmpOp::TryLock))
+        matches!(self.op, Op::Mpi(MpiOp::Test) | Op::OpenMp(OmpOp::TryLock))
+            || self.position(Arg::Flag).is_some()
+    }
+
+    /// Whether it only hands out a loop's chunks or a section, and so waits for no other thread.
+    pub fn never_waits(&self) -> bool {
+        self.op == Op::OpenMp(OmpOp::Share)
+            && !["_reduce", "_copy_"].iter().any(|word| self.name.contains(word))
+    }
+
+    /// Whether other calls cannot be understood without it: it starts or ends MPI, or makes or frees an object.
+    pub fn is_structural(&self) -> bool {
+        use MpiOp::*;
+        matches!(
+            self.op,
+            Op::Mpi(Init | Finalize | Control | ErrorHandler | Communicator(_) | Datatype(_))
+                | Op::Mpi(TransferInit | CollectiveInit(_) | RequestFree)
+        )
     }
 
     /// The symbols that a runtime defines it under.

@@ -36,7 +36,7 @@ pub enum MpiOp {
     Start,
     /// Waits for requests.
     Wait,
-    /// The same without waiting.
+    /// The same without waiting. With no pointer to requests, its first parameter is the request.
     Test,
     /// `MPI_Cancel`.
     Cancel,
@@ -175,6 +175,8 @@ pub(crate) const ROWS: &[(&str, MpiOp, &[Arg])] = &[
     ("Testall", Test, &[Length, Requests, Flag, Statuses]),
     ("Testany", Test, &[Length, Requests, Indices, Flag, OneStatus]),
     ("Testsome", Test, &[Length, Requests, Done, Indices, Statuses]),
+    ("Request_get_status", Test, &[X, Flag, OneStatus]),
+    ("Parrived", Plain, &[X, X, Flag]),
     ("Cancel", Cancel, &[Requests]),
     ("Request_free", RequestFree, &[Requests]),
 
@@ -277,8 +279,9 @@ pub(crate) const ROWS: &[(&str, MpiOp, &[Arg])] = &[
     ("Fetch_and_op", OneSided, &[X, X, Type, X, X, X, X]),
     ("Compare_and_swap", OneSided, &[X, X, X, Type, X, X, X]),
     ("Win_create Win_allocate Win_allocate_shared Win_create_dynamic Win_free Win_attach Win_detach Win_fence \
-      Win_start Win_complete Win_post Win_wait Win_test Win_lock Win_unlock Win_lock_all Win_unlock_all Win_flush \
+      Win_start Win_complete Win_post Win_wait Win_lock Win_unlock Win_lock_all Win_unlock_all Win_flush \
       Win_flush_all Win_flush_local Win_flush_local_all Win_sync", OneSided, &[]),
+    ("Win_test", OneSided, &[X, Flag]),
 
     ("File_read File_write File_read_all File_write_all File_read_shared File_write_shared File_read_ordered \
       File_write_ordered File_iread File_iwrite File_iread_all File_iwrite_all File_iread_shared File_iwrite_shared \
@@ -294,6 +297,6 @@ pub(crate) const ROWS: &[(&str, MpiOp, &[Arg])] = &[
     ("Abort Alloc_mem Free_mem Buffer_attach Buffer_detach Cart_coords Cart_get Cart_rank Cart_shift Comm_compare \
       Comm_call_errhandler Comm_set_errhandler Comm_remote_size Comm_test_inter Dims_create \
       Get_count Get_elements Get_processor_name Group_free Group_rank Group_size Group_translate_ranks Op_create \
-      Op_free Pack_size Parrived Pready Reduce_local Request_get_status Session_init Session_finalize \
+      Op_free Pack_size Pready Reduce_local Session_init Session_finalize \
       Test_cancelled Type_get_extent", Plain, &[]),
 ];

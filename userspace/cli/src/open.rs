@@ -1,15 +1,18 @@
 //! `weft open`: serves the timeline once, on loopback, to the Perfetto UI in the user's browser.
 
 use std::fs::File;
-use std::io::{self, BufRead, BufReader, BufWriter, Read, Write};
-use std::net::{Ipv4Addr, TcpListener, TcpStream};
+use std::io::{self, BufWriter, Read};
+use std::net::{Ipv4Addr, TcpListener};
 use std::os::unix::fs::FileExt;
 use std::process::{Command, ExitCode, Stdio};
-use std::sync::{Arc, mpsc};
-use std::thread;
+use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, anyhow};
+use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
+use tokio::net::TcpStream;
+use tokio::sync::Notify;
+use tokio::time::timeout;
 
 use crate::input::Input;
 
@@ -94,22 +97,32 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     eprintln!("Waiting for the Perfetto UI to fetch the trace. Ctrl-C gives up.");
 
     let origin = args.ui.split('/').take(3).collect::<Vec<_>>().join("/");
-    let timeline = Arc::new(Timeline { file, path, origin });
-    let (fetched, done) = mpsc::channel();
-    thread::spawn(move || {
-        for stream in listener.incoming().flatten() {
-            let (timeline, fetched) = (timeline.clone(), fetched.clone());
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+    runtime.block_on(serve(listener, Timeline { file, path, origin }))?;
+    eprintln!("The Perfetto UI has the trace.");
+    Ok(ExitCode::SUCCESS)
+}
+
+/// Answers requests until one has taken the whole timeline.
+async fn serve(listener: TcpListener, timeline: Timeline) -> io::Result<()> {
+    listener.set_nonblocking(true)?;
+    let (listener, timeline) = (tokio::net::TcpListener::from_std(listener)?, Arc::new(timeline));
+    let fetched = Arc::new(Notify::new());
+    let tell = fetched.clone();
+    tokio::spawn(async move {
+        loop {
+            let Ok((stream, _)) = listener.accept().await else { continue };
+            let (timeline, tell) = (timeline.clone(), tell.clone());
             // A browser opens spare connections and leaves them silent, so none may hold up the others.
-            let _ = thread::Builder::new().spawn(move || {
-                if answer(stream, &timeline).unwrap_or(false) {
-                    let _ = fetched.send(());
+            tokio::spawn(async move {
+                if answer(stream, &timeline).await.unwrap_or(false) {
+                    tell.notify_one();
                 }
             });
         }
     });
-    done.recv()?;
-    eprintln!("The Perfetto UI has the trace.");
-    Ok(ExitCode::SUCCESS)
+    fetched.notified().await;
+    Ok(())
 }
 
 fn start_browser(link: &str) -> bool {
@@ -127,12 +140,18 @@ fn start_browser(link: &str) -> bool {
     })
 }
 
+/// Reads a request's head, and returns its first line.
+async fn request_line(stream: &mut TcpStream) -> io::Result<String> {
+    let mut lines = BufReader::new(stream.take(MAX_REQUEST_BYTES)).lines();
+    let first = lines.next_line().await?.unwrap_or_default();
+    while !first.is_empty() && lines.next_line().await?.is_some_and(|line| !line.is_empty()) {}
+    Ok(first)
+}
+
 /// Answers one request, and says whether it took the whole timeline.
-fn answer(mut stream: TcpStream, timeline: &Timeline) -> io::Result<bool> {
-    stream.set_read_timeout(Some(Duration::from_secs(30)))?;
-    let lines = BufReader::new((&stream).take(MAX_REQUEST_BYTES)).lines();
-    let request: Vec<_> = lines.map_while(Result::ok).take_while(|line| !line.is_empty()).collect();
-    let words: Vec<_> = request.first().map(|line| line.split(' ').take(2).collect()).unwrap_or_default();
+async fn answer(mut stream: TcpStream, timeline: &Timeline) -> io::Result<bool> {
+    let request = timeout(Duration::from_secs(30), request_line(&mut stream)).await??;
+    let words: Vec<_> = request.split(' ').take(2).collect();
     let (status, length) = match words[..] {
         ["GET", path] if path == timeline.path => ("200 OK", timeline.file.metadata()?.len()),
         ["OPTIONS", path] if path == timeline.path => ("200 OK", 0),
@@ -144,12 +163,12 @@ fn answer(mut stream: TcpStream, timeline: &Timeline) -> io::Result<bool> {
          Cache-Control: no-store\r\nConnection: close\r\n\r\n",
         timeline.origin
     );
-    stream.write_all(head.as_bytes())?;
+    stream.write_all(head.as_bytes()).await?;
     let mut block = vec![0; length.min(1 << 20) as usize];
     for offset in (0..length).step_by(1 << 20) {
         block.truncate((length - offset).min(1 << 20) as usize);
         timeline.file.read_exact_at(&mut block, offset)?;
-        stream.write_all(&block)?;
+        stream.write_all(&block).await?;
     }
     Ok(length > 0)
 }

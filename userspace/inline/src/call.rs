@@ -1,283 +1,292 @@
-//! The hot path: what happens before and after each wrapped call. It makes no system call, takes no lock,
-//! and allocates only when a call has more requests than any before it.
+//! What happens before and after each wrapped call. Each kind of call has its own pair of functions, made here from
+//! a [`Logged`] or a [`Poll`], so that none of them branches on what another kind needs.
 
 use std::mem::MaybeUninit;
 
 use weft_apis::Op;
-use weft_ebpf_probes::layout::{ENTER, EXIT};
-use weft_ebpf_probes::raw::{Head, Repeat};
+use weft_wire::log::{Cell, Mark};
+use weft_wire::note::Slice;
 
 use crate::arch::{Args, Caller, Frame, Next};
-use crate::capture::Block;
-use crate::repeat::Fingerprint;
 use crate::session::now;
-use crate::slot::{self, Kind, Slot};
+use crate::sites::SiteId;
+use crate::slot::{self, Slot};
 use crate::thread::{self, Thread};
-use crate::{capture, mpi, openmp, plan, redirect, sandbox};
+use crate::{mpi, plan, redirect, sandbox};
 
-const SCRATCH_WORDS: usize = 40;
-/// Any MPI's status fits in this.
-const STATUS_WORDS: usize = 4;
-
-/// What a wrapper keeps while the real function runs.
+/// What a wrapper keeps while the real function runs. Each kind writes only the fields that it reads.
+#[repr(C)]
 pub struct Open {
-    slot: &'static Slot,
-    caller: Caller,
-    recorded: bool,
-    /// When a poll began, and the length of the blocks that wait in the scratch space until it succeeds.
-    poll: (u64, usize),
-    print: Option<Fingerprint>,
-    region: Option<plan::Region>,
-    /// Stands in for `scratch` when that is too small.
-    spill: Option<Vec<u64>>,
-    /// A poll's blocks, then the statuses that the program did not ask for.
-    scratch: [MaybeUninit<u64>; SCRATCH_WORDS],
+    pub slot: &'static Slot,
+    /// The caller's stack pointer, by which the log knows the call.
+    pub sp: u64,
+    /// When it began.
+    pub time: u64,
+    pub caller: MaybeUninit<Caller>,
+    /// Where its records begin, if they may be taken back.
+    pub mark: MaybeUninit<Option<Mark>>,
+    /// The cell of locks, as it was before those records.
+    pub lock_cell: MaybeUninit<Cell<1>>,
+    pub region: MaybeUninit<Option<plan::Region>>,
+    pub mpi: MaybeUninit<mpi::Pending>,
+}
+
+/// The two halves of a wrapper.
+#[derive(Clone, Copy)]
+pub struct Wrapper {
+    pub enter: fn(&mut Open, Args) -> Next,
+    pub leave: fn(&mut Open, Args, u64),
 }
 
 /// Called by the thunk `index` before the real function.
 pub unsafe extern "C" fn enter(index: u32, frame: *mut Frame) -> Next {
-    // SAFETY: only a thunk calls this, with its own index and frame.
-    let (slot, args, open) =
-        unsafe { (slot::get(index as usize), Args::of(frame), (*frame).open.as_mut_ptr()) };
-    let mut caller = args.caller();
-    if matches!(slot.kind, Kind::Prctl | Kind::Syscall) {
-        sandbox::watch(slot.kind, args);
-        return Next::jump(slot.real);
-    }
-    let mut thread = thread::current();
-    if slot.kind == Kind::Binding {
-        let Some(thread) = thread.as_mut().filter(|_| !redirect::is_in_binding(caller.site)) else {
-            return Next::jump(slot.real);
-        };
-        thread.binding = Some((slot.id, caller));
-    } else if slot.mpi.is_some() && redirect::is_in_binding(caller.site) {
-        // A binding makes further calls of its own, such as for a communicator's size.
-        match thread.as_mut().and_then(|thread| thread.binding.take_if(|(id, _)| *id == slot.id)) {
-            Some((_, user)) => caller = user,
-            None => return Next::jump(slot.real),
-        }
-    } else if slot.home.contains(&caller.site) {
-        return Next::jump(slot.real);
-    } else if let Some(thread) = thread.as_mut().filter(|thread| thread.binding.is_some()) {
-        // A binding may jump to its C function, which then returns straight to the wrapper.
-        caller = thread.binding.take_if(|(id, _)| *id == slot.id).map_or(caller, |(_, user)| user);
-    }
-
-    let openmp = match slot.row.op {
-        Op::OpenMp(op) if slot.kind == Kind::Call => Some(op),
-        _ => None,
+    // SAFETY: only a thunk calls this, with its own index and frame. The fields not written here may be unset.
+    let (open, args) = unsafe {
+        let open = (*frame).open.as_mut_ptr();
+        (&raw mut (*open).slot).write(slot::get(index as usize));
+        (&raw mut (*open).sp).write(0);
+        (&raw mut (*open).time).write(0);
+        (&mut *open, Args::of(frame))
     };
-    let region = openmp.and_then(|op| openmp::start_region(op, slot, args));
-    // SAFETY: the frame has room for an `Open`. Field by field, so that the scratch space is not written.
-    let open = unsafe {
-        (&raw mut (*open).slot).write(slot);
-        (&raw mut (*open).caller).write(caller);
-        (&raw mut (*open).recorded).write(thread.is_some());
-        (&raw mut (*open).poll).write((0, 0));
-        (&raw mut (*open).print).write(None);
-        (&raw mut (*open).region).write(region);
-        (&raw mut (*open).spill).write(None);
-        &mut *open
-    };
-    match thread {
-        Some(thread) if slot.kind != Kind::Binding => record_entry(thread, open, args),
-        None if open.region.is_none() => return Next::jump(slot.target),
-        _ => {}
-    }
-    let passed =
-        openmp.map_or(slot.args, |op| openmp::prepare(op, slot, args, open.recorded, open.region.as_ref()));
-    Next::call(slot.target, passed)
-}
-
-#[inline(always)]
-fn record_entry(thread: &mut Thread, open: &mut Open, args: Args) {
-    let (slot, caller) = (open.slot, open.caller);
-    if let Some(library) = slot.mpi {
-        mpi::before(library, slot, args, thread);
-    }
-    // Reading the clock waits for all that came before it. What follows overlaps with the call itself.
-    let time = now();
-    let is_poll = slot.kind == Kind::Poll;
-    let held = if is_poll { capture::words(&slot.plan.at_entry, args) } else { 0 };
-    let ignored = slot
-        .plan
-        .statuses
-        .filter(|block| slot.mpi.is_some_and(|mpi| mpi.abi.ignores_status(args.get(block.pointer.into()))));
-    let needed = held + ignored.map_or(0, |block| block.array_bytes(args).div_ceil(8));
-    let mut scratch = open.scratch.as_mut_ptr().cast::<u64>();
-    if needed > SCRATCH_WORDS {
-        let Some(room) = spill(thread, open, needed) else { return };
-        scratch = room;
-    }
-    if is_poll {
-        open.poll = (time, held);
-        // SAFETY: the scratch space has `needed` words, and `copy` reads none of them.
-        capture::copy(&slot.plan.at_entry, args, unsafe { std::slice::from_raw_parts_mut(scratch, held) });
-    } else {
-        let print = slot.print.and(caller.site, caller.sp ^ era(time));
-        let print = slot.telling.iter().fold(print, |print, &[a, b]| print.and(args.at(a), args.at(b)));
-        open.print = capture::fingerprint(&slot.plan.at_entry, args, print);
-        if !thread.repeat(open.print, time) {
-            write_entry(thread, open, args);
-        }
-    }
-    if let Some(block) = ignored {
-        // The status holds a wildcard's true source, and the true size. What the library leaves alone of it
-        // must not make each call look new.
-        // SAFETY: the scratch space has `needed` words, and at least `SCRATCH_WORDS`.
-        unsafe {
-            match needed {
-                _ if is_poll => {}
-                ..=STATUS_WORDS => scratch.cast::<[u64; STATUS_WORDS]>().write([0; STATUS_WORDS]),
-                _ => scratch.write_bytes(0, needed),
-            }
-        }
-        args.set(block.pointer.into(), scratch.wrapping_add(held) as u64);
-    }
-}
-
-/// The part of a time that a repeat has no room for. It changes every few hours, and every call is then new.
-#[inline(always)]
-fn era(time: u64) -> u64 {
-    time & !Repeat::TIME_BITS
-}
-
-#[cold]
-fn spill(thread: &mut Thread, open: &mut Open, words: usize) -> Option<*mut u64> {
-    let spill = open.spill.insert(std::mem::take(&mut thread.spill));
-    open.recorded = spill.try_reserve(words).is_ok();
-    open.recorded.then_some(spill.as_mut_ptr())
-}
-
-#[inline(never)]
-fn write_entry(thread: &mut Thread, open: &Open, args: Args) {
-    let blocks = &open.slot.plan.at_entry;
-    let copy = |room: &mut [u64]| {
-        capture::copy(blocks, args, room);
-        now()
-    };
-    write_entry_with(thread, open, args, capture::words(blocks, args), copy);
-}
-
-/// A poll has succeeded, so its entry is wanted after all.
-#[inline(never)]
-fn write_held_entry(thread: &mut Thread, open: &Open, args: Args) {
-    let (time, words) = open.poll;
-    let scratch = open.spill.as_ref().map_or(open.scratch.as_ptr().cast(), Vec::as_ptr);
-    // SAFETY: `record_entry` wrote this many words there.
-    let held: &[u64] = unsafe { std::slice::from_raw_parts(scratch, words) };
-    let copy = |room: &mut [u64]| {
-        room.copy_from_slice(held);
-        time
-    };
-    write_entry_with(thread, open, args, words, copy);
-}
-
-/// `copy` fills in `block_words` words of blocks, and gives the entry's time.
-#[inline(always)]
-fn write_entry_with(
-    thread: &mut Thread,
-    &Open { slot, caller, print, .. }: &Open,
-    args: Args,
-    block_words: usize,
-    copy: impl FnOnce(&mut [u64]) -> u64,
-) {
-    if slot.kind != Kind::Body {
-        thread.note_path(caller);
-    }
-    let count = slot.row.args.len();
-    let words = 4 + count + block_words;
-    thread.write_new(print, words, |room| {
-        let Some((fixed, rest)) = room.split_first_chunk_mut() else { return };
-        let Some((values, blocks)) = rest.split_at_mut_checked(count) else { return };
-        match (slot.kind, values, &slot.telling[..]) {
-            (Kind::Body, [body, data], &[[place, _]]) => (*body, *data) = (slot.real as u64, args.at(place)),
-            (_, values, _) => args.copy_to(values),
-        }
-        let head = Head { words: words as u16, ..Head::new(ENTER, count as u8, slot.id) };
-        *fixed = [head.pack(), copy(blocks), caller.sp, caller.site];
-    });
+    (open.slot.wrapper.enter)(open, args)
 }
 
 /// Called by a thunk after the real function. Returns `result`.
 pub unsafe extern "C" fn leave(frame: *mut Frame, result: u64) -> u64 {
     // SAFETY: only a thunk calls this, with the frame that `enter` filled.
     let (args, open) = unsafe { (Args::of(frame), (*frame).open.assume_init_mut()) };
-    if open.recorded {
-        let time = now();
-        // A fibre may have moved to another thread meanwhile.
-        if let Some(thread) = thread::current() {
-            if open.slot.kind == Kind::Binding {
-                thread.binding = None;
-            } else {
-                record_exit(thread, open, args, result, time);
-            }
-        }
-    }
-    if open.region.is_some() || open.spill.is_some() {
-        release(open);
-    }
+    (open.slot.wrapper.leave)(open, args, result);
     result
 }
 
-#[inline(never)]
-fn release(open: &mut Open) {
-    if let Some((spill, thread)) = open.spill.take().and_then(|spill| Some((spill, thread::current()?))) {
-        thread.spill = spill;
-    }
-    open.region = None;
-}
-
+/// Runs `work` on the calling thread's state, if it is recorded, and measures that.
 #[inline(always)]
-fn record_exit(thread: &mut Thread, open: &Open, args: Args, result: u64, time: u64) {
-    let (slot, result) = (open.slot, result & open.slot.result_bits);
-    if slot.kind == Kind::Poll {
-        if found_nothing(slot, args, result) {
-            return thread.fold(slot.id, open.caller.site, open.poll.0, time);
+pub fn on_thread<T>(work: impl FnOnce(&mut Thread) -> Option<T>) -> Option<T> {
+    let thread = &mut *thread::current()?;
+    thread.meter.start();
+    let result = work(thread);
+    thread.meter.stop(&thread.log);
+    result
+}
+
+impl Thread {
+    /// Who made the call: for a Fortran binding's C function, the caller of the binding.
+    #[inline(always)]
+    pub fn caller(&mut self, slot: &Slot, args: Args) -> Caller {
+        self.binding.take_if(|(id, _)| *id == slot.id).map_or(args.caller(), |(_, user)| user)
+    }
+
+    /// Whether the recorder's budget has the calls of `slot` only counted.
+    #[inline(always)]
+    pub fn only_counts(&self, slot: &Slot) -> bool {
+        self.control & slot.budget_bit != 0
+    }
+
+    /// Counts a call of `slot` that is not logged, unless it is the runtime's own.
+    #[inline(always)]
+    pub fn count(&mut self, slot: &Slot, caller: Caller) {
+        if self.sites.find(&self.log, slot, caller, false).is_some() {
+            self.log.header().count(slot.id, 0);
         }
-        write_held_entry(thread, open, args);
     }
-    let mut blocks = &[][..];
-    if let Some(library) = slot.mpi.filter(|_| result == 0) {
-        blocks = &slot.plan.at_exit;
-        mpi::after(library, slot, args, thread, time);
+
+    /// The site of a call that is to be logged. Any other call of the program's is counted here.
+    #[inline(always)]
+    pub fn admit(&mut self, slot: &Slot, caller: Caller) -> Option<SiteId> {
+        if self.only_counts(slot) {
+            self.count(slot, caller);
+            return None;
+        }
+        self.sites.find(&self.log, slot, caller, true)
     }
-    // An exit's number stands for its entry too.
-    let print = open.print.and_then(|print| capture::fingerprint(blocks, args, print.and(result, era(time))));
-    if !thread.repeat(print, time) {
-        write_exit(thread, open, print, blocks, args, [time, result]);
+
+    /// Readies the log for a call that begins at `open.sp` and `open.time`. With no room for it, it is counted.
+    #[inline(always)]
+    pub fn prepare(&mut self, open: &Open) -> Option<()> {
+        self.polls.flush(&mut self.log);
+        if !self.log.prepare(open.sp, open.time) {
+            self.log.header().count(open.slot.id, 0);
+            return None;
+        }
+        Some(())
+    }
+
+    /// Writes the entry of that call.
+    #[inline(always)]
+    pub fn write_entry(&mut self, open: &Open, site: SiteId) {
+        self.sites.write_entry(&mut self.log, site, open.time);
+        self.log.opened(open.sp, Slice::Call { function: open.slot.id });
+    }
+
+    /// Logs the entry of a call, unless it is not the program's or is only counted.
+    #[inline(always)]
+    pub fn begin(&mut self, open: &mut Open, args: Args) -> Option<()> {
+        let caller = self.caller(open.slot, args);
+        let site = self.admit(open.slot, caller)?;
+        (open.sp, open.time) = (caller.sp, now());
+        self.prepare(open)?;
+        self.write_entry(open, site);
+        Some(())
+    }
+
+    /// Whether the call is still open in the log. It is not if a fibre has moved it to another thread.
+    #[inline(always)]
+    pub fn resume(&mut self, open: &Open, time: u64) -> bool {
+        self.polls.flush(&mut self.log);
+        self.log.return_to(open.sp, time)
     }
 }
 
-#[inline(never)]
-fn write_exit(
-    thread: &mut Thread,
-    open: &Open,
-    print: Option<Fingerprint>,
-    blocks: &[Block],
-    args: Args,
-    [time, result]: [u64; 2],
-) {
-    let words = 4 + capture::words(blocks, args);
-    thread.write_new(print, words, |room| {
-        let Some((fixed, rest)) = room.split_first_chunk_mut() else { return };
-        let head = Head { words: words as u16, ..Head::new(EXIT, 0, open.slot.id) };
-        *fixed = [head.pack(), time, open.caller.sp, result];
-        capture::copy(blocks, args, rest);
+/// The error code in a call's result.
+#[inline(always)]
+fn error_code(slot: &Slot, result: u64) -> i32 {
+    /// A call that returns a null object has this code. Its own is not read, and no code of OpenCL's is positive.
+    const NULL_OBJECT: i32 = 1;
+    match slot.row.op {
+        Op::Mpi(_) => result as i32,
+        Op::OpenMp(_) | Op::OpenCl(weft_apis::opencl::ClOp::Silent) => 0,
+        Op::OpenCl(op) if op.returns_object() => NULL_OBJECT * i32::from(result == 0),
+        Op::OpenCl(_) => result as i32,
+    }
+}
+
+/// A kind of call that is logged with its entry and its exit.
+#[allow(unused_variables)]
+pub trait Logged {
+    /// Writes what the call starts, after its entry.
+    #[inline(always)]
+    fn entered(thread: &mut Thread, open: &mut Open, args: Args) {}
+
+    /// Does what is weft's own work, before the exit's time is read.
+    #[inline(always)]
+    fn returning(thread: &mut Thread, open: &mut Open, args: Args, succeeded: bool) {}
+
+    /// Writes what the call has finished, before its exit.
+    #[inline(always)]
+    fn returned(thread: &mut Thread, open: &mut Open, args: Args, time: u64, succeeded: bool) {}
+}
+
+/// A kind of call that is logged only if it finds something.
+pub trait Poll {
+    /// Keeps what the call may change.
+    fn before(thread: &mut Thread, open: &mut Open, args: Args);
+    /// Whether it has found something, or failed.
+    fn is_news(open: &Open, args: Args, result: u64) -> bool;
+    /// Writes what it has found, before its exit.
+    fn found(thread: &mut Thread, open: &mut Open, args: Args, time: u64);
+    /// Lets go of what `before` kept.
+    fn after(thread: &mut Thread, open: &mut Open);
+}
+
+/// A call that is only timed.
+pub struct Plain;
+
+impl Logged for Plain {}
+
+impl Wrapper {
+    /// For a function that is not recorded, but has to pass through the OpenCL layer.
+    pub const BYPASS: Self = Self::at_entry(|open, _| Next::jump(open.slot.target));
+
+    /// For `prctl` or `syscall`, which may install a seccomp filter.
+    pub const SANDBOX: Self = Self::at_entry(|open, args| {
+        sandbox::watch(open.slot.kind, args);
+        Next::jump(open.slot.real)
+    });
+
+    /// For a Fortran binding: it notes the call's site, for the C function that it leads to.
+    pub const BINDING: Self = Self {
+        enter: |open, args| {
+            let (slot, caller) = (open.slot, args.caller());
+            let Some(mut thread) = thread::current().filter(|_| !redirect::is_in_binding(caller.site)) else {
+                return Next::jump(slot.real);
+            };
+            thread.binding = Some((slot.id, caller));
+            Next::call(slot.real, slot.args)
+        },
+        leave: |_, _, _| thread::current().into_iter().for_each(|mut thread| thread.binding = None),
+    };
+
+    /// A wrapper that always jumps to its function, and so never sees it return.
+    pub const fn at_entry(enter: fn(&mut Open, Args) -> Next) -> Self {
+        Self { enter, leave: |_, _, _| {} }
+    }
+
+    pub const fn logged<L: Logged>() -> Self {
+        Self { enter: enter_logged::<L>, leave: leave_logged::<L> }
+    }
+
+    pub const fn poll<P: Poll>() -> Self {
+        Self { enter: enter_poll::<P>, leave: leave_poll::<P> }
+    }
+}
+
+impl Open {
+    /// Goes on to the real function, and comes back to the wrapper if `is_recorded`.
+    #[inline(always)]
+    pub fn proceed(&self, is_recorded: bool) -> Next {
+        if is_recorded { Next::call(self.slot.target, self.slot.args) } else { Next::jump(self.slot.target) }
+    }
+}
+
+pub fn enter_logged<L: Logged>(open: &mut Open, args: Args) -> Next {
+    let recorded = on_thread(|thread| {
+        thread.begin(open, args)?;
+        L::entered(thread, open, args);
+        thread.log.publish();
+        Some(())
+    });
+    open.proceed(recorded.is_some())
+}
+
+pub fn leave_logged<L: Logged>(open: &mut Open, args: Args, result: u64) {
+    on_thread(|thread| {
+        let code = error_code(open.slot, result);
+        L::returning(thread, open, args, code == 0);
+        let time = now();
+        let is_open = thread.resume(open, time);
+        L::returned(thread, open, args, time, code == 0);
+        if is_open {
+            thread.log.end(time, code);
+        }
+        thread.log.publish();
+        Some(())
     });
 }
 
-#[inline(always)]
-fn found_nothing(slot: &Slot, args: Args, result: u64) -> bool {
-    if slot.mpi.is_none() {
-        return result == 0;
-    }
-    let int = |position: Option<u8>| capture::int_at(args, position?.into());
-    let [flag, index, done] = slot.answers;
-    // With no active request, MPI_Testany succeeds with an undefined index.
-    result == 0
-        && match int(flag) {
-            Some(flag) => flag == 0 || int(index).is_some_and(|index| index < 0),
-            None => int(done).is_some_and(|done| done <= 0),
+fn enter_poll<P: Poll>(open: &mut Open, args: Args) -> Next {
+    let recorded = on_thread(|thread| {
+        let caller = thread.caller(open.slot, args);
+        thread.sites.find(&thread.log, open.slot, caller, false)?;
+        if thread.only_counts(open.slot) {
+            thread.log.header().count(open.slot.id, 0);
+            return None;
         }
+        open.caller.write(caller);
+        P::before(thread, open, args);
+        (open.sp, open.time) = (caller.sp, now());
+        Some(())
+    });
+    open.proceed(recorded.is_some())
+}
+
+fn leave_poll<P: Poll>(open: &mut Open, args: Args, result: u64) {
+    on_thread(|thread| {
+        // SAFETY: `enter_poll` has written it.
+        let (time, caller) = (now(), unsafe { open.caller.assume_init() });
+        if !P::is_news(open, args, result) {
+            thread.polls.add(&mut thread.log, open.slot.id, caller.program_site()?, open.time, time);
+        } else if let Some(site) = thread.sites.find(&thread.log, open.slot, caller, true)
+            && thread.prepare(open).is_some()
+        {
+            let code = error_code(open.slot, result);
+            thread.write_entry(open, site);
+            if code == 0 {
+                P::found(thread, open, args, time);
+            }
+            thread.log.end(time, code);
+            thread.log.publish();
+        }
+        P::after(thread, open);
+        Some(())
+    });
 }

@@ -6,21 +6,33 @@
 
 mod arch;
 mod call;
-mod capture;
+mod cells;
+mod ids;
 mod loaded;
+mod mapping;
+mod meter;
 mod mpi;
 mod opencl;
 mod openmp;
 mod patch;
 mod plan;
+mod polls;
 mod redirect;
-mod repeat;
 mod sandbox;
 mod session;
+mod sites;
 mod slot;
+mod stack;
 mod thread;
+mod tls;
+mod unwind;
 
 use std::ffi::{CStr, c_char};
+
+/// The program's allocator is left alone: it may be the program's own, and glibc's reserves 64 MB for each thread
+/// that calls it.
+#[global_allocator]
+static ALLOCATOR: dlmalloc::GlobalDlmalloc = dlmalloc::GlobalDlmalloc;
 
 #[used]
 #[unsafe(link_section = ".init_array")]
@@ -35,6 +47,7 @@ static CONSTRUCTOR: extern "C" fn() = __gmon_start__;
 pub extern "C" fn __gmon_start__() {
     let _errno = session::KeepErrno::new();
     if session::start_from_environment() && !sandbox::is_closed() {
+        loaded::note_unloads();
         redirect::scan();
     }
 }

@@ -1,8 +1,11 @@
 //! Reads the dynamic sections of the objects that are loaded in this process.
 
+use std::borrow::Cow;
 use std::collections::BTreeMap;
 use std::ffi::{CStr, c_int, c_void};
 use std::ops::Range;
+use std::sync::atomic::Ordering::{Acquire, SeqCst};
+use std::sync::atomic::{AtomicU32, AtomicU64};
 
 use libc::{Elf64_Phdr, Elf64_Sym};
 
@@ -22,7 +25,7 @@ type Rela = [u64; 3];
 
 /// A loaded executable or library. It is valid while the loader's lock is held, or the object stays loaded.
 pub struct Object {
-    pub path: String,
+    pub path: Cow<'static, str>,
     pub bias: usize,
     pub headers: &'static [Elf64_Phdr],
     symbols: *mut Elf64_Sym,
@@ -40,6 +43,87 @@ pub fn changes() -> (u64, u64) {
         false
     });
     counts
+}
+
+static UNLOADS: AtomicU64 = AtomicU64::new(0);
+
+/// How many objects had been unloaded when code was last loaded.
+pub fn unloads() -> u64 {
+    UNLOADS.load(Acquire)
+}
+
+/// Code has been loaded. If other code was unloaded first, threads must forget what they know of addresses.
+pub fn note_unloads() {
+    let unloads = changes().1;
+    if UNLOADS.swap(unloads, SeqCst) != unloads {
+        crate::session::advance_epoch();
+    }
+}
+
+/// How many threads are in `with_holder`, and how many are forking.
+static SEARCHING: AtomicU32 = AtomicU32::new(0);
+static FORKING: AtomicU32 = AtomicU32::new(0);
+
+/// Spins until `count` is 0, but not for ever: a signal handler may have interrupted the thread that would lower it.
+fn await_none(count: &AtomicU32) {
+    const PATIENCE_NS: u64 = 100_000_000;
+    let mut deadline = None;
+    while count.load(SeqCst) != 0 {
+        let now = crate::session::monotonic();
+        if now > *deadline.get_or_insert(now + PATIENCE_NS) {
+            return;
+        }
+    }
+}
+
+/// glibc leaves the lock on its list of objects held in a child, so a fork must not come in the middle of a search.
+pub extern "C" fn before_fork() {
+    FORKING.fetch_add(1, SeqCst);
+    await_none(&SEARCHING);
+}
+
+pub extern "C" fn after_fork_in_parent() {
+    FORKING.fetch_sub(1, SeqCst);
+}
+
+pub fn after_fork_in_child() {
+    [&FORKING, &SEARCHING].into_iter().for_each(|count| count.store(0, SeqCst));
+}
+
+/// Runs `work` on the object that holds `address`, while it cannot be unloaded.
+pub fn with_holder<T>(address: u64, work: impl FnOnce(&Object) -> T) -> Option<T> {
+    SEARCHING.fetch_add(1, SeqCst);
+    if FORKING.load(SeqCst) != 0 {
+        SEARCHING.fetch_sub(1, SeqCst);
+        await_none(&FORKING);
+        SEARCHING.fetch_add(1, SeqCst);
+    }
+    let (mut work, mut result) = (Some(work), None);
+    each(&mut |info| {
+        // SAFETY: the loader describes an object that it has mapped.
+        let headers = unsafe { std::slice::from_raw_parts(info.dlpi_phdr, info.dlpi_phnum.into()) };
+        let own = address.wrapping_sub(info.dlpi_addr);
+        let holds =
+            headers.iter().any(|it| it.p_type == libc::PT_LOAD && own.wrapping_sub(it.p_vaddr) < it.p_memsz);
+        if holds {
+            // SAFETY: the same.
+            result = unsafe { Object::new(info) }.zip(work.take()).map(|(object, work)| work(&object));
+        }
+        !holds
+    });
+    SEARCHING.fetch_sub(1, SeqCst);
+    result
+}
+
+/// The program's own file.
+pub fn executable() -> Option<Object> {
+    let mut first = None;
+    each(&mut |info| {
+        // SAFETY: the loader describes an object that it has mapped.
+        first = unsafe { Object::new(info) };
+        false
+    });
+    first
 }
 
 /// Every loaded object with dynamic symbols, the executable first.
@@ -100,7 +184,7 @@ impl Object {
                 path: info
                     .dlpi_name
                     .as_ref()
-                    .map(|name| CStr::from_ptr(name).to_string_lossy().into())
+                    .map(|name| CStr::from_ptr(name).to_string_lossy())
                     .unwrap_or_default(),
                 bias,
                 headers,
@@ -128,6 +212,22 @@ impl Object {
         };
         spans().map(|span| span.start as u64).min().unwrap_or(0)
             ..spans().map(|span| span.end as u64).max().unwrap_or(0)
+    }
+
+    /// Its mapped bytes from `address` to the end of their segment.
+    pub fn rest_from(&self, address: u64) -> Option<&'static [u8]> {
+        let readable =
+            self.headers.iter().filter(|it| it.p_type == libc::PT_LOAD && it.p_flags & libc::PF_R != 0);
+        let span =
+            readable.map(|header| self.span(header)).find(|span| span.contains(&(address as usize)))?;
+        // SAFETY: the loader has mapped the segment.
+        Some(unsafe { std::slice::from_raw_parts(address as *const u8, span.end - address as usize) })
+    }
+
+    /// Its `.eh_frame_hdr`.
+    pub fn unwind_index(&self) -> Option<&'static [u8]> {
+        let span = self.span(self.headers.iter().find(|header| header.p_type == libc::PT_GNU_EH_FRAME)?);
+        self.rest_from(span.start as u64)?.get(..span.len())
     }
 
     /// The protection of the page that holds `address`, once the object is relocated.

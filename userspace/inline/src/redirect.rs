@@ -10,14 +10,15 @@ use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
 
 use weft_apis::{Api, BODY, Function, OmpOp, Op};
-use weft_ebpf_probes::handshake::{TRIPWIRE_BYTES, TRIPWIRE_TARGET};
+use weft_wire::handshake::{TRIPWIRE_BYTES, TRIPWIRE_TARGET};
 
-use crate::capture::Plan;
+use crate::arch::Stub;
+use crate::call::{Plain, Wrapper};
 use crate::loaded::{self, Object};
 use crate::mpi::Library;
 use crate::patch::{self, Patch};
 use crate::slot::{self, Kind, Slot};
-use crate::{arch, opencl, plan, session, thread};
+use crate::{arch, mpi, opencl, openmp, plan, session, thread};
 
 const IMPORT_PREFIXES: [&str; 9] =
     ["MPI_", "PMPI_", "mpi_", "GOMP_", "omp_", "__kmpc_", "cl", "prctl", "syscall"];
@@ -59,7 +60,7 @@ impl Wrapped {
     fn add(&mut self, object: &Object, name: String, kind: Kind, id: u16, make: impl Fn(Slot) -> Slot) {
         for (place, real) in object.functions(&name).filter(|(_, real)| !arch::is_thunk(*real)) {
             let fits = |slot: &Slot| (slot.kind, slot.id) == (kind, id);
-            if let Some(thunk) = slot::thunk_for(real, fits, || make(Slot::new(kind, id, real))) {
+            if let Some((thunk, _)) = slot::thunk_for(real, fits, || make(Slot::new(kind, id, real))) {
                 self.writes.push((place, thunk.wrapping_sub(object.bias)));
                 self.thunks.entry(real).or_default().push((name.clone(), thunk));
             }
@@ -67,20 +68,39 @@ impl Wrapped {
     }
 
     fn add_runtime(&mut self, object: &Object, api: Api, wanted: impl Fn(&Function) -> bool) {
-        let mpi = (api == Api::Mpi).then(|| &*Box::leak(Box::new(Library::new(object))));
+        let library =
+            (api == Api::Mpi).then(|| Library::new(object)).flatten().map(|it| &*Box::leak(Box::new(it)));
         let kmp =
             object.address_of("__kmpc_global_thread_num").zip(object.address_of("__kmpc_push_num_threads"));
         for (id, row) in (0..).zip(weft_apis::functions()).filter(|(_, row)| row.api() == api && wanted(row))
         {
-            let make = |slot: Slot| {
-                let replacement =
-                    (api == Api::OpenCl).then(|| opencl::replacement(&row.name, slot.real as *const ()));
-                let target = replacement.flatten().map_or(slot.real, |address| address as usize);
-                let plan = mpi.map(|mpi| Plan::new(row, mpi.abi)).unwrap_or_default();
-                Slot { target, plan, home: object.range(), mpi, kmp, ..slot }
-            };
-            for name in row.symbols() {
-                self.add(object, name, if row.is_poll() { Kind::Poll } else { Kind::Call }, id, make);
+            let kind = if session::skips(id) { Kind::Skipped } else { Kind::Call };
+            // A function that is left out needs a thunk only to reach the OpenCL layer.
+            for name in row.symbols().into_iter().filter(|_| kind == Kind::Call || api == Api::OpenCl) {
+                let try_lock = openmp::try_function(object, &name);
+                let make = |slot: Slot| {
+                    let (wrapper, stub) = match row.op {
+                        _ if kind == Kind::Skipped => (Wrapper::BYPASS, Stub::None),
+                        Op::Mpi(op) => (mpi::wrapper(row, op, library.is_some()), Stub::None),
+                        Op::OpenMp(op) => openmp::wrapper(row, op, try_lock.is_some()),
+                        Op::OpenCl(_) => (Wrapper::logged::<Plain>(), Stub::None),
+                    };
+                    let replacement =
+                        (api == Api::OpenCl).then(|| opencl::replacement(&row.name, slot.real as *const ()));
+                    let target = replacement.flatten().map_or(slot.real, |address| address as usize);
+                    let try_lock = try_lock.filter(|_| arch::HAS_STUBS).unwrap_or(0);
+                    Slot {
+                        wrapper,
+                        stub,
+                        target,
+                        try_lock,
+                        home: object.range().into(),
+                        mpi: library,
+                        kmp,
+                        ..slot
+                    }
+                };
+                self.add(object, name.clone(), kind, id, make);
             }
         }
     }
@@ -93,10 +113,11 @@ impl Wrapped {
             end.store(range.end, Relaxed);
             BINDING_COUNT.store(count + 1, Release);
         }
-        for (id, row) in (0..).zip(weft_apis::functions()) {
+        for (id, row) in (0..).zip(weft_apis::functions()).filter(|(id, _)| !session::skips(*id)) {
             for name in row.fortran_symbols() {
                 // Fortran adds the error code, and a hidden length for each string.
-                let make = |slot: Slot| Slot { args: slot.args.max(6) + 3, ..slot };
+                let make =
+                    |slot: Slot| Slot { args: slot.args.max(6) + 3, wrapper: Wrapper::BINDING, ..slot };
                 self.add(object, format!("p{name}"), Kind::Binding, id, make);
                 self.add(object, name, Kind::Binding, id, make);
             }
@@ -158,7 +179,7 @@ fn wrap_runtimes(afresh: bool) -> Option<bool> {
             let forks = |row: &Function| {
                 matches!(row.op, Op::OpenMp(OmpOp::Parallel | OmpOp::ForkCall | OmpOp::PushThreads))
             };
-            if settings.calls || plan::is_active() {
+            if (settings.calls || plan::is_active()) && !session::skips_all(api) {
                 wrapped.add_runtime(object, api, |row| settings.calls || forks(row));
             }
         }
@@ -171,8 +192,14 @@ fn wrap_runtimes(afresh: bool) -> Option<bool> {
     if found && session::settings().is_some() {
         HAS_RUNTIME.store(true, Relaxed);
         for object in objects.iter().filter(|object| object.defines("gnu_get_libc_version")) {
-            wrapped.add(object, "prctl".into(), Kind::Prctl, BODY, |slot| slot);
-            wrapped.add(object, "syscall".into(), Kind::Syscall, BODY, |slot| slot);
+            wrapped.add(object, "prctl".into(), Kind::Prctl, BODY, |slot| Slot {
+                wrapper: Wrapper::SANDBOX,
+                ..slot
+            });
+            wrapped.add(object, "syscall".into(), Kind::Syscall, BODY, |slot| Slot {
+                wrapper: Wrapper::SANDBOX,
+                ..slot
+            });
             state.patches.extend(patch::apply(object, std::mem::take(&mut wrapped.writes)));
         }
     }

@@ -5,14 +5,14 @@ use std::ptr::null_mut;
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Release};
 use std::sync::atomic::{AtomicBool, AtomicPtr};
 
-use weft_ebpf_probes::handshake::{SANDBOXED, SPARE_RINGS};
+use weft_wire::handshake::{SANDBOXED, SPARE_RINGS};
 
 use crate::arch::Args;
 use crate::session::{self, KeepErrno};
 use crate::slot::Kind;
 use crate::thread::{self, Thread};
 
-const SPARE_RING_BYTES: usize = 1 << 20;
+const SPARE_SLOTS: usize = 16;
 
 static CLOSED: AtomicBool = AtomicBool::new(false);
 static SPARES: [AtomicPtr<Thread>; SPARE_RINGS] = [const { AtomicPtr::new(null_mut()) }; SPARE_RINGS];
@@ -34,7 +34,7 @@ pub fn watch(kind: Kind, args: Args) {
         let _errno = KeepErrno::new();
         if thread::current().is_some() {
             for spare in &SPARES {
-                spare.store(Thread::create(SPARE_RING_BYTES).map_or(null_mut(), Box::into_raw), Release);
+                spare.store(Thread::create(SPARE_SLOTS).map_or(null_mut(), Box::into_raw), Release);
             }
             session::send(SANDBOXED, None);
         }
@@ -42,14 +42,14 @@ pub fn watch(kind: Kind, args: Args) {
     }
 }
 
-/// A ring that was made before the filter.
+/// A buffer that was made before the filter.
 pub fn take_spare() -> Option<Box<Thread>> {
     let spare = SPARES.iter().map(|spare| spare.swap(null_mut(), AcqRel)).find(|spare| !spare.is_null())?;
     // SAFETY: it came from a box, and the swap made it ours alone.
     Some(unsafe { Box::from_raw(spare) })
 }
 
-/// The spare rings are the parent's.
+/// The spare buffers are the parent's.
 pub fn forked() {
     SPARES.iter().for_each(|spare| spare.store(null_mut(), Release));
 }

@@ -7,20 +7,29 @@ use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicU64};
 use std::time::Duration;
 
-use weft_ebpf_probes::handshake::{self, Message, Settings};
+use weft_apis::Api;
+use weft_wire::handshake::{self, Message, Settings};
 
-use crate::{opencl, plan, redirect, sandbox};
+use crate::{ids, loaded, mpi, opencl, plan, redirect, sandbox, thread};
 
 struct Session {
     settings: Settings,
     address: libc::sockaddr_un,
     /// The recorder once failed to answer in time, so it is not waited for again.
     stalled: AtomicBool,
+    /// The functions that the user has left out, in rising order.
+    skipped: Vec<u16>,
+    skipped_apis: [bool; Api::ALL.len()],
 }
 
 static SESSION: AtomicPtr<Session> = AtomicPtr::new(std::ptr::null_mut());
-/// Changes whenever threads need new rings: at a session's start and end, and in a forked child.
+/// Changes whenever threads need new buffers: at a session's start and end, and in a forked child.
 static GENERATION: AtomicU64 = AtomicU64::new(1);
+/// Changes whenever something that threads keep a copy of does, the generation included. It is all that a wrapper
+/// has to check.
+pub static EPOCH: AtomicU64 = AtomicU64::new(1);
+/// The clock's ticks in a microsecond, or 0 until that is measured.
+static TICK_RATE: AtomicU64 = AtomicU64::new(0);
 static TICKS: AtomicBool = AtomicBool::new(false);
 /// The program was launched with the library, so its wrappers stay whoever comes and goes later.
 static RESIDENT: AtomicBool = AtomicBool::new(false);
@@ -37,19 +46,64 @@ pub fn settings() -> Option<Settings> {
     session().map(|session| session.settings)
 }
 
-/// Rings of another generation are out of date.
-#[inline(always)]
+/// Whether the user has left `function` out.
+pub fn skips(function: u16) -> bool {
+    session().is_some_and(|session| session.skipped.binary_search(&function).is_ok())
+}
+
+/// Whether the user has left all of `api` out.
+pub fn skips_all(api: Api) -> bool {
+    session().is_some_and(|session| session.skipped_apis[api as usize])
+}
+
+/// Buffers of another generation are out of date.
 pub fn generation() -> u64 {
-    GENERATION.load(Relaxed)
+    GENERATION.load(Acquire)
+}
+
+fn advance_generation() {
+    GENERATION.fetch_add(1, AcqRel);
+    advance_epoch();
+}
+
+#[inline(always)]
+pub fn epoch() -> u64 {
+    EPOCH.load(Acquire)
+}
+
+/// Has every thread look at what has just been changed.
+pub fn advance_epoch() {
+    EPOCH.fetch_add(1, AcqRel);
+}
+
+/// About how many ticks `count` microseconds have. It serves for thresholds, and no recorded time depends on it.
+#[inline(always)]
+pub fn microseconds(count: u64) -> u64 {
+    let rate = TICK_RATE.load(Relaxed);
+    count * if rate == 0 { measure_tick_rate() } else { rate }
+}
+
+#[cold]
+fn measure_tick_rate() -> u64 {
+    const SPAN_NS: u64 = 5_000;
+    let once = || {
+        let (first, start) = (now(), monotonic());
+        let end = std::iter::repeat_with(monotonic).find(|time| *time >= start + SPAN_NS).unwrap_or(u64::MAX);
+        (now().wrapping_sub(first) * 1000).div_ceil(end - start)
+    };
+    // An interruption between two readings only ever adds ticks.
+    let rate = once().min(once()).max(1);
+    TICK_RATE.store(rate, Relaxed);
+    rate
 }
 
 /// The time, as records carry it.
 #[inline(always)]
 pub fn now() -> u64 {
-    if TICKS.load(Relaxed) { weft_ebpf_probes::raw::ticks() } else { monotonic() }
+    if TICKS.load(Relaxed) { weft_wire::raw::ticks() } else { monotonic() }
 }
 
-fn monotonic() -> u64 {
+pub fn monotonic() -> u64 {
     let mut time = libc::timespec { tv_sec: 0, tv_nsec: 0 };
     // SAFETY: `time` is writable.
     unsafe { libc::clock_gettime(libc::CLOCK_MONOTONIC, &mut time) };
@@ -84,6 +138,8 @@ pub fn attach(value: &str) -> bool {
         return false;
     }
     opencl::reset();
+    mpi::reset();
+    ids::injected();
     if !is_heard() {
         leave();
         return false;
@@ -103,22 +159,35 @@ fn start(value: &str) -> bool {
     };
     address.sun_path.iter_mut().zip(path.bytes()).for_each(|(to, from)| *to = from as _);
     TICKS.store(settings.ticks, Relaxed);
-    SESSION.store(
-        Box::into_raw(Box::new(Session { settings, address, stalled: AtomicBool::new(false) })),
-        Release,
-    );
-    GENERATION.fetch_add(1, AcqRel);
+    let listed = std::fs::read(format!("{path}{}", handshake::SKIPPED_SUFFIX)).unwrap_or_default();
+    let mut skipped: Vec<_> = listed.as_chunks().0.iter().map(|pair| u16::from_le_bytes(*pair)).collect();
+    skipped.sort_unstable();
+    let skipped_apis = Api::ALL.map(|api| {
+        let is_skipped = |(id, _): (u16, _)| skipped.binary_search(&id).is_ok();
+        !skipped.is_empty()
+            && (0..).zip(weft_apis::functions()).filter(|(_, row)| row.api() == api).all(is_skipped)
+    });
+    let session = Session { settings, address, stalled: AtomicBool::new(false), skipped, skipped_apis };
+    SESSION.store(Box::into_raw(Box::new(session)), Release);
+    advance_generation();
     if !WATCHES_FORKS.swap(true, AcqRel) {
-        // SAFETY: the handler is a plain function of a library that is never unloaded.
-        unsafe { libc::pthread_atfork(None, None, Some(forked)) };
+        thread::exit_key();
+        // SAFETY: the handlers are plain functions of a library that is never unloaded. The allocator's come first,
+        // so that it can be used in ours.
+        unsafe {
+            dlmalloc::enable_alloc_after_fork();
+            libc::pthread_atfork(Some(loaded::before_fork), Some(loaded::after_fork_in_parent), Some(forked));
+        }
     }
     true
 }
 
 extern "C" fn forked() {
     let _errno = KeepErrno::new();
-    GENERATION.fetch_add(1, AcqRel);
+    advance_generation();
+    loaded::after_fork_in_child();
     sandbox::forked();
+    mpi::reset();
     opencl::reset();
     // The child has its parent's breakpoints, but no probes behind them until the recorder adds some.
     if settings().is_some_and(|settings| settings.pause) && redirect::has_runtime() {
@@ -126,7 +195,7 @@ extern "C" fn forked() {
     }
 }
 
-/// The recorder of the rings of `generation` has left.
+/// The recorder of the buffers of `generation` has left.
 pub fn end(generation: u64) {
     if let Ok(_transition) = TRANSITION.try_lock()
         && generation == GENERATION.load(Acquire)
@@ -138,7 +207,7 @@ pub fn end(generation: u64) {
 fn leave() {
     // SAFETY: sessions are never freed.
     if let Some(session) = unsafe { SESSION.swap(std::ptr::null_mut(), AcqRel).as_ref() } {
-        GENERATION.fetch_add(1, AcqRel);
+        advance_generation();
         opencl::reset();
         if session.settings.injected && !RESIDENT.load(Relaxed) && !plan::is_active() && !sandbox::is_closed()
         {

@@ -4,84 +4,120 @@ use std::ops::Range;
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicPtr, AtomicU32, AtomicUsize};
 
-use weft_apis::{Arg, BODY, Function, Op};
+use weft_apis::{Function, OmpOp, Op};
+use weft_wire::buffer::{Counter, budget_bit};
 
-use crate::arch::{self, Place, THUNKS};
-use crate::capture::Plan;
+use crate::arch::{self, Stub, THUNKS};
+use crate::call::Wrapper;
 use crate::mpi::Library;
-use crate::repeat::Fingerprint;
 
-/// How a wrapper treats its call.
+/// What a thunk wraps.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Kind {
-    /// Records it.
+    /// A function of a runtime.
     Call,
-    /// Records it if it found something, and otherwise only counts it.
-    Poll,
-    /// Records an outlined OpenMP function.
-    Body,
-    /// Notes the site of a Fortran call, for the C function that it leads to.
+    /// The same, which the user has left out.
+    Skipped,
+    /// A region's outlined function, for the regions that one thread starts at one depth.
+    Share { owner: usize },
+    /// A task's function.
+    Task,
+    /// A Fortran binding.
     Binding,
-    /// Watches `prctl` for seccomp.
+    /// `prctl`, which is watched for seccomp.
     Prctl,
-    /// Watches `syscall` for seccomp.
+    /// `syscall`, likewise.
     Syscall,
 }
 
+/// The team that runs a region's function now. It has a cache line of its own, as each region changes it.
+#[derive(Default)]
+#[repr(align(64))]
+pub struct Team(AtomicU32);
+
+impl Team {
+    #[inline(always)]
+    pub fn get(&self) -> u32 {
+        self.0.load(Relaxed)
+    }
+
+    /// The runtime orders this before the workers' `get`.
+    #[inline(always)]
+    pub fn set(&self, team: u32) {
+        self.0.store(team, Relaxed);
+    }
+}
+
+#[repr(C)]
 pub struct Slot {
-    pub kind: Kind,
-    /// The runtime's function.
-    pub real: usize,
+    pub wrapper: Wrapper,
     /// What is called for the program: `real`, or the OpenCL layer's replacement.
     pub target: usize,
     /// How many arguments to pass on.
     pub args: usize,
-    pub id: u16,
     pub row: &'static Function,
-    pub plan: Plan,
-    /// The runtime's own code. Its calls to itself are not the program's.
-    pub home: Range<u64>,
     pub mpi: Option<&'static Library>,
+    pub id: u16,
+    /// The bit by which the recorder's budget has its calls only counted, or 0.
+    pub budget_bit: u32,
+    /// The runtime's function.
+    pub real: usize,
+    /// For the stubs: where its counter is among a buffer's, and the function that takes its lock without waiting.
+    pub counter_offset: usize,
+    pub try_lock: usize,
+    /// The runtime's own code. Its calls to itself are not the program's.
+    pub home: Home,
+    pub stub: Stub,
+    pub kind: Kind,
     /// libomp's `__kmpc_global_thread_num` and `__kmpc_push_num_threads`.
     pub kmp: Option<(usize, usize)>,
-    /// What tells its calls from those of other slots.
-    pub print: Fingerprint,
-    /// The arguments that tell one of its calls from another, in pairs.
-    pub telling: Vec<[Place; 2]>,
-    /// The bits of the result's register that hold a result.
-    pub result_bits: u64,
-    /// Where a poll's flag, index and count of completions are among its arguments.
-    pub answers: [Option<u8>; 3],
+    pub team: Team,
+}
+
+/// A range of addresses, as the stubs read it.
+#[derive(Clone, Copy, Default)]
+#[repr(C)]
+pub struct Home {
+    pub start: u64,
+    pub length: u64,
+}
+
+impl From<Range<u64>> for Home {
+    fn from(range: Range<u64>) -> Self {
+        Self { start: range.start, length: range.end - range.start }
+    }
 }
 
 impl Slot {
-    /// A slot that wraps `real`, the function of the row `id`.
+    /// A slot that passes its calls on to `real`, the function of the row `id`.
     pub fn new(kind: Kind, id: u16, real: usize) -> Self {
         let row = &weft_apis::functions()[usize::from(id)];
-        let (args, plan) = (row.args.len(), Plan::default());
-        let telling: Vec<_> =
-            (0..args).filter(|&position| row.value_matters(position)).map(Place::of).collect();
-        let telling = telling.chunks(2).filter_map(|pair| Some([*pair.first()?, *pair.last()?])).collect();
-        let result_bits = match row.op {
-            Op::OpenCl(op) if op.returns_object() => u64::MAX,
-            Op::OpenMp(_) if !row.is_poll() => 0,
-            _ => u32::MAX.into(),
-        };
-        let answers = [Arg::Flag, Arg::Indices, Arg::Done].map(|arg| row.position(arg).map(|at| at as u8));
-        let print = Fingerprint::START.and(real as u64, id.into());
-        let (target, home, mpi, kmp) = (real, 0..0, None, None);
-        Self { kind, real, target, args, id, row, plan, home, mpi, kmp, print, telling, result_bits, answers }
+        Self {
+            wrapper: Wrapper::BYPASS,
+            target: real,
+            args: row.args.len(),
+            row,
+            mpi: None,
+            id,
+            budget_bit: if row.is_structural() { 0 } else { budget_bit(row.api()) },
+            real,
+            counter_offset: usize::from(id) * size_of::<Counter>(),
+            try_lock: 0,
+            home: Home::default(),
+            stub: Stub::None,
+            kind,
+            kmp: None,
+            team: Team::default(),
+        }
     }
 
-    /// A slot that wraps an outlined function of `args` arguments.
-    pub fn of_body(real: usize, args: usize) -> Self {
-        // libomp passes the region's shared variables after two arguments of its own.
-        let data = Place::of(if args > 2 { 2 } else { 0 });
-        Self { args, telling: vec![[data; 2]], ..Self::new(Kind::Body, BODY, real) }
+    /// Whether it starts a parallel region, which only a program does.
+    pub fn starts_region(&self) -> bool {
+        matches!(self.row.op, Op::OpenMp(OmpOp::Parallel | OmpOp::ForkCall))
     }
 }
 
-static SLOTS: [AtomicPtr<Slot>; THUNKS] = [const { AtomicPtr::new(std::ptr::null_mut()) }; THUNKS];
+pub static SLOTS: [AtomicPtr<Slot>; THUNKS] = [const { AtomicPtr::new(std::ptr::null_mut()) }; THUNKS];
 static USED: AtomicUsize = AtomicUsize::new(0);
 /// A hash table of slot indices plus one. It has no lock, so a fork cannot leave one held.
 static INDEX: [AtomicU32; THUNKS * 2] = [const { AtomicU32::new(0) }; THUNKS * 2];
@@ -94,9 +130,13 @@ pub unsafe fn get(index: usize) -> &'static Slot {
     unsafe { &*SLOTS.get_unchecked(index).load(Acquire) }
 }
 
-/// The wrapper of `real` whose slot `fits`, from `make` if there is none. `None` when thunks have run out.
+/// The thunk and slot of `real` that `fits`, from `make` if there is none. `None` when thunks have run out.
 #[inline]
-pub fn thunk_for(real: usize, fits: impl Fn(&Slot) -> bool, make: impl FnOnce() -> Slot) -> Option<usize> {
+pub fn thunk_for(
+    real: usize,
+    fits: impl Fn(&Slot) -> bool,
+    make: impl FnOnce() -> Slot,
+) -> Option<(usize, &'static Slot)> {
     let start = (real as u64).wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 40;
     let mut places = (start as usize..).map(|place| &INDEX[place % INDEX.len()]);
     for place in places.clone() {
@@ -104,13 +144,15 @@ pub fn thunk_for(real: usize, fits: impl Fn(&Slot) -> bool, make: impl FnOnce() 
         // SAFETY: the table holds only indices of stored slots.
         let slot = unsafe { get(index as usize) };
         if slot.real == real && fits(slot) {
-            return Some(arch::thunk(index as usize));
+            return Some((arch::thunk(index as usize), slot));
         }
     }
-    let index = USED.fetch_add(1, Relaxed);
-    SLOTS.get(index)?.store(Box::into_raw(Box::new(make())), Release);
+    let index = USED.try_update(Relaxed, Relaxed, |used| (used < THUNKS).then_some(used + 1)).ok()?;
+    let slot = Box::leak(crate::thread::try_box(|| Some(make()))?);
+    SLOTS.get(index)?.store(slot, Release);
+    arch::set_stub(index, slot.stub);
     places.find(|place| place.compare_exchange(0, index as u32 + 1, AcqRel, Acquire).is_ok());
-    Some(arch::thunk(index))
+    Some((arch::thunk(index), slot))
 }
 
 /// The function that `address` wraps, if it is a thunk in use.

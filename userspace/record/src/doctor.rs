@@ -1,7 +1,7 @@
 //! Tries each thing that a recording needs, and gives the fix for each that fails.
 
-use crate::kernel::{Features, Kernel, Uprobes, Wanted};
-use crate::perf::Perf;
+use crate::sources::kernel::{Features, Kernel, Uprobes, Wanted};
+use crate::sources::perf::Perf;
 use crate::{clock, preload, privileges, procfs};
 
 /// One thing that was tried.

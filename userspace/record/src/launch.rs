@@ -9,9 +9,8 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use rustix::process::{Pid, WaitOptions, waitpid};
-use weft_ebpf_probes::handshake::Settings;
+use weft_wire::handshake::Settings;
 
-use crate::module::Module;
 use crate::user::{self, Invoker};
 use crate::{Error, Launched, Probes, clock, preload};
 
@@ -36,7 +35,7 @@ pub(crate) fn find_program(program: &std::ffi::OsStr) -> Option<PathBuf> {
 /// The programs on a command line that have a runtime linked into them, which no library can wrap.
 pub(crate) fn static_runtimes(command: &[impl AsRef<std::ffi::OsStr>]) -> Vec<PathBuf> {
     let is_static = |path: &PathBuf| {
-        Module::open(path, &path.to_string_lossy()).is_some_and(|it| it.has_static_runtime())
+        crate::modules::open(path, &path.to_string_lossy()).is_some_and(|it| it.has_static_runtime())
     };
     command.iter().take(64).filter_map(|arg| find_program(arg.as_ref())).filter(is_static).collect()
 }

@@ -2,35 +2,39 @@
 //!
 //! [`Recorder::start`] puts every probe in place, and [`Recorder::run`] feeds a sink until the target ends.
 
-mod calls;
+mod arrivals;
+mod budget;
+mod buffers;
 mod clock;
 pub mod cluster;
-mod code;
+mod control;
 pub mod doctor;
 mod error;
-mod kernel;
+mod injection;
 pub mod launch;
-mod module;
-mod opencl;
-mod output;
-mod perf;
+mod modules;
+mod outlet;
+mod pacing;
 pub mod preload;
 mod privileges;
 mod probes;
 mod procfs;
-mod queue;
-mod rendezvous;
+mod recording;
+mod selection;
 mod session;
 mod setting;
+mod sources;
 mod symbolise;
-mod tasks;
+mod table;
 pub mod user;
+mod writer;
 
 use std::path::PathBuf;
 use std::sync::atomic::AtomicBool;
 use std::time::Duration;
 
 pub use error::Error;
+pub use selection::{BadSelection, Selection};
 pub use setting::VARIABLES;
 use weft_proto::Sink;
 
@@ -93,8 +97,14 @@ pub struct Options {
     pub all_stacks: bool,
     /// The user's own functions to record.
     pub functions: Vec<String>,
-    /// The share of a thread's time that uprobes may take, or `None` to keep every call.
+    /// The library calls to record.
+    pub calls: Selection,
+    /// The share of a thread's time that recording may take, or `None` to keep everything.
     pub budget: Option<f64>,
+    /// Whether the budget may also thin the inline lane's calls. Their cost counts towards it either way.
+    pub budget_wrappers: bool,
+    /// How many bytes may wait for a slow sink before the recorder waits too, and loses events.
+    pub backlog_bytes: usize,
     /// The launcher's run that this recorder is one node of.
     pub job: Option<cluster::Job>,
     /// Under [`Target::Launch`], where the node's other ranks join. The recording then lasts as long as any of them.
@@ -114,7 +124,10 @@ impl Options {
             rate: 199,
             all_stacks: false,
             functions: Vec::new(),
+            calls: Selection::default(),
             budget: Some(0.05),
+            budget_wrappers: false,
+            backlog_bytes: 256 << 20,
             job: None,
             door: None,
         }
@@ -158,6 +171,17 @@ impl Recorder {
 
     /// Records until the target ends, the duration passes or `stop` is set, and then detaches.
     pub fn run(self, mut sink: impl Sink, stop: &AtomicBool) -> Result<Outcome, Error> {
-        self.0.run(&mut sink, stop)
+        let outlet = outlet::Outlet::new(self.0.options().backlog_bytes);
+        std::thread::scope(|scope| {
+            let (inlet, drain) = (outlet.inlet(), std::thread::Builder::new().name("weft".into()));
+            let drain = drain
+                .spawn_scoped(scope, || self.0.run(inlet, stop))
+                .map_err(Error::system("start a thread"))?;
+            // Only the drain must not wait for the job.
+            privileges::yield_priority();
+            let written = outlet.deliver(&mut sink).map_err(Error::Write);
+            let outcome = drain.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic));
+            written.map(|()| outcome)
+        })
     }
 }

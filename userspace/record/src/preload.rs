@@ -8,13 +8,12 @@ use std::os::unix::fs::{DirBuilderExt, MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
 use rustix::fs::{StatVfsMountFlags, statvfs};
-use weft_ebpf_probes::handshake::{self, Settings};
+use weft_decode::INLINE_LIBRARY_PREFIX;
+use weft_wire::handshake::{self, Settings};
 
 use crate::Error;
 
 const LIBRARY: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/libweft_inline.so"));
-/// How the library's file name begins.
-pub(crate) const NAME_PREFIX: &str = "libweft-inline-";
 
 /// The library's path. It stays there, because a job's descendants may outlive the recorder.
 pub fn library() -> Result<PathBuf, Error> {
@@ -64,7 +63,7 @@ fn extract(folder: &Path, uid: u32) -> io::Result<PathBuf> {
     }
     let mut hash = DefaultHasher::new();
     hash.write(LIBRARY);
-    let path = real.join(format!("{NAME_PREFIX}{:016x}.so", hash.finish()));
+    let path = real.join(format!("{INLINE_LIBRARY_PREFIX}{:016x}.so", hash.finish()));
     if !(private(&path) && fs::read(&path).is_ok_and(|bytes| bytes == LIBRARY)) {
         let mut file = tempfile::NamedTempFile::new_in(&real)?;
         file.write_all(LIBRARY)?;

@@ -33,5 +33,11 @@ pub fn make_room() {
         let _ = setrlimit(resource, limit);
     }
     // It has little to do, but must get to it before the rings fill, also beside ranks that spin.
-    let _ = setpriority_process(None, -10);
+    let _ = setpriority_process(None, -20);
+}
+
+/// Gives up the calling thread's share of that priority.
+pub fn yield_priority() {
+    // If it never had any, it cannot get the default back either.
+    let _ = setpriority_process(Some(rustix::thread::gettid()), 0);
 }

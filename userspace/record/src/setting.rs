@@ -69,32 +69,22 @@ pub fn allowed(environment: &BTreeMap<String, String>) -> BTreeMap<String, Strin
 }
 
 /// A process's place in its MPI job, as its launcher gave it.
-#[derive(Clone, Debug, Default)]
-pub struct Placement {
-    pub rank: Option<u32>,
-    pub size: Option<u32>,
-    pub job: String,
-}
-
-impl Placement {
-    pub fn read(pid: u32, environment: &BTreeMap<String, String>) -> Self {
-        let find = |names: &[&'static str]| {
-            names.iter().find_map(|&name| Some((name, environment.get(name)?.parse::<u32>().ok()?)))
-        };
-        let rank = find(&RANKS);
-        let step = || {
-            let step =
-                format!("slurm-{}.{}", environment.get("SLURM_JOB_ID")?, environment.get("SLURM_STEP_ID")?);
-            rank.map(|_| step)
-        };
-        let job = cluster::hydra_run(pid, environment)
-            .or_else(|| environment.get("PMIX_NAMESPACE").cloned())
-            .or_else(step);
-        let job = job.unwrap_or_else(|| format!("pid-{}", rank.map_or(pid, |(name, _)| launcher(pid, name))));
-        let size =
-            find(&SIZES).map(|(_, size)| size).filter(|size| *size as usize <= schema::RankRun::MAX_RANKS);
-        Self { rank: rank.map(|(_, rank)| rank), size, job }
-    }
+pub fn placement(pid: u32, environment: &BTreeMap<String, String>) -> weft_decode::Placement {
+    let find = |names: &[&'static str]| {
+        names.iter().find_map(|&name| Some((name, environment.get(name)?.parse::<u32>().ok()?)))
+    };
+    let rank = find(&RANKS);
+    let step = || {
+        let step =
+            format!("slurm-{}.{}", environment.get("SLURM_JOB_ID")?, environment.get("SLURM_STEP_ID")?);
+        rank.map(|_| step)
+    };
+    let job = cluster::hydra_run(pid, environment)
+        .or_else(|| environment.get("PMIX_NAMESPACE").cloned())
+        .or_else(step);
+    let job = job.unwrap_or_else(|| format!("pid-{}", rank.map_or(pid, |(name, _)| launcher(pid, name))));
+    let size = find(&SIZES).map(|(_, size)| size).filter(|size| *size as usize <= schema::RankRun::MAX_RANKS);
+    weft_decode::Placement { rank: rank.map(|(_, rank)| rank), size, job }
 }
 
 /// The nearest ancestor that does not itself have the rank `variable`.

@@ -27,7 +27,7 @@ impl Worker {
         let (outbox, answers) = channel();
         std::thread::Builder::new().name("weft-symbols".into()).spawn(move || {
             // Unlike the drain, this can wait for the job.
-            let _ = rustix::process::setpriority_process(Some(rustix::thread::gettid()), 0);
+            crate::privileges::yield_priority();
             let mut symbolizer = Symbolizer::default().without_lines_of(is_glibc);
             for (mut frame, elf) in inbox.into_iter().flatten() {
                 let found = symbolizer.locate(&elf, frame.address).into_iter();

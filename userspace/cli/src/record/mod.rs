@@ -15,11 +15,14 @@ use anyhow::Result;
 use weft_record::cluster::Job;
 use weft_record::launch::Held;
 use weft_record::user::Invoker;
-use weft_record::{Options, Outcome, Probes, Recorder, Target};
+use weft_record::{Options, Outcome, Probes, Recorder, Selection, Target};
 
 use self::destination::Destination;
 use crate::input::parse_duration;
 use crate::sinks;
+
+/// What may wait for the output of a recording whose memory must stay flat.
+const BOUNDED_BACKLOG_BYTES: usize = 4 << 20;
 
 /// Record a command, running processes or the whole system
 #[derive(clap::Args)]
@@ -53,9 +56,16 @@ pub struct Args {
     /// How library calls are recorded
     #[arg(long, value_enum, default_value = "auto")]
     probes: Lane,
-    /// The share of any thread's time that uprobes may take, or `off` to keep every call
-    #[arg(long, value_name = "PERCENT|off", default_value = "5%", value_parser = parse_budget)]
-    budget: Budget,
+    /// The share of any thread's time that recording may take, or `off` to keep everything. The default is 5%, and
+    /// then only uprobes, system calls and samples are thinned
+    #[arg(long, value_name = "PERCENT|off", value_parser = parse_budget)]
+    budget: Option<Budget>,
+    /// Record only these APIs' calls: any of mpi, openmp and opencl, or none
+    #[arg(long, value_name = "API", value_delimiter = ',')]
+    calls: Vec<String>,
+    /// Leave these library functions out, such as MPI_Comm_rank or 'omp_*'
+    #[arg(long, value_name = "NAME", value_delimiter = ',')]
+    skip: Vec<String>,
     /// Record system calls
     #[arg(long, value_enum, default_value = "on")]
     syscalls: Switch,
@@ -71,6 +81,9 @@ pub struct Args {
     /// Run the recorder, and only the recorder, as root
     #[arg(long)]
     sudo: bool,
+    /// Log what the recorder does, on stderr. Twice, log each round too
+    #[arg(short, long, action = clap::ArgAction::Count)]
+    verbose: u8,
     #[command(flatten)]
     sinks: sinks::Options,
     /// The held command that a recorder under --sudo is to record.
@@ -128,8 +141,9 @@ impl Args {
         }
     }
 
-    fn options(&self, target: Target) -> Options {
+    fn options(&self, target: Target) -> Result<Options> {
         let mut options = Options::new(target);
+        options.calls = Selection::new(&self.calls, &self.skip)?;
         options.duration = self.duration;
         options.probes = self.probes();
         options.syscalls = self.syscalls == Switch::On;
@@ -137,17 +151,28 @@ impl Args {
         options.defer_symbols = !self.command.is_empty() && self.sinks.is_plain();
         options.inject = self.inject;
         options.all_stacks = self.stacks == Stacks::All;
-        options.budget = self.budget.0;
+        if let Some(Budget(share)) = self.budget {
+            (options.budget, options.budget_wrappers) = (share, true);
+        }
+        if !self.sinks.is_plain() {
+            options.backlog_bytes = BOUNDED_BACKLOG_BYTES;
+        }
         for name in &self.function {
             if !options.functions.contains(name) {
                 options.functions.push(name.clone());
             }
         }
-        options
+        Ok(options)
     }
 }
 
 pub fn run(args: Args) -> Result<ExitCode> {
+    Selection::new(&args.calls, &args.skip)?;
+    if args.verbose > 0 {
+        let level = if args.verbose == 1 { tracing::Level::DEBUG } else { tracing::Level::TRACE };
+        let log = tracing_subscriber::fmt().with_max_level(level).with_writer(std::io::stderr);
+        log.with_timer(tracing_subscriber::fmt::time::uptime()).log_internal_errors(false).init();
+    }
     let elevates = args.sudo && !rustix::process::getuid().is_root();
     if let Some(held) = &args.serve {
         return sudo::serve(&args, held);
@@ -173,7 +198,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
             Some(id) => Target::Job(id.clone()),
             None if args.all => Target::All,
             None => Target::Pids(args.pid.clone()),
-        });
+        })?;
         options.job = job;
         return record(&args, options, || {
             let until = args
@@ -197,7 +222,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
         ));
     }
     let mut started = false;
-    let options = args.options(Target::Launch(held.launched().clone()));
+    let options = args.options(Target::Launch(held.launched().clone()))?;
     let launched = held.launched().clone();
     let release = || {
         held.release()?;

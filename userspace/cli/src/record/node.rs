@@ -67,7 +67,7 @@ pub fn serve(args: &Args, first_rank: &str) -> Result<ExitCode> {
     let meeting = Meeting::at(folder);
     let door = Door::new(UnixListener::from(std::io::stdin().as_fd().try_clone_to_owned()?), &job)?;
     let command = args.command.iter().map(|arg| arg.to_string_lossy().into_owned()).collect();
-    let mut options = args.options(Target::Launch(Launched { pid, command, socket: meeting.socket() }));
+    let mut options = args.options(Target::Launch(Launched { pid, command, socket: meeting.socket() }))?;
     (options.job, options.door) = (Some(job), Some(door.clone()));
     let mut warnings = Vec::new();
     let session = Session::begin(args, options, |text| warnings.push(text.to_owned()), || Ok(()))?;

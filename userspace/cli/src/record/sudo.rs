@@ -70,7 +70,7 @@ pub fn serve(args: &Args, held: &str) -> Result<ExitCode> {
     signals::install(None);
     let mut line = UnixStream::from(std::io::stdin().as_fd().try_clone_to_owned()?);
     let command = args.command.iter().map(|arg| arg.to_string_lossy().into_owned()).collect();
-    super::record(args, args.options(Target::Launch(Launched { pid, command, socket })), || {
+    super::record(args, args.options(Target::Launch(Launched { pid, command, socket }))?, || {
         line.write_all(&[1])?;
         // The line closes when the other side stops or dies.
         std::thread::spawn(move || {

@@ -43,7 +43,8 @@ macro_rules! catalog {
 catalog! {
     by id: hosts: Host, modules: Module, frames: Frame, stacks: Stack, functions: Function, names: Name,
         communicators: Communicator, processes: Process, threads: Thread, queues: Queue, fits: ClockFit;
-    in order: wall_clocks: WallClock, thinnings: Thinning, notices: Notice
+    in order: wall_clocks: WallClock, thinnings: Thinning, notices: Notice, unrecorded: Unrecorded,
+        omissions: Omission, ended: Ended
 }
 
 impl Catalog {

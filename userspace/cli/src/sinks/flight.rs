@@ -119,9 +119,8 @@ impl Flight {
     }
 
     fn watch(&mut self, chunk: &Chunk) {
-        let Some(trigger) = self.limits.trigger.filter(|_| chunk.header.stream() == StreamKind::Calls) else {
-            return;
-        };
+        let has_calls = matches!(chunk.header.stream(), StreamKind::Calls | StreamKind::Layer);
+        let Some(trigger) = self.limits.trigger.filter(|_| has_calls) else { return };
         self.present.follow(stream_of(&chunk.header), chunk.events(), |call, exit| {
             if Self::is_stall(&self.catalog, trigger, call, exit) && !self.stalled.contains(&call) {
                 self.fresh_stall.get_or_insert(call);

@@ -83,7 +83,16 @@ impl Modelled {
     /// Keeps what describes the run, and what the events in the file may still be waiting for.
     fn keep_definitions(&mut self, set: DefinitionSet) {
         let Some(tail) = &mut self.tail else { return };
-        let DefinitionSet { hosts, mut processes, modules, mut frames, mut thinnings, .. } = set;
+        let DefinitionSet {
+            hosts,
+            mut processes,
+            modules,
+            mut frames,
+            mut thinnings,
+            omissions,
+            unrecorded,
+            ..
+        } = set;
         let known = &tail.definitions.processes;
         processes.retain(|process| {
             process.rank.is_some()
@@ -97,6 +106,8 @@ impl Modelled {
             modules,
             frames,
             thinnings,
+            omissions,
+            unrecorded,
             ..Default::default()
         });
     }

@@ -1,10 +1,23 @@
 //! The thunks for AArch64.
 
-use super::{Frame, THUNKS};
+use super::{Frame, Stub, THUNKS};
 use crate::call::{enter, leave};
 
 /// How many arguments are passed in registers.
 pub const REGISTER_ARGS: usize = 8;
+
+pub const HAS_STUBS: bool = false;
+pub const DWARF_VENDOR: gimli::Vendor = gimli::Vendor::AArch64;
+pub const DWARF_FP: u16 = 29;
+pub const DWARF_SP: u16 = 31;
+
+/// Removes the signature that pointer authentication keeps in the top bits.
+pub fn code_address(pointer: u64) -> u64 {
+    pointer & ((1 << 48) - 1)
+}
+
+/// Here the wrappers do all the counting.
+pub fn set_stub(_: usize, _: Stub) {}
 
 /// Whether a relocation of this type stores a symbol's address: `R_AARCH64_ABS64`, `GLOB_DAT` or `JUMP_SLOT`.
 pub fn is_address_relocation(kind: u32) -> bool {
@@ -72,6 +85,9 @@ std::arch::global_asm!(
     "    b.ne 3b",
     "4:  weft_load_args",
     "    blr x16",
+    ".globl weft_thunk_return",
+    ".hidden weft_thunk_return",
+    "weft_thunk_return:",
     "    mov x1, x0",
     "    sub x0, x29, #{frame}",
     "    bl {leave}",

@@ -15,11 +15,12 @@ use x86_64 as this;
 
 use std::mem::MaybeUninit;
 
-use weft_ebpf_probes::raw::CALL_PUSHES;
+use weft_wire::raw::CALL_PUSHES;
 
-pub use this::{REGISTER_ARGS, is_address_relocation};
+pub use this::*;
 
 use crate::call::Open;
+use crate::slot::Kind;
 
 /// How many functions can be wrapped.
 pub const THUNKS: usize = 8192;
@@ -27,6 +28,20 @@ const THUNK_BYTES: usize = 16;
 
 unsafe extern "C" {
     fn weft_thunks();
+    /// Where a wrapped function returns to.
+    fn weft_thunk_return();
+}
+
+/// Code in front of a wrapper that counts a hot function's calls in a few instructions, where the processor has it.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Stub {
+    None,
+    /// Counts every call.
+    Count,
+    /// Counts the call if it can take its lock without waiting.
+    Acquire,
+    /// Counts the call if no thread waits for a lock.
+    Release,
 }
 
 /// The address of the wrapper for the slot `index`.
@@ -59,17 +74,6 @@ pub struct Call {
     return_address: u64,
 }
 
-/// Where an argument is, in words from the start of a [`Call`].
-#[derive(Clone, Copy)]
-pub struct Place(usize);
-
-impl Place {
-    #[inline(always)]
-    pub fn of(position: usize) -> Self {
-        Self(if position < REGISTER_ARGS { position } else { position + 2 })
-    }
-}
-
 /// A wrapped call's arguments, which the real function has yet to see.
 #[derive(Clone, Copy)]
 pub struct Args(*mut Call);
@@ -85,14 +89,7 @@ impl Args {
 
     #[inline(always)]
     fn place(self, position: usize) -> *mut u64 {
-        self.0.cast::<u64>().wrapping_add(Place::of(position).0)
-    }
-
-    /// The argument at `place`, which the function's row must have.
-    #[inline(always)]
-    pub fn at(self, place: Place) -> u64 {
-        // SAFETY: as in `get`.
-        unsafe { self.0.cast::<u64>().add(place.0).read() }
+        self.0.cast::<u64>().wrapping_add(if position < REGISTER_ARGS { position } else { position + 2 })
     }
 
     /// The argument at `position`, which the function's row must have.
@@ -100,15 +97,6 @@ impl Args {
     pub fn get(self, position: usize) -> u64 {
         // SAFETY: registers are in the frame, and stack arguments follow it.
         unsafe { self.place(position).read() }
-    }
-
-    /// Fills `out` with the first arguments, which the function's row must have.
-    #[inline(always)]
-    pub fn copy_to(self, out: &mut [u64]) {
-        for (position, value) in out.iter_mut().enumerate() {
-            // SAFETY: as in `get`. As a volatile, because a vector's read would wait for the thunk's stores.
-            *value = unsafe { self.place(position).read_volatile() };
-        }
     }
 
     /// Changes it. Stack arguments belong to the callee, so the caller cannot tell.
@@ -141,6 +129,19 @@ impl Caller {
     /// The stack pointer once the call has returned.
     pub fn own_sp(self) -> u64 {
         self.sp + CALL_PUSHES
+    }
+
+    /// The return address as the program would have it. `None` if a runtime's function has jumped here.
+    #[inline(always)]
+    pub fn program_site(self) -> Option<u64> {
+        if self.site != weft_thunk_return as *const () as u64 {
+            return Some(self.site);
+        }
+        // A wrapped function has ended by jumping to this one, so the frame pointer is that wrapper's again.
+        let frame = (self.fp + 16) as usize - size_of::<Frame>();
+        // SAFETY: that wrapper's frame is live, and its slot is written first.
+        let slot = unsafe { (*(*(frame as *const Frame)).open.as_ptr()).slot };
+        matches!(slot.kind, Kind::Share { .. } | Kind::Task).then_some(slot.real as u64 + 1)
     }
 }
 

@@ -1,10 +1,46 @@
 //! The thunks for x86-64.
 
-use super::{Frame, THUNKS};
+use std::mem::offset_of;
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::Release;
+
+use super::{Frame, Stub, THUNKS};
 use crate::call::{enter, leave};
+use crate::slot::{Home, SLOTS, Slot};
+use crate::tls::Local;
 
 /// How many arguments are passed in registers.
 pub const REGISTER_ARGS: usize = 6;
+
+pub const HAS_STUBS: bool = true;
+pub const DWARF_VENDOR: gimli::Vendor = gimli::Vendor::Default;
+pub const DWARF_FP: u16 = 6;
+pub const DWARF_SP: u16 = 7;
+
+/// Where each thunk goes on, with its index in r11.
+static ROUTES: [AtomicUsize; THUNKS] = [const { AtomicUsize::new(0) }; THUNKS];
+
+/// The address in a saved return address.
+pub fn code_address(pointer: u64) -> u64 {
+    pointer
+}
+
+/// Readies the thunk `index`, with `stub` in front of its wrapper.
+pub fn set_stub(index: usize, stub: Stub) {
+    unsafe extern "C" {
+        fn weft_wrap();
+        fn weft_count();
+        fn weft_count_acquire();
+        fn weft_count_release();
+    }
+    let route = match stub {
+        Stub::None => weft_wrap,
+        Stub::Count => weft_count,
+        Stub::Acquire => weft_count_acquire,
+        Stub::Release => weft_count_release,
+    };
+    ROUTES[index].store(route as *const () as usize, Release);
+}
 
 /// Whether a relocation of this type stores a symbol's address: `R_X86_64_64`, `GLOB_DAT` or `JUMP_SLOT`.
 pub fn is_address_relocation(kind: u32) -> bool {
@@ -32,15 +68,71 @@ std::arch::global_asm!(
     ".set weft_index, 0",
     ".rept {thunks}",
     "    endbr64",
-    // mov r11d, weft_index; jmp 2f. As bytes, so that the assembler has no sizes to work out.
+    // mov r11d, weft_index; jmp [ROUTES + 8 * weft_index]. As bytes, so that the assembler has no sizes to work out.
     "    .byte 0x41, 0xbb",
     "    .long weft_index",
-    "    .byte 0xe9",
-    "    .long 2f - . - 4",
-    "    .byte 0xcc",
+    "    .byte 0xff, 0x25",
+    "    .long {routes} + 8 * weft_index - . - 4",
     "    .set weft_index, weft_index + 1",
     ".endr",
-    "2:  push rbp",
+    // Leaves the slot in r10 and its counter in rax, if this thread already counts the function and the caller is not
+    // the runtime. Else it goes on to the wrapper.
+    ".macro weft_find_counter",
+    "    mov rax, [rip + weft_local@GOTTPOFF]",
+    "    mov r10, [rip + {epoch}]",
+    "    cmp r10, qword ptr fs:[rax + {local_epoch}]",
+    "    jne weft_wrap",
+    "    lea r10, [rip + {slots}]",
+    "    mov r10, [r10 + r11 * 8]",
+    "    mov rax, [rsp]",
+    "    sub rax, [r10 + {home_start}]",
+    "    cmp rax, [r10 + {home_length}]",
+    "    jb weft_wrap",
+    "    mov rax, [rip + weft_local@GOTTPOFF]",
+    "    mov rax, qword ptr fs:[rax + {local_counters}]",
+    "    test rax, rax",
+    "    jz weft_wrap",
+    "    add rax, [r10 + {counter_offset}]",
+    "    cmp qword ptr [rax], 0",
+    "    je weft_wrap",
+    ".endm",
+    ".macro weft_entry name",
+    ".balign 64",
+    ".globl \\name",
+    ".hidden \\name",
+    "\\name: endbr64",
+    ".endm",
+    "weft_entry weft_count_release",
+    "    cmp dword ptr [rip + {waiters}], 0",
+    "    jne weft_wrap",
+    "    weft_find_counter",
+    "    inc qword ptr [rax]",
+    "    jmp qword ptr [r10 + {target}]",
+    "weft_entry weft_count",
+    "    weft_find_counter",
+    "    inc qword ptr [rax]",
+    "    jmp qword ptr [r10 + {target}]",
+    "weft_entry weft_count_acquire",
+    "    weft_find_counter",
+    "    push rdi",
+    ".cfi_def_cfa_offset 16",
+    "    push r11",
+    ".cfi_def_cfa_offset 24",
+    "    push rax",
+    ".cfi_def_cfa_offset 32",
+    "    call qword ptr [r10 + {try_lock}]",
+    "    pop r10",
+    ".cfi_def_cfa_offset 24",
+    "    pop r11",
+    ".cfi_def_cfa_offset 16",
+    "    pop rdi",
+    ".cfi_def_cfa_offset 8",
+    "    test eax, eax",
+    "    jz weft_wrap",
+    "    inc qword ptr [r10]",
+    "    ret",
+    "weft_entry weft_wrap",
+    "    push rbp",
     ".cfi_def_cfa_offset 16",
     ".cfi_offset rbp, -16",
     "    mov rbp, rsp",
@@ -67,6 +159,9 @@ std::arch::global_asm!(
     "    jnz 3b",
     "4:  weft_load_args",
     "    call r11",
+    ".globl weft_thunk_return",
+    ".hidden weft_thunk_return",
+    "weft_thunk_return:",
     "    lea rdi, [rbp - {frame}]",
     "    mov rsi, rax",
     "    call {leave}",
@@ -86,6 +181,17 @@ std::arch::global_asm!(
     ".popsection",
     thunks = const THUNKS,
     frame = const size_of::<Frame>() - 16,
+    routes = sym ROUTES,
+    slots = sym SLOTS,
+    epoch = sym crate::session::EPOCH,
+    waiters = sym crate::openmp::WAITERS,
+    local_epoch = const offset_of!(Local, epoch),
+    local_counters = const offset_of!(Local, counters),
+    home_start = const offset_of!(Slot, home) + offset_of!(Home, start),
+    home_length = const offset_of!(Slot, home) + offset_of!(Home, length),
+    counter_offset = const offset_of!(Slot, counter_offset),
+    target = const offset_of!(Slot, target),
+    try_lock = const offset_of!(Slot, try_lock),
     enter = sym enter,
     leave = sym leave,
 );

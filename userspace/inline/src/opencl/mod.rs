@@ -3,13 +3,16 @@
 //! In the inline lane the layer sits inside the wrappers, so it needs nothing of the ICD loader. Under
 //! uprobes it must sit beneath the probed functions, so the loader loads it through `OPENCL_LAYERS`.
 
+mod events;
+
 use std::ffi::c_void;
 
 use weft_gpu_bridge::layer::{self, Host, Standing};
 
-use crate::{session, thread};
+pub use self::events::Local;
+use crate::session;
 
-const HOST: Host = Host { now: session::now, write: thread::write_layer, standing };
+const HOST: Host = Host { now: session::now, write: events::write, standing };
 
 const CL_SUCCESS: i32 = 0;
 const CL_INVALID_VALUE: i32 = -30;
@@ -20,6 +23,7 @@ const API_VERSION: [u8; 4] = 100u32.to_ne_bytes();
 fn standing() -> Standing {
     match session::settings() {
         None => Standing::Idle,
+        Some(_) if session::skips_all(weft_apis::Api::OpenCl) => Standing::Idle,
         Some(settings) if settings.injected => Standing::Guest,
         Some(_) => Standing::Resident,
     }

@@ -208,6 +208,12 @@ impl Door {
         state.admit(follow);
     }
 
+    /// Whether no further rank is expected.
+    pub(crate) fn is_full(&self) -> bool {
+        let state = self.state();
+        state.admitted.len() >= state.expected || state.last_arrival.elapsed() > GRACE
+    }
+
     /// Whether the recording is to end.
     pub(crate) fn is_over(&self) -> bool {
         let state = self.state();

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use weft_proto::schema;
 
-use crate::setting::Placement;
+use weft_decode::Placement;
 
 /// The programs by which launchers start ranks on other nodes.
 const AGENTS: [&str; 6] = ["srun", "ssh", "rsh", "blaunch", "qrsh", "pbs_tmrsh"];

@@ -3,13 +3,14 @@
 use std::hint::black_box;
 use std::sync::Arc;
 
-use weft_ebpf_probes::layout::{MAX_FUNCTIONS, TRACED};
 use weft_proto::Nanos;
+use weft_wire::layout::{MAX_FUNCTIONS, TRACED};
 
 use super::{Uprobes, for_functions};
-use crate::code::Code;
-use crate::kernel::Kernel;
-use crate::{clock, module, procfs};
+use crate::modules::{self, Modules};
+use crate::sources::kernel::Kernel;
+use crate::{clock, procfs};
+use weft_decode::Code;
 
 /// No table has this row, so the decoder drops its records.
 pub const UNUSED_FUNCTION: u16 = MAX_FUNCTIONS as u16 - 1;
@@ -28,16 +29,16 @@ extern "C" fn nothing() -> u64 {
 
 impl Uprobes {
     /// The median cost of an entry and its return.
-    pub fn measure_cost(&mut self, kernel: &Kernel, code: &mut Code, is_traced: bool) -> Option<Nanos> {
+    pub fn measure_cost(&mut self, kernel: &Kernel, modules: &mut Modules, code: &mut Code) -> Option<Nanos> {
         let (pid, address) = (std::process::id(), probed as *const () as u64);
         let mapping =
             procfs::code_mappings(pid).into_iter().find(|it| (it.start..it.end).contains(&address))?;
-        let index = code.load_mapped(pid, &mapping)?;
+        let index = modules.load_mapped(code, pid, &mapping)?;
         let own = code.module(index);
         let function = (UNUSED_FUNCTION, own.elf.address_at(address - mapping.start + mapping.offset)?, 0);
-        let file = Arc::new(module::open_mapped(pid, &mapping)?);
+        let file = Arc::new(modules::open_mapped(pid, &mapping)?);
         self.place(kernel, Some(pid), for_functions(index, own, file, [function].into_iter()), false).ok()?;
-        kernel.mark(pid, TRACED);
+        kernel.flags().mark(pid, TRACED);
         let mut batches = [0; BATCHES].map(|_| {
             let start = clock::now();
             (0..CALLS).for_each(|_| {
@@ -47,9 +48,7 @@ impl Uprobes {
             });
             (clock::now() - start) / CALLS
         });
-        if !is_traced {
-            kernel.unmark(pid);
-        }
+        kernel.flags().unmark(pid);
         self.remove(pid, |_| true);
         batches.sort_unstable();
         Some(batches[BATCHES / 2])

@@ -3,10 +3,10 @@
 //! A return probe replaces the return address on the stack, which ends in a crash if an exception or a fibre
 //! leaves the call. Where that may happen, the function's own return instructions are probed instead.
 
-mod budget;
 mod cost;
 mod handover;
 mod instructions;
+mod manager;
 mod requests;
 
 use std::os::fd::AsRawFd;
@@ -16,10 +16,10 @@ use libbpf_rs::{Link, UprobeMultiOpts, UprobeOpts};
 use rustc_hash::FxHashSet;
 use weft_apis::Abi;
 
-pub use self::budget::{Budget, Order};
+pub use self::manager::ProbeManager;
 pub use self::requests::{Class, Group, Request, for_functions, for_runtime};
-use crate::code::ModuleIndex;
-use crate::kernel::{Kernel, Uprobes as Kind};
+use crate::sources::kernel::{Kernel, Uprobes as Kind};
+use weft_decode::ModuleIndex;
 
 /// Removing a link waits for the kernel, so this many are removed at once.
 const MAX_CLOSERS: usize = 64;
@@ -66,6 +66,11 @@ impl Uprobes {
         self.placed.iter().filter(move |placed| {
             placed.request.module == module && (placed.pid.is_none() || placed.pid == pid)
         })
+    }
+
+    /// The modules that have probes.
+    pub fn modules(&self) -> impl Iterator<Item = ModuleIndex> {
+        self.placed.iter().map(|placed| placed.request.module)
     }
 
     /// Whether `module` has probes in `pid`.

@@ -5,12 +5,12 @@ use std::sync::Arc;
 
 use rustc_hash::FxHashSet;
 use weft_apis::{Abi, Api, BODY, Function, MpiOp, OmpOp, Op};
-use weft_ebpf_probes::layout::*;
 use weft_symbols::Elf;
+use weft_wire::layout::*;
 
 use super::instructions;
-use crate::code::ModuleIndex;
-use crate::module::Module;
+use weft_decode::Module;
+use weft_decode::ModuleIndex;
 
 /// What a set of probes is for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -31,12 +31,7 @@ impl Group {
     fn of(row: &Function) -> Self {
         match row.op {
             _ if row.is_poll() => Self::Poll,
-            Op::Mpi(
-                MpiOp::Init | MpiOp::Finalize | MpiOp::Control | MpiOp::ErrorHandler | MpiOp::Communicator(_),
-            ) => Self::Structure,
-            Op::Mpi(
-                MpiOp::Datatype(_) | MpiOp::TransferInit | MpiOp::CollectiveInit(_) | MpiOp::RequestFree,
-            ) => Self::Structure,
+            _ if row.is_structural() => Self::Structure,
             Op::Mpi(MpiOp::Plain | MpiOp::Rank | MpiOp::Size) => Self::Minor,
             Op::OpenMp(OmpOp::Share | OmpOp::Acquire(_) | OmpOp::Release(_)) => Self::Minor,
             _ => Self::Main,

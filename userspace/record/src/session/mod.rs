@@ -1,325 +1,208 @@
-//! The recording's main loop. Each round collects from every source, and decodes it all in time order.
+//! The recording's main loop. Each round polls every source, and hands each record to the part that it concerns.
 
-mod arrivals;
-mod injection;
-mod lanes;
-mod lifecycle;
-mod rings;
-mod scheduler;
+mod dispatch;
 mod start;
-mod thinning;
-mod threads;
 
-use std::os::fd::{AsFd, OwnedFd};
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
-use rustc_hash::FxHashMap;
-use rustix::event::{PollFd, PollFlags, Timespec};
-use weft_ebpf_probes::layout;
-use weft_ebpf_probes::raw::{Head, Record};
-use weft_proto::{Chunk, Nanos, Sink, Stream, schema};
+use weft_decode::Progress;
+use weft_proto::{Nanos, Stream};
+use weft_wire::buffer::ABANDONED;
 
-use crate::calls::Shared;
-use crate::clock::{self, Clock};
+use crate::arrivals::Arrivals;
+use crate::budget::{Budget, Parts};
+use crate::buffers::Shards;
 use crate::cluster::Door;
-use crate::kernel::Kernel;
-use crate::output::Output;
-use crate::perf::Perf;
-use crate::probes::Uprobes;
-use crate::queue::{self, Queue};
-use crate::rendezvous::{Message, Rendezvous};
-use crate::tasks::{Bystanders, Process};
-use crate::{Error, Options, Outcome, Target, procfs, symbolise};
+use crate::control::Control;
+use crate::injection::Injector;
+use crate::outlet::Inlet;
+use crate::pacing::{Pace, Pacer};
+use crate::probes::ProbeManager;
+use crate::recording::Recording;
+use crate::sources::Sources;
+use crate::table::{Ended, Ending, ProcessTable};
+use crate::writer::TraceWriter;
+use crate::{Options, Outcome, Target, clock, procfs};
 
-const MILLISECOND: Nanos = 1_000_000;
-/// How often the file is brought up to date.
-const FLUSH_PERIOD: Nanos = 500 * MILLISECOND;
-/// How long a record may take to reach the recorder, and still be merged in order.
-const WATERMARK_LAG: Nanos = 250 * MILLISECOND;
-/// Reading debug files takes a CPU from the job, for longer than a short job can hide.
-const SYMBOL_DELAY: Nanos = 20_000 * MILLISECOND;
-/// A round starts with cold caches, which costs the job more than its work does. So quiet ones are rare.
-const CALM_PAUSE: Nanos = 30 * MILLISECOND;
-const WALL_CLOCK_PERIOD: Nanos = 10_000 * MILLISECOND;
-
+/// The parts of a running recorder.
 pub struct Session {
     options: Options,
-    host: schema::Host,
-    out: Output,
-    clock: Clock,
-    shared: Shared,
-    processes: FxHashMap<u32, Box<Process>>,
-    bystanders: Bystanders,
+    recording: Recording,
+    table: ProcessTable,
     /// The uprobes go before the programs that they run.
-    uprobes: Option<Uprobes>,
-    kernel: Option<Kernel>,
-    perf: Option<Perf>,
-    rendezvous: Option<Rendezvous>,
-    /// Whether launched programs wait for their probes whenever they load code.
-    pauses: bool,
-    /// Becomes readable when the launched command exits.
-    command: Option<OwnedFd>,
-    command_ended: bool,
-    thinner: thinning::Thinner,
-    arrivals: arrivals::Arrivals,
-    injection: injection::Injection,
-    /// False while the first probes are being placed.
-    has_begun: bool,
-    symbols: Option<symbolise::Worker>,
-    queues: [Queue; 2],
-    /// The messages in the queue, by number.
-    messages: FxHashMap<u64, Message>,
-    message_count: u64,
-    /// The messages whose senders wait until the round's probes are in place.
-    waiting: Vec<Message>,
+    probes: ProbeManager,
+    control: Control,
+    sources: Sources,
+    budget: Budget,
+    injector: Injector,
+    arrivals: Arrivals,
+    shards: Shards,
+    pacer: Pacer,
+    writer: TraceWriter,
+    /// Where the kernel's losses are written.
     host_stream: Stream,
-    cpu_streams: Vec<Option<Stream>>,
     last_round: Nanos,
-    /// When a ring was last filling.
-    last_stir: Nanos,
-    last_wall_clock: Nanos,
-    /// The user's functions that no module has had yet.
-    missing_functions: Vec<String>,
     notices_told: usize,
-    outcome: Outcome,
 }
 
 impl Session {
+    pub fn options(&self) -> &Options {
+        &self.options
+    }
+
     /// The notices since the last time.
     pub fn new_notices(&mut self) -> Vec<String> {
-        let told = std::mem::replace(&mut self.notices_told, self.out.notices.len());
-        self.out.notices[told..].to_vec()
+        let notices = &self.recording.out.notices;
+        notices[std::mem::replace(&mut self.notices_told, notices.len())..].to_vec()
     }
 
-    pub fn run(mut self, sink: &mut dyn Sink, stop: &AtomicBool) -> Result<Outcome, Error> {
-        let length = self
-            .options
-            .duration
-            .map_or(Nanos::MAX, |duration| duration.as_nanos().try_into().unwrap_or(Nanos::MAX));
-        let deadline = self.host.start_ns.saturating_add(length);
-        let mut next_flush = self.host.start_ns + FLUSH_PERIOD;
-        let mut written = self.hand_over(sink);
-        while written.is_ok() {
-            let fill = self.round(Nanos::MAX);
-            self.tend_injection();
-            self.take_arrivals();
-            let now = clock::now();
-            if now >= next_flush {
-                next_flush = now + FLUSH_PERIOD;
+    pub fn run(mut self, inlet: Inlet, stop: &AtomicBool) -> Outcome {
+        let length = self.options.duration.and_then(|duration| duration.as_nanos().try_into().ok());
+        let deadline = self.recording.host.start_ns.saturating_add(length.unwrap_or(Nanos::MAX));
+        let mut is_writing = TraceWriter::hand_over(&mut self.recording, &inlet, true);
+        while is_writing {
+            let is_flush = clock::now() >= self.writer.next_flush();
+            let fill = self.round(if is_flush { Progress::Flush } else { Progress::Closed });
+            self.steer();
+            if is_flush {
                 self.flush();
             }
-            written = self.hand_over(sink);
-            if stop.load(Ordering::Relaxed) || now >= deadline || self.target_ended() {
+            is_writing = TraceWriter::hand_over(&mut self.recording, &inlet, is_flush);
+            let now = clock::now();
+            if stop.load(Ordering::Relaxed) || now >= deadline || self.has_target_ended() {
                 break;
             }
-            self.sleep(fill, deadline - now);
+            let left = Duration::from_nanos(deadline.min(self.writer.next_flush()).saturating_sub(now));
+            self.control.wait(self.pause(fill).min(left));
         }
-        self.finish(sink, written)
+        self.finish(&inlet)
     }
 
-    fn target_ended(&self) -> bool {
-        if let Some(door) = &self.options.door {
-            return door.is_over();
-        }
-        match &self.options.target {
-            Target::Launch(launched) => self.command_ended || !self.processes.contains_key(&launched.pid),
-            Target::Pids(_) | Target::Job(_) => self.processes.is_empty(),
-            Target::All => false,
+    fn has_target_ended(&self) -> bool {
+        match (&self.options.door, &self.options.target) {
+            (Some(door), _) => door.is_over(),
+            (_, Target::Launch(launched)) => {
+                self.control.has_command_ended() || !self.table.contains(launched.pid)
+            }
+            (_, Target::Pids(_) | Target::Job(_)) => self.table.processes.is_empty(),
+            (_, Target::All) => false,
         }
     }
 
-    /// Whether a launched job has settled down: nothing awaits probes, and every buffer lasts a long pause.
-    fn is_calm(&self) -> bool {
-        self.last_round.saturating_sub(self.last_stir) > 4 * CALM_PAUSE
-            && matches!(self.options.target, Target::Launch(_))
-            && self.host.probe_cost_ns == 0
-            && self.perf.as_ref().is_none_or(|perf| perf.lasts(4 * CALM_PAUSE))
-    }
-
-    /// Waits for a message or the command's end, but only as long as rings that were this `fill` allow.
-    fn sleep(&mut self, fill: f32, at_most: Nanos) {
-        let has_rings = self.processes.values().any(|process| !process.rings.is_empty());
-        if fill >= 0.02 || !self.messages.is_empty() {
-            self.last_stir = self.last_round;
-        }
-        let pause = match fill {
-            _ if !self.messages.is_empty() => 0,
-            0.25.. => 0,
-            0.05.. => 2 * MILLISECOND,
-            0.02.. if has_rings => 5 * MILLISECOND,
-            ..0.001 if matches!(self.options.target, Target::All) && !has_rings => 25 * MILLISECOND,
-            _ if self.is_calm() => CALM_PAUSE,
-            _ => 10 * MILLISECOND,
+    fn pause(&self, fill: f32) -> Duration {
+        let is_steady =
+            self.recording.host.probe_cost_ns == 0 && self.options.door.as_ref().is_none_or(Door::is_full);
+        let pace = match self.options.target {
+            Target::Launch(_) if is_steady => Pace::Launched,
+            Target::All => Pace::System,
+            _ => Pace::Attached,
         };
-        let sockets = self.rendezvous.iter().flat_map(Rendezvous::descriptors);
-        let descriptors = self.command.iter().map(AsFd::as_fd).chain(sockets);
-        let mut watched: Vec<_> = descriptors.map(|fd| PollFd::from_borrowed_fd(fd, PollFlags::IN)).collect();
-        // A signal only makes the round come sooner.
-        let _ = rustix::event::poll(
-            &mut watched,
-            Some(&Timespec { tv_sec: 0, tv_nsec: pause.min(at_most) as _ }),
-        );
-        self.command_ended = self.command.is_some() && !watched[0].revents().is_empty();
+        let soonest = self.sources.rendezvous.as_ref().and_then(|rendezvous| rendezvous.patience());
+        self.pacer.pause(pace, self.last_round, fill).min(soonest.unwrap_or(Duration::MAX))
     }
 
-    /// Decodes all that happened before now, or before `end`. Returns how full the fullest ring was.
-    fn round(&mut self, end: Nanos) -> f32 {
-        self.clock.update();
-        let cutoff = clock::now().min(end);
-        let [mut now, mut later] = std::mem::take(&mut self.queues);
-        for message in self.rendezvous.iter_mut().flat_map(Rendezvous::receive) {
-            self.message_count += 1;
-            now.push(
-                queue::ids(message.pid, 0),
-                Head::new(queue::MESSAGE, 0, 0),
-                message.time,
-                &[self.message_count],
-                &[],
-            );
-            self.messages.insert(self.message_count, message);
+    /// Takes in all that has happened. Returns how full the kernel's fullest buffer was.
+    fn round(&mut self, progress: Progress) -> f32 {
+        let cutoff = self.recording.read_clock();
+        let (queue, status) = self.sources.poll(cutoff);
+        for (ids, record) in queue.records() {
+            self.dispatch(ids, &record);
         }
-        let (lost, kernel_fill) = self.kernel.as_mut().map_or((0, 0.0), |kernel| kernel.collect(&mut now));
-        let lost = lost + self.perf.as_mut().map_or(0, |perf| perf.collect(&mut now));
-        now.drain(cutoff, &mut later, |ids, record| self.dispatch(ids, &record));
-        self.queues = [later, now];
-        if lost > 0 {
-            self.out.lose(self.host_stream, self.last_round, cutoff, lost);
+        tracing::trace!(records = queue.len(), ?status, "round");
+        self.sources.recycle(queue);
+        if status.lost_events > 0 {
+            tracing::warn!(status.lost_events, "the kernel's buffers overflowed");
+            self.recording.out.lose(self.host_stream, self.last_round, cutoff, status.lost_events);
+        }
+        if status.lost_samples > 0 {
+            tracing::warn!(status.lost_samples, "stacks were dropped");
+            self.recording.host.lost_samples += status.lost_samples;
+            self.table.pids().into_iter().for_each(|pid| self.table.read_mappings(&mut self.recording, pid));
         }
         self.last_round = cutoff;
-        let fill = self.drain_all_rings(cutoff);
-        if end == Nanos::MAX {
-            self.choose_lanes();
-            self.keep_to_budget();
-        }
-        self.waiting.clear();
-        fill.max(kernel_fill)
+        self.shards.drain(&mut self.recording, self.table.all_mut(), progress);
+        status.fill
     }
 
-    fn dispatch(&mut self, ids: u64, record: &Record) {
-        let (pid, tid) = queue::split(ids);
-        // What changes the set of processes counts even if it happened while probes were being placed.
-        let time = record.time.max(self.host.start_ns);
-        match record.head.kind {
-            layout::FORK => self.forked(pid, time, record),
-            layout::EXEC => self.executed(time, record),
-            layout::TASK_EXIT => self.exited(time, record),
-            queue::EXEC_BEGINS => self.exec_begins(pid),
-            queue::MAP => self.mapped(pid, time, record),
-            queue::MESSAGE => self.take_message(record.word(0)),
-            layout::STACK if record.head.extra == layout::STACK_OF_CALL => {
-                self.on_thread(pid, tid, time, record)
-            }
-            _ if record.time < self.host.start_ns => {}
-            layout::SWITCH => self.switched(record),
-            layout::WAKE => self.woken(record),
-            layout::INTERRUPT => self.interrupted(pid, tid, record),
-            queue::SWITCH_IN | queue::SWITCH_OUT => self.half_switched(pid, tid, record),
-            _ => self.on_thread(pid, tid, time, record),
+    /// Acts on what the last round has shown, and then lets the processes that wait for that go on.
+    fn steer(&mut self) {
+        let Self { recording, table, sources, probes, last_round: now, .. } = self;
+        probes.choose_lanes(recording, table, sources);
+        sources.rendezvous.iter_mut().for_each(|rendezvous| rendezvous.answer());
+        self.budget.enforce(&mut Parts { recording, table, sources, probes }, *now);
+        self.injector.tend(recording, table, probes, *now);
+        self.arrivals.take(&self.options, recording, table, sources, *now);
+    }
+
+    /// Has the recorder's other parts let go of the program images that have ended.
+    fn release_ended(&mut self) {
+        while let Some(Ended { mut process, time, ending }) = self.table.ended.pop() {
+            tracing::debug!(
+                pid = process.about.pid,
+                name = process.about.name,
+                ?ending,
+                "a process has ended"
+            );
+            self.budget.release(&mut self.recording, &process, time);
+            self.probes.release(&mut self.recording, &mut process, time, ending);
+            process.publish(&mut self.recording.out);
+            self.arrivals.note(&process);
         }
     }
 
     /// Brings the file up to date.
     fn flush(&mut self) {
-        if self.kernel.is_none() || self.out.lost > 0 {
+        if self.sources.kernel.is_none() || self.recording.out.lost > 0 {
             self.sweep();
         }
-        for process in self.processes.values_mut() {
-            if process.is_detailed && !process.calls.sites.modules.is_empty() && process.about.lane != 0 {
-                process.threads.values_mut().take(1024).for_each(|thread| thread.refresh(&mut self.out));
-            }
-            process.publish(&mut self.out);
-        }
-        if self.last_round.saturating_sub(self.last_wall_clock) >= WALL_CLOCK_PERIOD {
-            self.note_wall_clock();
-        }
-        if !self.options.defer_symbols || self.last_round.saturating_sub(self.host.start_ns) > SYMBOL_DELAY {
-            self.name_frames();
-        }
-        // The writer's own sink is a vector, which cannot fail.
-        let _ = self.out.writer.flush(self.last_round.saturating_sub(WATERMARK_LAG));
-    }
-
-    fn name_frames(&mut self) {
-        if let Some(worker) = &self.symbols {
-            let named = worker.exchange(std::mem::take(&mut self.shared.code.unnamed));
-            named.for_each(|frame| self.out.writer.define(frame));
-        }
-    }
-
-    fn note_wall_clock(&mut self) {
-        let (realtime_ns, monotonic_ns) = clock::wall_clock();
-        self.last_wall_clock = monotonic_ns;
-        self.out.writer.define(schema::WallClock { host: 1, monotonic_ns, realtime_ns });
+        self.table.publish(&mut self.recording, self.last_round);
+        let ProcessTable { processes, modules, .. } = &mut self.table;
+        let used = processes.values().flat_map(|process| process.calls.sites.modules.iter().copied());
+        modules.evict(&mut self.recording.shared.code, used.chain(self.probes.modules()));
+        self.writer.flush(&mut self.recording, self.last_round);
     }
 
     /// Ends the processes whose exits went unseen.
     fn sweep(&mut self) {
-        let gone: Vec<_> = self.processes.keys().copied().filter(|&pid| !procfs::is_alive(pid)).collect();
+        let gone: Vec<_> = self.table.pids().into_iter().filter(|&pid| !procfs::is_alive(pid)).collect();
         if !gone.is_empty() {
             // Their last records are on their way.
-            self.round(Nanos::MAX);
+            self.round(Progress::Flush);
         }
-        for pid in gone {
-            self.end_process(pid, self.last_round, lifecycle::Ending::Exit);
-        }
+        gone.into_iter()
+            .for_each(|pid| self.table.end(&mut self.recording, pid, self.last_round, Ending::Exit));
+        self.release_ended();
     }
 
-    fn hand_over(&mut self, sink: &mut dyn Sink) -> std::io::Result<()> {
-        deliver(std::mem::take(self.out.writer.sink_mut()), sink)
-    }
-
-    fn finish(mut self, sink: &mut dyn Sink, written: std::io::Result<()>) -> Result<Outcome, Error> {
-        let end = clock::now();
-        self.round(end);
-        self.end_injection();
-        self.uprobes.iter_mut().for_each(Uprobes::remove_all);
-        self.kernel.iter_mut().for_each(Kernel::detach);
-        (self.perf, self.rendezvous) = (None, None);
-        self.messages.clear();
-        self.note_exit_status();
-        for pid in self.processes.keys().copied().collect::<Vec<_>>() {
-            self.end_process(pid, end, lifecycle::Ending::Recording);
+    fn finish(mut self, inlet: &Inlet) -> Outcome {
+        self.round(Progress::Closed);
+        self.table.all_mut().flat_map(|process| &process.buffers).for_each(|buffer| buffer.order(ABANDONED));
+        self.round(Progress::Closed);
+        let end = self.last_round;
+        self.injector.end(&mut self.recording, &mut self.table, &self.probes, end);
+        self.control.unwatch();
+        (self.sources.perf, self.sources.rendezvous) = (None, None);
+        let known = self.options.door.as_ref().map_or(self.recording.host.exit_status, Door::status);
+        self.recording.host.exit_status = self.control.command_status().or(known);
+        for pid in self.table.pids() {
+            self.table.end(&mut self.recording, pid, end, Ending::Recording);
         }
-        self.note_missing_functions();
-        self.note_wall_clock();
-        self.out.writer.define(self.host.clone());
-        // Symbols take a while, and the events should be safe by then.
-        let _ = self.out.writer.flush(end.saturating_sub(WATERMARK_LAG));
-        written.and_then(|()| self.hand_over(sink)).map_err(Error::Write)?;
-        self.name_frames();
-        self.symbols
-            .take()
-            .into_iter()
-            .flat_map(symbolise::Worker::finish)
-            .for_each(|frame| self.out.writer.define(frame));
+        self.release_ended();
+        self.probes.finish(&mut self.recording);
+        self.sources.kernel.iter_mut().for_each(|kernel| kernel.detach());
+        let Recording { out, host, .. } = &self.recording;
         let outcome = Outcome {
-            duration: Duration::from_nanos(end - self.host.start_ns),
-            calls: self.out.calls,
-            events: self.out.writer.events_written(),
-            lost: self.out.lost,
+            duration: Duration::from_nanos(end.saturating_sub(host.start_ns)),
+            processes: self.table.count,
+            ranks: self.arrivals.ranks,
+            calls: out.calls,
+            events: 0,
+            lost: out.lost.saturating_add(host.lost_samples),
+            missed: self.arrivals.missed(&self.options),
             notices: self.new_notices(),
-            missed: self.missed_ranks(),
-            ..self.outcome
         };
-        self.out.writer.finish(end).and_then(|chunks| deliver(chunks, sink)).map_err(Error::Write)?;
-        Ok(outcome)
+        tracing::info!("the probes are out; finding source lines");
+        Outcome { events: self.writer.finish(self.recording, inlet, end), ..outcome }
     }
-
-    /// Looks at the launched command's status, and leaves it for its parent to collect.
-    fn note_exit_status(&mut self) {
-        use rustix::process::{WaitId, WaitIdOptions, waitid};
-        let options = WaitIdOptions::EXITED | WaitIdOptions::NOHANG | WaitIdOptions::NOWAIT;
-        let status =
-            self.command.as_ref().and_then(|command| waitid(WaitId::PidFd(command.as_fd()), options).ok()?);
-        let status = status.and_then(|status| {
-            status.exit_status().or(status.terminating_signal().map(|signal| 128 + signal))
-        });
-        self.host.exit_status =
-            status.or(self.options.door.as_ref().map_or(self.host.exit_status, Door::status));
-    }
-}
-
-fn deliver(chunks: Vec<Chunk>, sink: &mut dyn Sink) -> std::io::Result<()> {
-    chunks.into_iter().try_for_each(|chunk| sink.accept(chunk))
 }

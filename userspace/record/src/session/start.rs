@@ -1,18 +1,26 @@
 //! Checks what can be checked, opens every source of events, and takes in the processes that are running.
 
 use rustix::process::{Pid, PidfdFlags, pidfd_open};
-use weft_ebpf_probes::layout::{STACKS, TRACED};
 use weft_proto::{Mode, ProcessId, StreamKind};
+use weft_wire::layout::{STACKS, TRACED};
 
 use super::Session;
-use crate::clock::{self, Clock};
+use crate::arrivals::{self, Arrivals, may_record};
+use crate::budget::Budget;
+use crate::buffers::Shards;
 use crate::cluster::batch;
-use crate::kernel::{self, Kernel};
-use crate::output::Output;
-use crate::perf::{self, Perf};
-use crate::probes::Uprobes;
-use crate::rendezvous::Rendezvous;
-use crate::{Error, Options, Probes, Target, launch, privileges, procfs, setting, symbolise};
+use crate::control::Control;
+use crate::injection::Injector;
+use crate::pacing::Pacer;
+use crate::probes::{ProbeManager, Uprobes};
+use crate::recording::Recording;
+use crate::sources::Sources;
+use crate::sources::kernel::{self, Kernel};
+use crate::sources::perf::{self, Perf};
+use crate::sources::rendezvous::Rendezvous;
+use crate::table::ProcessTable;
+use crate::writer::TraceWriter;
+use crate::{Error, Options, Probes, Target, clock, launch, privileges, procfs, setting};
 
 /// The processes that `pids` name, if this user may record them. A thread's id stands for its process.
 fn check_pids(pids: &[u32]) -> Result<Vec<u32>, Error> {
@@ -24,10 +32,6 @@ fn check_pids(pids: &[u32]) -> Result<Vec<u32>, Error> {
         if may_record(pid) { Ok(pid) } else { Err(Error::NotOwner(given)) }
     };
     pids.iter().map(check).collect()
-}
-
-pub(super) fn may_record(pid: u32) -> bool {
-    privileges::only_user().is_none_or(|uid| procfs::owner(pid) == Some(uid))
 }
 
 /// The part of `options` that cannot do without BPF.
@@ -103,40 +107,36 @@ impl Session {
         host.start_ns = clock::now();
         (host.wakes, host.syscalls) = (kernel.is_some(), kernel.is_some() && options.syscalls);
         host.interrupts = kernel.as_ref().is_some_and(|kernel| kernel.interrupts);
-        let mut out = Output::new(host.clone(), &options.functions);
+        host.recorder_pid = std::process::id();
+        tracing::info!(has_bpf = kernel.is_some(), pauses, "the kernel's sources are open");
+        let (cpus, mut recording) = (host.cpus.len(), Recording::new(host, &options.functions));
+        options.calls.describe(&mut recording.out);
+        let rendezvous =
+            launched.as_ref().map(|it| Rendezvous::listen(&it.socket, &options.calls)).transpose()?;
+        let (command, flags) =
+            (launched.map(|launched| launched.pid), kernel.as_ref().map(|it| it.flags().clone()));
+        let exit = command
+            .filter(|_| options.door.is_none())
+            .and_then(|pid| pidfd_open(Pid::from_raw(pid as i32)?, PidfdFlags::empty()).ok());
         let mut session = Self {
-            host_stream: out.writer.open(StreamKind::Host, 0, ProcessId::NONE),
-            cpu_streams: Vec::new(),
-            clock: Clock::new(),
-            shared: Default::default(),
-            processes: Default::default(),
-            bystanders: Default::default(),
-            uprobes,
-            kernel,
-            perf: Some(perf),
-            rendezvous: launched.as_ref().map(|launched| Rendezvous::listen(&launched.socket)).transpose()?,
-            pauses,
-            command: launched.filter(|_| options.door.is_none()).and_then(|launched| {
-                pidfd_open(Pid::from_raw(launched.pid as i32)?, PidfdFlags::empty()).ok()
-            }),
-            command_ended: false,
-            thinner: Default::default(),
-            arrivals: Default::default(),
-            injection: Default::default(),
-            has_begun: false,
-            symbols: Some(symbolise::Worker::start().map_err(Error::system("start a thread"))?),
-            queues: Default::default(),
-            messages: Default::default(),
-            message_count: 0,
-            waiting: Vec::new(),
-            last_round: host.start_ns,
-            last_stir: host.start_ns,
-            last_wall_clock: 0,
-            missing_functions: options.functions.clone(),
+            table: ProcessTable::new(
+                flags,
+                !matches!(options.target, Target::All) || options.all_stacks,
+                command,
+            ),
+            probes: ProbeManager::new(uprobes, &options, pauses),
+            control: Control::new(exit).map_err(Error::system("start the event loop"))?,
+            sources: Sources::new(kernel, perf, rendezvous),
+            budget: Budget::new(&options, cpus),
+            injector: Injector::default(),
+            arrivals: Arrivals::default(),
+            shards: Shards::new(cpus),
+            pacer: Pacer::default(),
+            writer: TraceWriter::new(options.defer_symbols).map_err(Error::system("start a thread"))?,
+            host_stream: recording.out.writer.open(StreamKind::Host, 0, ProcessId::NONE),
+            last_round: recording.host.start_ns,
             notices_told: 0,
-            outcome: Default::default(),
-            host,
-            out,
+            recording,
             options,
         };
         session.attach()?;
@@ -147,83 +147,51 @@ impl Session {
     }
 
     fn attach(&mut self) -> Result<(), Error> {
-        match self.options.target.clone() {
+        let Self { options, recording, table, sources, probes, .. } = self;
+        match &options.target {
             Target::Launch(launched) => {
-                self.follow(launched.pid);
-                self.adopt(launched.pid, false);
-                self.probe_static_runtimes(&launched.command);
+                arrivals::follow(recording, sources, launched.pid);
+                table.adopt_held(recording, launched.pid);
+                probes.probe_static_runtimes(recording, table, sources, &launched.command);
             }
-            Target::Pids(pids) => self.adopt_trees(&pids),
+            Target::Pids(pids) => arrivals::adopt_trees(recording, table, sources, pids),
             Target::Job(id) => {
-                self.adopt_trees(
-                    &batch::find(&id, may_record).into_iter().map(|(pid, _)| pid).collect::<Vec<_>>(),
-                );
+                let pids: Vec<_> = batch::find(id, may_record).into_iter().map(|(pid, _)| pid).collect();
+                arrivals::adopt_trees(recording, table, sources, &pids);
             }
             Target::All => {
-                procfs::pids().into_iter().for_each(|pid| self.adopt(pid, true));
-                // Processes that return probes could crash are marked first.
-                self.mark_fragile_processes();
-                self.probe_installed_runtimes();
+                procfs::pids().into_iter().for_each(|pid| table.adopt(recording, pid, true));
+                probes.probe_installed_runtimes(recording, table, sources);
             }
         }
-        if self.options.inject {
-            self.begin_injection()?;
+        if options.inject {
+            self.injector.begin(options, recording, table, sources, probes)?;
         }
-        self.choose_lanes();
-        self.has_begun = true;
-        self.host.start_ns = clock::now();
-        self.last_round = self.host.start_ns;
-        self.host.switches = self.perf.is_some();
-        self.host.sample_period_ns = if self.perf.is_some() { perf::period(self.options.rate) } else { 0 };
-        self.out.writer.define(self.host.clone());
-        self.note_wall_clock();
-        for pid in self.processes.keys().copied().collect::<Vec<_>>() {
-            self.adopt_threads(pid, self.host.start_ns);
-        }
+        probes.choose_lanes(recording, table, sources);
+        probes.has_begun = true;
+        self.control.watch(sources.alarms()).map_err(Error::system("start the event loop"))?;
+        // What the buffers could not hold so far is from before the recording.
+        sources.skip_losses();
+        let (start, is_sampled) = (recording.read_clock(), sources.perf.is_some());
+        (recording.host.start_ns, recording.host.switches, self.last_round) = (start, is_sampled, start);
+        recording.host.sample_period_ns = if is_sampled { perf::period(options.rate) } else { 0 };
+        self.pacer.note_change(start);
+        self.writer.begin(recording);
+        table.pids().into_iter().for_each(|pid| table.adopt_threads(recording, pid, start));
+        tracing::info!(processes = table.processes.len(), "recording");
         Ok(())
-    }
-
-    /// Takes in `roots` and their descendants. A child that was forked before its parent was followed shows up
-    /// on the next pass.
-    fn adopt_trees(&mut self, roots: &[u32]) {
-        for _ in 0..4 {
-            let mut new = procfs::with_descendants(roots);
-            new.retain(|&pid| !self.processes.contains_key(&pid) && may_record(pid) && procfs::is_alive(pid));
-            if new.is_empty() {
-                break;
-            }
-            new.iter().for_each(|&pid| self.follow(pid));
-            new.iter().for_each(|&pid| self.adopt(pid, true));
-        }
-    }
-
-    /// Has the kernel report on `pid`, and on all that it starts.
-    pub(super) fn follow(&mut self, pid: u32) {
-        if let Some(kernel) = &self.kernel {
-            if !kernel.mark(pid, TRACED | STACKS) {
-                self.out
-                    .notice(ProcessId::NONE, format!("Process {pid} is not recorded: too many are already."));
-            }
-        } else if let Some(perf) = &mut self.perf {
-            // A thread may exit between the listing and here.
-            let refused = |error: &std::io::Error| error.raw_os_error() != Some(libc::ESRCH);
-            if procfs::tids(pid)
-                .into_iter()
-                .filter_map(|tid| perf.follow(tid).err())
-                .any(|error| refused(&error))
-            {
-                self.perf = None;
-            }
-        }
     }
 
     /// Says in one line what is missing without BPF, and how to get it.
     fn note_missing_bpf(&mut self, why: &str, fix: &str) {
-        let calls = if self.rendezvous.is_some() || self.options.inject { "" } else { "library calls, " };
-        let rest = match self.perf {
+        let calls =
+            if self.sources.rendezvous.is_some() || self.options.inject { "" } else { "library calls, " };
+        let rest = match self.sources.perf {
             Some(_) => "system calls, wake-ups or who took the CPU",
             None => "system calls, scheduling or stack samples (kernel.perf_event_paranoid is above 2)",
         };
-        self.out.notice(ProcessId::NONE, format!("No {calls}{rest}: they need BPF, and {why}. {fix}"));
+        self.recording
+            .out
+            .notice(ProcessId::NONE, format!("No {calls}{rest}: they need BPF, and {why}. {fix}"));
     }
 }

@@ -1,0 +1,172 @@
+//! Looks up what a thread's notes name: functions, call paths, communicators and queues.
+
+use std::sync::Arc;
+
+use weft_apis::{MpiOp, Op};
+use weft_gpu_bridge::record::Record;
+use weft_proto::*;
+use weft_wire::mpi::{Group, MAX_RANKS, Members};
+use weft_wire::note::{self, COMMS, CommOrigin, Note, PATHS, Slice};
+
+use crate::calls::{Comm, Context, ProcessCalls, Shared};
+
+/// What one thread has numbered.
+#[derive(Default)]
+pub struct Notes {
+    /// Each path's site and stack.
+    paths: Vec<(FrameId, StackId, Entry)>,
+    comms: Vec<Option<Arc<Comm>>>,
+    /// The members of the next communicator.
+    members: Vec<u32>,
+}
+
+/// What a note is looked up in.
+pub struct Scope<'a, 'b> {
+    pub process: &'a mut ProcessCalls,
+    pub shared: &'a mut Shared,
+    pub cx: &'a mut Context<'b>,
+}
+
+impl Scope<'_, '_> {
+    fn frame(&mut self, address: u64) -> FrameId {
+        self.shared.code.frame(self.cx.out, &self.process.sites.space, address)
+    }
+
+    /// The id of a function that the thread has called.
+    pub fn called(&mut self, function: u16) -> FunctionId {
+        let Some(row) = weft_apis::functions().get(usize::from(function)) else { return FunctionId::NONE };
+        if let Op::Mpi(op) = row.op {
+            let mpi = &mut self.process.mpi;
+            mpi.is_used = true;
+            mpi.saw_init |= op == MpiOp::Init;
+            mpi.has_error_handler |= op == MpiOp::ErrorHandler;
+        }
+        self.cx.out.function(function)
+    }
+
+    /// The event that began `slice`.
+    fn opening(&mut self, slice: Slice) -> Kind {
+        match slice {
+            Slice::Call { function } => {
+                let (site, stack, entry) = (FrameId::NONE, StackId::NONE, Entry::AlreadyOpen);
+                Kind::Enter { function: self.called(function), site, stack, entry }
+            }
+            Slice::Work { team, body } => Kind::WorkBegin { team: TeamId(team), body: self.frame(body) },
+            Slice::Task { body } => Kind::TaskBegin { body: self.frame(body) },
+        }
+    }
+}
+
+fn store<T: Clone>(table: &mut Vec<T>, number: usize, unset: T, value: T) {
+    table.resize(table.len().max(number + 1), unset);
+    table[number] = value;
+}
+
+impl Notes {
+    const NO_PATH: (FrameId, StackId, Entry) = (FrameId::NONE, StackId::NONE, Entry::PathInferred);
+
+    /// Takes a note of the block whose `layout` is being built. A loss is the caller's to write.
+    pub fn take(&mut self, scope: &mut Scope, layout: &mut BlockLayout, note: Note) {
+        match note {
+            Note::Template(template) => layout.templates.push(self.template(scope, template)),
+            Note::Open(slice) => layout.open.push(scope.opening(slice)),
+            Note::Path { number, whole, addresses } => {
+                let calls = addresses.iter().map(|address| address.wrapping_sub(1));
+                let site = calls.clone().next().map_or(FrameId::NONE, |address| scope.frame(address));
+                let stack = scope.shared.code.path(scope.cx.out, &scope.process.sites.space, calls, whole);
+                store(
+                    &mut self.paths,
+                    usize::from(number) % PATHS,
+                    Self::NO_PATH,
+                    (site, stack, Entry::PathUnwound),
+                );
+            }
+            Note::Members { runs } => {
+                let room = MAX_RANKS.saturating_sub(self.members.len());
+                self.members.extend(runs.iter().flat_map(|run| Group::ranks_in(*run)).take(room));
+            }
+            Note::Comm { number, origin, lineage, size } => {
+                let ranks = std::mem::take(&mut self.members);
+                let group = |ranks: &[u32]| Group::of(ranks.iter().copied().map(Some));
+                let members =
+                    match ranks.split_at_checked(size as usize).filter(|_| origin != CommOrigin::Unknown) {
+                        Some((local, remote)) => Members {
+                            local: group(local),
+                            remote: (!remote.is_empty()).then(|| group(remote)),
+                        },
+                        None => Members::default(),
+                    };
+                let comm = Comm { members, origin, lineage, ..Comm::default() };
+                let comm = scope.process.mpi.define(scope.shared, scope.cx.out, comm);
+                store(&mut self.comms, usize::from(number) % COMMS, None, Some(comm));
+            }
+            Note::World { rank, size } => {
+                scope.process.mpi.learn(scope.shared, scope.cx.out, Some(rank), Some(size))
+            }
+            Note::Lost { .. } => *self = Self::default(),
+            Note::Layer { time, record } => {
+                let time = scope.cx.clock.time(time.min(scope.cx.clock.now()));
+                scope.process.opencl.layer(scope.cx, time, record);
+            }
+        }
+    }
+
+    fn template(&self, scope: &mut Scope, template: note::Template) -> Template {
+        use note::Template::*;
+        let comm = |number: u16| {
+            self.comms.get(usize::from(number)).and_then(Option::as_ref).map_or(CommId::NONE, |it| it.id)
+        };
+        let (peer, tag, bytes, request, team) = (WorldRank(0), 0, Bytes(0), RequestId::NONE, TeamId::NONE);
+        let (event, varying): (_, &[usize]) = match template {
+            Enter { function, path } => {
+                let (site, stack, entry) =
+                    self.paths.get(usize::from(path)).copied().unwrap_or(Self::NO_PATH);
+                (Kind::Enter { function: scope.called(function), site, stack, entry }, &[])
+            }
+            Polls { function, site } => {
+                let (function, site) = (scope.called(function), scope.frame(site.wrapping_sub(1)));
+                let event = Kind::Polls { function, site, count: 0, busy_ns: 0, span_ns: 0 };
+                return Template::new(event, &[2, 3, 4]).with_durations(&[3, 4]);
+            }
+            Control => (Kind::Control { level: 0 }, &[0]),
+            Send { comm: number } => {
+                (Kind::Send { comm: comm(number), peer, tag, bytes, request }, &[1, 2, 3, 4])
+            }
+            Post { comm: number } => (Kind::Post { comm: comm(number), peer, tag, request }, &[1, 2, 3]),
+            Probed { comm: number } => (Kind::Probed { comm: comm(number), peer, tag }, &[1, 2]),
+            Collective { comm: number } => {
+                let (comm, pattern) = (comm(number), Pattern::Other);
+                (
+                    Kind::Collective { comm, pattern, root: peer, sent: bytes, received: bytes, request },
+                    &[1, 2, 3, 4, 5],
+                )
+            }
+            Received => (Kind::Received { request, peer, tag, bytes }, &[0, 1, 2, 3]),
+            Completed => (Kind::Completed { request }, &[0]),
+            Dropped => (Kind::Dropped { request, cancelled: false }, &[0, 1]),
+            Moved => (Kind::Moved { bytes }, &[0]),
+            Fork { body } => (Kind::Fork { team, body: scope.frame(body), requested: 0 }, &[0, 2]),
+            Work { body } => (Kind::WorkBegin { team, body: scope.frame(body) }, &[0]),
+            Task { body } => (Kind::TaskBegin { body: scope.frame(body) }, &[]),
+            Lock => (Kind::Lock { lock: 0 }, &[0]),
+            Enqueue { record } => match Record::decode(record) {
+                Some(Record::Enqueue { queue, work, blocking, name, .. }) => {
+                    (scope.process.opencl.enqueue(scope.cx, queue, work, blocking, name), &[1, 4])
+                }
+                _ => return Template::default(),
+            },
+            WorkSize => {
+                let (global_x, global_y, global_z, local_x, local_y, local_z) = Default::default();
+                (
+                    Kind::WorkSize { global_x, global_y, global_z, local_x, local_y, local_z },
+                    &[0, 1, 2, 3, 4, 5],
+                )
+            }
+            Depends => (Kind::Depends { command: CommandId::NONE }, &[0]),
+            AwaitQueue { queue } => {
+                (Kind::AwaitQueue { queue: scope.process.opencl.queue(scope.cx, queue) }, &[])
+            }
+        };
+        Template::new(event, varying)
+    }
+}

@@ -1,0 +1,153 @@
+//! The modules, code addresses and call paths of all processes, each defined once.
+
+use std::sync::Arc;
+
+use rustc_hash::{FxHashMap, FxHashSet};
+use weft_proto::{FrameId, ModuleId, StackId, schema};
+use weft_symbols::{AddressSpace, Elf, Registers, UnwindCache};
+
+use crate::module::Module;
+use crate::output::{self, Output};
+
+/// Past this many nodes the call tree stops growing, and new paths keep only their innermost frame.
+const MAX_STACKS: usize = 1 << 20;
+
+/// A module's index in [`Code`].
+pub type ModuleIndex = u32;
+
+/// The code of all processes.
+#[derive(Default)]
+pub struct Code {
+    /// Each with its id in the file, once something there refers to it.
+    modules: FxHashMap<ModuleIndex, (Arc<Module>, ModuleId)>,
+    next_module: ModuleIndex,
+    frames: FxHashMap<(ModuleIndex, u64), FrameId>,
+    stacks: FxHashMap<(StackId, FrameId), StackId>,
+    /// Frames that have no symbols yet.
+    pub unnamed: Vec<(schema::Frame, Arc<Elf>)>,
+    cache: UnwindCache,
+    /// The addresses of the last stack that was unwound, innermost first.
+    pub unwound: Vec<u64>,
+}
+
+impl Code {
+    /// A module that has been added, and not removed.
+    pub fn module(&self, index: ModuleIndex) -> &Arc<Module> {
+        &self.modules[&index].0
+    }
+
+    /// Adds a module.
+    pub fn add(&mut self, module: Module) -> ModuleIndex {
+        self.next_module += 1;
+        self.modules.insert(self.next_module, (Arc::new(module), ModuleId::NONE));
+        self.next_module
+    }
+
+    /// Forgets modules that no process has any more, with their frames and the paths through those.
+    pub fn remove(&mut self, gone: &FxHashSet<ModuleIndex>) {
+        self.modules.retain(|index, _| !gone.contains(index));
+        let frames = self.frames.extract_if(|(index, _), _| gone.contains(index));
+        let frames: FxHashSet<_> = frames.map(|(_, frame)| frame).collect();
+        let mut stacks: FxHashSet<_> =
+            self.stacks.extract_if(|(_, frame), _| frames.contains(frame)).map(|(_, stack)| stack).collect();
+        while !stacks.is_empty() {
+            stacks =
+                self.stacks.extract_if(|(parent, _), _| stacks.contains(parent)).map(|(_, it)| it).collect();
+        }
+    }
+
+    /// The module's id in the file.
+    pub fn module_id(&mut self, out: &mut Output, index: ModuleIndex) -> ModuleId {
+        let Some((module, id)) = self.modules.get_mut(&index) else { return ModuleId::NONE };
+        if !id.is_some() {
+            *id = out.define(|id| schema::Module {
+                id,
+                path: module.elf.path().into(),
+                build_id: module.elf.build_id().into(),
+                runtime: module.part_of.map_or(weft_proto::Api::Unknown, output::api).into(),
+                defines_api: module.part_of.is_some() && !module.apis.is_empty(),
+            });
+        }
+        *id
+    }
+
+    /// The frame at `address` in a process.
+    pub fn frame(&mut self, out: &mut Output, space: &AddressSpace, address: u64) -> FrameId {
+        space.locate(address).map_or(FrameId::NONE, |place| self.frame_at(out, place))
+    }
+
+    fn frame_at(&mut self, out: &mut Output, (index, address): (ModuleIndex, u64)) -> FrameId {
+        if let Some(&id) = self.frames.get(&(index, address)) {
+            return id;
+        }
+        let id: FrameId = out.new_id();
+        let frame =
+            schema::Frame { id: id.0, module: self.module_id(out, index).0, address, locations: Vec::new() };
+        out.writer.define(frame.clone());
+        self.unnamed.push((frame, self.module(index).elf.clone()));
+        *self.frames.entry((index, address)).or_insert(id)
+    }
+
+    /// The path of `frame` called from `parent`.
+    pub fn child(&mut self, out: &mut Output, parent: StackId, frame: FrameId) -> StackId {
+        *self
+            .stacks
+            .entry((parent, frame))
+            .or_insert_with(|| out.define(|id| schema::Stack { id, parent: parent.0, frame: frame.0 }))
+    }
+
+    /// The path of `frame` with unknown callers.
+    pub fn orphan(&mut self, out: &mut Output, frame: FrameId) -> StackId {
+        let unknown = self.child(out, StackId::NONE, FrameId::NONE);
+        if frame.is_some() { self.child(out, unknown, frame) } else { unknown }
+    }
+
+    /// Unwinds a copy of a stack.
+    pub fn unwind(
+        &mut self,
+        out: &mut Output,
+        space: &mut AddressSpace,
+        registers: Registers,
+        at_return: bool,
+        bytes: &[u8],
+    ) -> StackId {
+        let mut addresses = std::mem::take(&mut self.unwound);
+        addresses.clear();
+        let whole = space.unwind(&mut self.cache, registers, at_return, bytes, &mut addresses);
+        // A wrapper is no caller of the program's. As a sample's innermost frame, it is weft's own cost.
+        let mut stack = self.path(out, space, addresses.iter().copied().skip((!at_return).into()), whole);
+        if let Some(place) =
+            addresses.first().filter(|_| !at_return).and_then(|address| space.locate(*address))
+        {
+            stack = self.extend(out, stack, place);
+        }
+        self.unwound = addresses;
+        stack
+    }
+
+    /// The path through `addresses`, innermost first, without the wrappers. If not `whole`, its start is unknown.
+    pub fn path(
+        &mut self,
+        out: &mut Output,
+        space: &AddressSpace,
+        addresses: impl DoubleEndedIterator<Item = u64>,
+        whole: bool,
+    ) -> StackId {
+        let mut stack = if whole { StackId::NONE } else { self.orphan(out, FrameId::NONE) };
+        for place in addresses.rev().filter_map(|address| space.locate(address)) {
+            if !self.module(place.0).is_inline_library {
+                stack = self.extend(out, stack, place);
+            }
+        }
+        stack
+    }
+
+    fn extend(&mut self, out: &mut Output, stack: StackId, place: (ModuleIndex, u64)) -> StackId {
+        let frame = self.frame_at(out, place);
+        match self.stacks.get(&(stack, frame)) {
+            Some(&known) => known,
+            None if self.stacks.len() < MAX_STACKS => self.child(out, stack, frame),
+            None => self.orphan(out, frame),
+        }
+    }
+}

@@ -1,0 +1,20 @@
+//! Turns what the kernel and traced threads write into events and definitions. It opens no file and reads no clock.
+//!
+//! Uprobes give raw records, which [`ProcessCalls`] decodes one by one. A thread with the inline library encodes its
+//! own events, so [`Blocks`] only looks up what they refer to, and passes them on.
+#![forbid(unsafe_code)]
+
+mod blocks;
+mod calls;
+mod clock;
+mod code;
+mod module;
+mod opencl;
+mod output;
+
+pub use blocks::{Blocks, Drain, Progress, Spent};
+pub use calls::{Context, Mpi, Placement, ProcessCalls, Shared, ThreadCalls};
+pub use clock::TickClock;
+pub use code::{Code, ModuleIndex};
+pub use module::{Entry, INLINE_LIBRARY_PREFIX, Module};
+pub use output::{Output, ThreadStreams};

@@ -1,0 +1,184 @@
+//! What an executable or library is to weft: a runtime, a part of one, or the program's own code.
+
+use std::fs::File;
+use std::sync::{Arc, OnceLock};
+
+use rustc_hash::FxHashMap;
+use weft_apis::{Abi, Api};
+use weft_symbols::{Elf, Symbol};
+
+/// How the inline library's file name begins.
+pub const INLINE_LIBRARY_PREFIX: &str = "libweft-inline-";
+/// Device APIs that are not traced, each with a symbol that only its runtime exports.
+const UNTRACED: [(&str, &str); 4] =
+    [("CUDA", "cuInit"), ("CUDA", "cudaMalloc"), ("HIP", "hipMalloc"), ("Level Zero", "zeInit")];
+/// A program that imports one of these may leave a call other than by returning from it, on its own stack.
+const LEAVES_CALLS: [&str; 14] = [
+    "MPI_Comm_create_errhandler",
+    "MPI_File_create_errhandler",
+    "MPI_Win_create_errhandler",
+    "MPI_Errhandler_create",
+    "MPI_Session_create_errhandler",
+    "_ZN3MPI23ERRORS_THROW_EXCEPTIONSE",
+    "ompi_mpi_errors_throw_exceptions",
+    "swapcontext",
+    "setcontext",
+    "jump_fcontext",
+    "ABT_init",
+    "qthread_initialize",
+    "seccomp_load",
+    "_cgo_topofstack",
+];
+
+/// A function of an API, in a module.
+#[allow(missing_docs)]
+pub struct Entry {
+    pub address: u64,
+    pub size: u64,
+    pub function: u16,
+    pub is_binding: bool,
+}
+
+/// An executable or a library.
+pub struct Module {
+    /// Its file.
+    pub elf: Arc<Elf>,
+    /// The APIs that it is a runtime of.
+    pub apis: Vec<Api>,
+    /// Its ABI, if it is an MPI library.
+    pub abi: Abi,
+    /// Whether it holds MPI's Fortran bindings.
+    pub is_binding: bool,
+    /// Whether it is weft's own.
+    pub is_inline_library: bool,
+    /// The device API that it is a runtime of, if weft does not trace that.
+    pub untraced_api: Option<&'static str>,
+    /// The API that it is a runtime, binding or plug-in of. A program with a runtime linked in is none.
+    pub part_of: Option<Api>,
+    /// Kept open so that probes go on this very file, wherever it now is.
+    file: Option<File>,
+    entries: OnceLock<Vec<Entry>>,
+    leaves_calls: OnceLock<bool>,
+}
+
+impl Module {
+    /// Classifies `elf`, which was read from `file`.
+    pub fn new(elf: Elf, file: Option<File>) -> Self {
+        let name = elf.path().rsplit('/').next().unwrap_or_default();
+        // A runtime that is linked into a program is in its full symbol table alone.
+        let linked_in: Vec<_> = match elf.is_executable() {
+            true => elf.symbols().map(|symbol| symbol.name).filter(|name| is_api_name(name)).collect(),
+            false => Vec::new(),
+        };
+        let defines = |name: &str| elf.exports(name) || linked_in.contains(&name);
+        let apis: Vec<_> = Api::ALL.into_iter().filter(|api| api.is_defined_by(defines)).collect();
+        let is_binding = weft_apis::is_fortran_binding(defines);
+        let is_plug_in = weft_apis::is_mpi_plug_in(name);
+        let part_of = apis.first().copied().or((is_binding || is_plug_in).then_some(Api::Mpi));
+        Self {
+            abi: if apis.contains(&Api::Mpi) { Abi::detect(elf.path(), defines) } else { Abi::Unknown },
+            is_inline_library: name.starts_with(INLINE_LIBRARY_PREFIX),
+            untraced_api: UNTRACED.iter().find(|(_, symbol)| defines(symbol)).map(|(api, _)| *api),
+            part_of: part_of.filter(|_| !is_program(&elf)),
+            // A library's descriptor is needed only for its own probes.
+            file: file.filter(|_| !apis.is_empty() || is_binding),
+            apis,
+            is_binding,
+            entries: OnceLock::new(),
+            leaves_calls: OnceLock::new(),
+            elf: Arc::new(elf),
+        }
+    }
+
+    /// Whether it is a program with a runtime linked into it.
+    pub fn has_static_runtime(&self) -> bool {
+        !self.apis.is_empty() && self.part_of.is_none()
+    }
+
+    /// The open file of a runtime or of bindings.
+    pub fn file(&self) -> Option<&File> {
+        self.file.as_ref()
+    }
+
+    /// The API functions that it defines, by address, each address once.
+    pub fn entries(&self) -> &[Entry] {
+        self.entries.get_or_init(|| {
+            if self.apis.is_empty() && !self.is_binding {
+                return Vec::new();
+            }
+            let mut wanted = FxHashMap::default();
+            for (function, row) in (0..).zip(weft_apis::functions()) {
+                if self.apis.contains(&row.api()) {
+                    wanted.extend(row.symbols().into_iter().map(|name| (name, (function, false))));
+                }
+                if self.is_binding {
+                    wanted.extend(row.fortran_symbols().into_iter().map(|name| (name, (function, true))));
+                }
+            }
+            let entry = |symbol: Symbol| {
+                let &(function, is_binding) = wanted.get(symbol.name).filter(|_| symbol.function)?;
+                Some(Entry { address: symbol.address, size: symbol.size, function, is_binding })
+            };
+            let mut entries: Vec<_> = self.elf.symbols().filter_map(entry).collect();
+            entries.sort_by_key(|entry| (entry.address, entry.function));
+            entries.dedup_by_key(|entry| entry.address);
+            entries
+        })
+    }
+
+    /// The API function whose code holds `address`.
+    pub fn entry_at(&self, address: u64) -> Option<&Entry> {
+        let entries = self.entries();
+        let entry = entries.get(entries.partition_point(|entry| entry.address <= address).checked_sub(1)?)?;
+        (address - entry.address < entry.size).then_some(entry)
+    }
+
+    /// Whether its code may throw through an MPI call, or switch stacks inside a call.
+    pub fn may_leave_calls(&self) -> bool {
+        *self.leaves_calls.get_or_init(|| {
+            let elf = &self.elf;
+            let named = |name: &str| LEAVES_CALLS.contains(&name);
+            self.part_of.is_none()
+                && (elf.has_section(".gopclntab")
+                    || elf.imports().any(named)
+                    || (is_program(elf)
+                        && elf
+                            .symbols()
+                            .any(|symbol| named(symbol.name) && !symbol.name.starts_with("MPI_"))))
+        })
+    }
+
+    /// The outlined OpenMP functions that its symbols name.
+    pub fn outlined_functions(&self) -> Vec<Symbol<'_>> {
+        let forks = |name: &str| name.starts_with("GOMP_parallel") || name == "__kmpc_fork_call";
+        if self.part_of.is_some() || !(self.has_static_runtime() || self.elf.imports().any(forks)) {
+            return Vec::new();
+        }
+        let outlined = |name: &str| {
+            ["._omp_fn.", ".omp_outlined", ".omp_task_entry."].iter().any(|mark| name.contains(mark))
+                && !["_debug__", ".cold", ".part."].iter().any(|mark| name.contains(mark))
+        };
+        self.elf.symbols().filter(|symbol| symbol.function && outlined(symbol.name)).collect()
+    }
+}
+
+/// Some libraries can be run too, and have an interpreter. Only a program has no `.so` in its name.
+fn is_program(elf: &Elf) -> bool {
+    elf.is_executable() && !elf.path().rsplit('/').next().is_some_and(|name| name.contains(".so"))
+}
+
+fn is_api_name(name: &str) -> bool {
+    [
+        "PMPI_Init",
+        "pmpi_init",
+        "MPIR_",
+        "ompi_mpi_comm_world",
+        "GOMP_parallel",
+        "__kmpc_fork_call",
+        "clEnqueueND",
+        "clIcd",
+        "cudaMalloc",
+    ]
+    .iter()
+    .any(|start| name.starts_with(start))
+}

@@ -1,0 +1,170 @@
+//! Asks the MPI library what a trace cannot see from outside: a communicator's members, a datatype's size.
+//!
+//! It asks only about handles that the library has just accepted, so no error handler ever runs for weft.
+
+use weft_apis::Abi;
+use weft_wire::mpi::{Group, Members};
+
+use super::translate;
+use crate::loaded::{self, Object};
+use crate::session::KeepErrno;
+
+/// Every query takes integers and pointers, and ignores those past its own.
+type Query = extern "C" fn(u64, u64, u64, u64, u64) -> i32;
+
+/// One loaded MPI library, of a known ABI.
+pub struct Library {
+    pub abi: Abi,
+    pub world: u64,
+    pub own: u64,
+    pub null: u64,
+    /// The predefined datatypes whose handles are addresses, with their sizes.
+    pub types: Vec<(u64, u64)>,
+    initialized: Query,
+    finalized: Query,
+    thread_level: Query,
+    rank: Query,
+    size: Query,
+    type_size: Query,
+    test_inter: Query,
+    group: Query,
+    remote_group: Query,
+    group_size: Query,
+    include: Query,
+    translate: Query,
+    group_free: Query,
+}
+
+/// Calls `query` for one result.
+fn ask(query: Query, handle: u64) -> Option<u64> {
+    let (_errno, mut answer) = (KeepErrno::new(), 0u64);
+    (query(handle, &raw mut answer as u64, 0, 0, 0) == 0).then_some(answer)
+}
+
+/// Calls a `query` that takes no handle.
+fn ask_state(query: Query) -> Option<i32> {
+    let mut answer = 0i32;
+    (query(&raw mut answer as u64, 0, 0, 0, 0) == 0).then_some(answer)
+}
+
+impl Library {
+    /// Looks the queries up. It must run before `object` is redirected.
+    pub fn new(object: &Object) -> Option<Self> {
+        let abi = Abi::detect(&object.path, |name| object.defines(name));
+        let query = |name| {
+            // SAFETY: the symbol is an MPI function, which fits `Query`.
+            object.address_of(name).map(|address| unsafe { std::mem::transmute::<usize, Query>(address) })
+        };
+        let [world, own, null] = abi.communicators(|name| Some(object.bound_address_of(name)? as u64))?;
+        // Where the executable has a copy of a variable, that is the one in use.
+        let executable = loaded::executable();
+        let address = |name: &str| executable.iter().chain([object]).find_map(|it| it.address_of(name));
+        let types = Abi::open_mpi_types().filter(|_| abi == Abi::OpenMpi);
+        Some(Self {
+            abi,
+            world,
+            own,
+            null,
+            types: types.filter_map(|(name, size)| Some((address(&name)? as u64, size))).collect(),
+            initialized: query("PMPI_Initialized")?,
+            finalized: query("PMPI_Finalized")?,
+            thread_level: query("PMPI_Query_thread")?,
+            rank: query("PMPI_Comm_rank")?,
+            size: query("PMPI_Comm_size")?,
+            type_size: query("PMPI_Type_size_x")?,
+            test_inter: query("PMPI_Comm_test_inter")?,
+            group: query("PMPI_Comm_group")?,
+            remote_group: query("PMPI_Comm_remote_group")?,
+            group_size: query("PMPI_Group_size")?,
+            include: query("PMPI_Group_incl")?,
+            translate: query("PMPI_Group_translate_ranks")?,
+            group_free: query("PMPI_Group_free")?,
+        })
+    }
+
+    /// The size of a handle.
+    #[inline(always)]
+    pub fn handle_bytes(&self) -> usize {
+        if self.abi == Abi::Mpich { 4 } else { 8 }
+    }
+
+    /// The handle at `index` of the array at `address`.
+    ///
+    /// # Safety
+    /// The array has that many.
+    #[inline(always)]
+    pub unsafe fn handle_at(&self, address: u64, index: usize) -> u64 {
+        // SAFETY: the caller's contract.
+        unsafe {
+            match self.abi {
+                Abi::Mpich => (address as *const u32).add(index).read_unaligned().into(),
+                _ => (address as *const u64).add(index).read_unaligned(),
+            }
+        }
+    }
+
+    /// This process's world rank and the world's size. A program that uses only sessions has no world.
+    pub fn place(&self) -> Option<(u32, u32)> {
+        (ask_state(self.initialized)? != 0 && ask_state(self.finalized)? == 0).then_some(())?;
+        Some((ask(self.rank, self.world)? as u32, ask(self.size, self.world)? as u32))
+    }
+
+    /// Whether threads may be inside the library at once. The process has a [`Self::place`].
+    pub fn is_concurrent(&self) -> bool {
+        // Open MPI and MPICH number the levels from 0 to 3. Another numbering only makes weft more careful.
+        ask_state(self.thread_level).is_none_or(|level| level >= 3)
+    }
+
+    pub fn type_size(&self, datatype: u64) -> Option<u64> {
+        ask(self.type_size, datatype).filter(|size| *size as i64 >= 0)
+    }
+
+    /// The members of `comm`, in a world of `world_size`.
+    pub fn members(&self, comm: u64, world_size: u32) -> Option<Members> {
+        let local = self.world_ranks(self.group, comm, world_size)?;
+        let remote = match ask(self.test_inter, comm)? {
+            0 => None,
+            _ => Some(self.world_ranks(self.remote_group, comm, world_size)?),
+        };
+        Some(Members { local, remote })
+    }
+
+    fn free_group(&self, mut group: u64) {
+        (self.group_free)(&raw mut group as u64, 0, 0, 0, 0);
+    }
+
+    /// The world ranks of the group that `query` gives for `comm`.
+    fn world_ranks(&self, query: Query, comm: u64, world_size: u32) -> Option<Group> {
+        let _errno = KeepErrno::new();
+        let (group, world) = (ask(query, comm)?, ask(self.group, self.world)?);
+        let size = ask(self.group_size, group).unwrap_or(0) as u32;
+        let among = |ranks: &[i32], target: u64| {
+            let mut found = vec![Abi::UNDEFINED; ranks.len()];
+            (self.translate)(
+                group,
+                ranks.len() as u64,
+                ranks.as_ptr() as u64,
+                target,
+                found.as_mut_ptr() as u64,
+            );
+            found
+        };
+        let translate = |ranks: &[i32], window: Option<&[i32]>| {
+            let (Some(window), mut part) = (window, 0u64) else { return among(ranks, world) };
+            if (self.include)(world, window.len() as u64, window.as_ptr() as u64, &raw mut part as u64, 0)
+                != 0
+            {
+                return vec![Abi::UNDEFINED; ranks.len()];
+            }
+            let found = among(ranks, part);
+            self.free_group(part);
+            found
+        };
+        let ranks = match self.abi {
+            Abi::Mpich => translate(&Vec::from_iter(0..size as i32), None),
+            _ => translate::in_windows(size, world_size, translate),
+        };
+        [group, world].into_iter().for_each(|group| self.free_group(group));
+        Some(Group::of(ranks.into_iter().map(|rank| rank.try_into().ok())))
+    }
+}

@@ -1,0 +1,272 @@
+//! One thread's view of the MPI objects, and the writing of its messages and collectives.
+
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Acquire;
+
+use weft_apis::Status;
+use weft_wire::log::{Cell, Log};
+use weft_wire::mpi::{ANY_RANK, ANY_TAG, Collective, UNKNOWN_BYTES};
+use weft_wire::note::{COMMS, MAX_EXTRA_WORDS, Note, Template};
+
+use super::Library;
+use super::objects::{self, COMM_CHANGES, Comm, TYPE_CHANGES};
+use super::requests::{Active, Receive, Send};
+use crate::ids::Ids;
+use crate::sandbox;
+
+const CACHED_TYPES: usize = 16;
+
+/// A communicator's number in this thread's notes.
+struct Numbered {
+    comm: Arc<Comm>,
+    number: u16,
+    /// The value of `Log::losses` when the recorder was told of it.
+    told: u32,
+}
+
+impl Numbered {
+    fn tell(&mut self, log: &mut Log, time: u64) -> u16 {
+        let (Comm { members, origin, lineage, runs, .. }, number) = (&*self.comm, self.number);
+        if std::mem::replace(&mut self.told, log.losses()) != log.losses() {
+            runs.chunks(MAX_EXTRA_WORDS).for_each(|runs| log.note(time, Note::Members { runs }));
+            let size = members.local.size().unwrap_or(0);
+            log.note(time, Note::Comm { number, origin: *origin, lineage: *lineage, size });
+        }
+        number
+    }
+}
+
+/// A communicator that the thread uses, with its templates.
+pub struct Channel {
+    /// 0 once the handle may mean another.
+    handle: u64,
+    numbered: Numbered,
+    send: Cell<4>,
+    post: Cell<3>,
+    collective: Cell<5>,
+    probed: Cell<2>,
+}
+
+impl Channel {
+    fn new(comm: Arc<Comm>, number: usize) -> Self {
+        let (send, post, collective, probed) = Default::default();
+        Self {
+            handle: 0,
+            numbered: Numbered { comm, number: number as u16, told: 0 },
+            send,
+            post,
+            collective,
+            probed,
+        }
+    }
+
+    #[inline(always)]
+    pub fn comm(&self) -> &Arc<Comm> {
+        &self.numbered.comm
+    }
+
+    #[inline(always)]
+    pub fn send(&mut self, log: &mut Log, time: u64, [peer, tag, bytes]: Send, request: u32) {
+        let describe = |log: &mut Log| Template::Send { comm: self.numbered.tell(log, time) };
+        log.event(&mut self.send, time, [peer, tag, bytes, request.into()], describe);
+    }
+
+    #[inline(always)]
+    pub fn post(&mut self, log: &mut Log, time: u64, receive: &Receive, request: u32) {
+        let describe = |log: &mut Log| Template::Post { comm: self.numbered.tell(log, time) };
+        log.event(&mut self.post, time, [receive.peer as u64, receive.tag as u64, request.into()], describe);
+    }
+
+    pub fn probed(&mut self, log: &mut Log, time: u64, receive: &Receive) {
+        let describe = |log: &mut Log| Template::Probed { comm: self.numbered.tell(log, time) };
+        log.event(&mut self.probed, time, [receive.peer as u64, receive.tag as u64], describe);
+    }
+
+    #[inline(always)]
+    pub fn collective(&mut self, log: &mut Log, time: u64, collective: Collective, request: u32) {
+        let Collective { pattern, root, sent, received } = collective;
+        let describe = |log: &mut Log| Template::Collective { comm: self.numbered.tell(log, time) };
+        log.event(
+            &mut self.collective,
+            time,
+            [pattern as u64, root as u64, sent, received, request.into()],
+            describe,
+        );
+    }
+}
+
+/// The communicators that the thread has used lately.
+pub struct Channels {
+    /// Never empty.
+    all: Vec<Channel>,
+    last_used: usize,
+    next_replaced: usize,
+    changes: u32,
+}
+
+impl Channels {
+    /// The channel of `handle`.
+    #[inline(always)]
+    pub fn get(&mut self, library: &Library, handle: u64) -> &mut Channel {
+        if self.all.get(self.last_used).is_none_or(|channel| channel.handle != handle) || handle == 0 {
+            self.search(library, handle);
+        }
+        &mut self.all[self.last_used]
+    }
+
+    #[inline(never)]
+    fn search(&mut self, library: &Library, handle: u64) {
+        match self.all.iter().position(|channel| channel.handle == handle && handle != 0) {
+            Some(index) => self.last_used = index,
+            None => self.of(objects::comm(library, handle)).handle = handle,
+        }
+    }
+
+    /// The channel of `comm`.
+    pub fn of(&mut self, comm: Arc<Comm>) -> &mut Channel {
+        let is_same = |channel: &Channel| Arc::ptr_eq(channel.comm(), &comm);
+        self.last_used = self.all.iter().position(is_same).unwrap_or_else(|| {
+            if self.all.len() < COMMS && !sandbox::is_closed() && self.all.try_reserve(1).is_ok() {
+                self.all.push(Channel::new(comm, self.all.len()));
+                return self.all.len() - 1;
+            }
+            self.next_replaced = (self.next_replaced + 1) % self.all.len();
+            self.all[self.next_replaced] = Channel::new(comm, self.next_replaced);
+            self.next_replaced
+        });
+        &mut self.all[self.last_used]
+    }
+}
+
+/// The sizes of the datatypes that the thread has used lately.
+#[derive(Default)]
+pub struct Types {
+    sizes: [(u64, u64); CACHED_TYPES],
+    changes: u32,
+}
+
+impl Types {
+    /// The size of the datatype `handle`, if it is known.
+    #[inline(always)]
+    pub fn size(&mut self, library: &Library, handle: u64) -> Option<u64> {
+        let cached =
+            &mut self.sizes[(handle.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 48) as usize % CACHED_TYPES];
+        if cached.0 != handle || handle == 0 {
+            *cached = (handle, objects::type_size(library, handle)?);
+        }
+        Some(cached.1)
+    }
+}
+
+/// The templates of the ends of requests.
+#[derive(Default)]
+pub struct Endings {
+    received: Cell<4>,
+    completed: Cell<1>,
+    dropped: Cell<2>,
+}
+
+impl Receive {
+    /// The true source, tag and size.
+    #[inline(always)]
+    pub fn resolve(&self, status: Option<Status>) -> (i32, i32, u64) {
+        let Some(status) = status else { return (self.peer, self.tag, UNKNOWN_BYTES) };
+        let peer = match (self.peer, &self.comm) {
+            (ANY_RANK, Some(comm)) => comm.members.peer(status.source),
+            (peer, _) => peer,
+        };
+        let tag = if self.tag == ANY_TAG { status.tag.max(ANY_TAG) } else { self.tag };
+        (peer, tag, status.bytes.unwrap_or(UNKNOWN_BYTES))
+    }
+}
+
+impl Endings {
+    #[inline(always)]
+    pub fn received(
+        &mut self,
+        log: &mut Log,
+        time: u64,
+        receive: &Receive,
+        request: u32,
+        status: Option<Status>,
+    ) {
+        let (peer, tag, bytes) = receive.resolve(status);
+        log.event(&mut self.received, time, [request.into(), peer as u64, tag as u64, bytes], |_| {
+            Template::Received
+        });
+    }
+
+    /// Writes the completion of `request`.
+    #[inline(always)]
+    pub fn complete(
+        &mut self,
+        log: &mut Log,
+        time: u64,
+        request: Active,
+        status: impl Fn() -> Option<Status>,
+    ) {
+        // With no word on whether a cancel worked, claim no message.
+        if request.is_cancelling && status().and_then(|it| it.cancelled).unwrap_or(request.receive.is_some())
+        {
+            return self.drop_unseen(log, time, request, true);
+        }
+        let [own, received] = request.ids;
+        if own != 0 {
+            log.event(&mut self.completed, time, [own.into()], |_| Template::Completed);
+        }
+        if let Some(receive) = &request.receive {
+            // The status of a combined send and receive is not to be relied on.
+            self.received(log, time, receive, received, if own == 0 { status() } else { None });
+        }
+    }
+
+    /// Writes that `request` has ended without its completion being seen.
+    #[cold]
+    pub fn drop_unseen(&mut self, log: &mut Log, time: u64, request: Active, was_cancelled: bool) {
+        for id in request.ids.into_iter().filter(|id| *id != 0) {
+            log.event(&mut self.dropped, time, [id.into(), was_cancelled.into()], |_| Template::Dropped);
+        }
+    }
+}
+
+pub struct Local {
+    pub channels: Channels,
+    pub ids: Ids,
+    pub endings: Endings,
+    pub types: Types,
+    pub moved: Cell<1>,
+    pub control: Cell<1>,
+    /// Room for the requests and statuses of a call that has too many for its stack frame.
+    pub spill: Vec<u64>,
+    /// Whether the recorder has this process's rank from this thread.
+    pub has_told_place: bool,
+}
+
+impl Local {
+    /// `None` if there is no memory for it.
+    pub fn new() -> Option<Self> {
+        let mut all = Vec::new();
+        all.try_reserve_exact(4).ok()?;
+        all.push(Channel::new(Arc::default(), 0));
+        let channels = Channels { all, last_used: 0, next_replaced: 0, changes: 0 };
+        let (ids, endings, types, moved, control, spill, has_told_place) = Default::default();
+        Some(Self { channels, ids, endings, types, moved, control, spill, has_told_place })
+    }
+
+    /// Forgets the handles that may have changed. If the recorder has given a new order, `control` is that.
+    pub fn catch_up(&mut self, is_new_order: bool, control: u32) {
+        let [comms, types] = [&COMM_CHANGES, &TYPE_CHANGES].map(|changes| changes.load(Acquire));
+        if std::mem::replace(&mut self.channels.changes, comms) != comms {
+            self.channels.all.iter_mut().for_each(|channel| channel.handle = 0);
+        }
+        if self.types.changes != types {
+            self.types = Types { changes: types, ..Types::default() };
+        }
+        if is_new_order {
+            let mut objects = objects::lock();
+            if std::mem::replace(&mut objects.control, control) & !control & super::BUDGET_BIT != 0 {
+                objects.requests.forget_active();
+            }
+        }
+    }
+}

@@ -1,0 +1,64 @@
+//! Turns MPI calls into messages and collectives between world ranks, so that the trace is free of any MPI's ABI.
+
+mod completions;
+mod library;
+mod local;
+mod objects;
+mod pending;
+mod requests;
+mod setup;
+mod transfers;
+mod translate;
+
+use weft_apis::{Api, Arg, CommOp, Function, MpiOp, TypeOp};
+
+use self::completions::{Abandon, Test, Wait};
+pub use self::library::Library;
+pub use self::local::Local;
+pub use self::objects::reset;
+pub use self::pending::Pending;
+use self::setup::{Control, Object, Place};
+use self::transfers::{Collective, MatchedReceive, Move, Prepare, Start, Transfer};
+use crate::call::{Plain, Wrapper};
+
+const BUDGET_BIT: u32 = weft_wire::buffer::budget_bit(Api::Mpi);
+
+/// The wrapper of `row`. Unless the library's ABI `is_known`, the arguments are left alone.
+pub fn wrapper(row: &Function, op: MpiOp, is_known: bool) -> Wrapper {
+    let has = |arg| row.position(arg).is_some();
+    let by_request = |with: Wrapper, without: Wrapper| if has(Arg::NewRequest) { with } else { without };
+    macro_rules! transfer {
+        ($send:literal, $receive:literal) => {
+            by_request(
+                Wrapper::logged::<Transfer<$send, $receive, true>>(),
+                Wrapper::logged::<Transfer<$send, $receive, false>>(),
+            )
+        };
+    }
+    let object = by_request(Wrapper::logged::<Object<true>>(), Wrapper::logged::<Object<false>>());
+    match op {
+        _ if row.is_poll() => Wrapper::poll::<Test>(),
+        MpiOp::Control => Wrapper::logged::<Control>(),
+        _ if !is_known => Wrapper::logged::<Plain>(),
+        MpiOp::Init | MpiOp::Rank | MpiOp::Size => Wrapper::logged::<Place>(),
+        MpiOp::Transfer if !has(Arg::Source) => transfer!(true, false),
+        MpiOp::Transfer if !has(Arg::Dest) => transfer!(false, true),
+        MpiOp::Transfer => transfer!(true, true),
+        MpiOp::Collective(_) => {
+            by_request(Wrapper::logged::<Collective<true>>(), Wrapper::logged::<Collective<false>>())
+        }
+        MpiOp::MatchedRecv => {
+            by_request(Wrapper::logged::<MatchedReceive<true>>(), Wrapper::logged::<MatchedReceive<false>>())
+        }
+        MpiOp::TransferInit | MpiOp::CollectiveInit(_) => Wrapper::logged::<Prepare>(),
+        MpiOp::Start => Wrapper::logged::<Start>(),
+        MpiOp::Wait => Wrapper::logged::<Wait<false>>(),
+        MpiOp::Probe => Wrapper::logged::<Wait<true>>(),
+        MpiOp::Cancel => Wrapper::logged::<Abandon<false>>(),
+        MpiOp::RequestFree => Wrapper::logged::<Abandon<true>>(),
+        MpiOp::Communicator(op) if op.makes_communicator() || op == CommOp::Free => object,
+        MpiOp::Datatype(TypeOp::Commit | TypeOp::Size | TypeOp::Free | TypeOp::Product(0)) => object,
+        MpiOp::OneSided | MpiOp::File if has(Arg::Type) => Wrapper::logged::<Move>(),
+        _ => Wrapper::logged::<Plain>(),
+    }
+}

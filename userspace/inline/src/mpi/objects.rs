@@ -1,0 +1,151 @@
+//! The process's communicators, datatypes and requests, which any of its threads may use.
+
+use std::ptr::null_mut;
+use std::sync::atomic::Ordering::{AcqRel, Acquire, Release};
+use std::sync::atomic::{AtomicPtr, AtomicU32};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+
+use rustc_hash::FxHashMap;
+use weft_apis::CommOp;
+use weft_wire::mpi::{Group, Lineages, Members};
+use weft_wire::note::CommOrigin;
+
+use super::Library;
+use super::requests::Requests;
+use crate::session;
+
+/// A communicator, as this process sees it.
+#[derive(Default)]
+pub struct Comm {
+    pub members: Members,
+    /// This process's rank in it.
+    pub rank: Option<u32>,
+    pub origin: CommOrigin,
+    pub lineage: u64,
+    /// Its groups one after the other, as the recorder is told them.
+    pub runs: Vec<u64>,
+}
+
+impl Comm {
+    fn new(members: Members, world_rank: u32, origin: CommOrigin, lineage: u64) -> Arc<Self> {
+        if !members.are_known() {
+            return Arc::default();
+        }
+        let runs = [&members.local].into_iter().chain(&members.remote).flat_map(Group::runs).collect();
+        Arc::new(Self { rank: members.local.position(world_rank), members, origin, lineage, runs })
+    }
+}
+
+#[derive(Default)]
+pub struct Objects {
+    pub requests: Requests,
+    /// The last order of the recorder's that a thread has acted on.
+    pub control: u32,
+    /// The world rank and the world's size, once MPI has started.
+    place: Option<(u32, u32)>,
+    comms: FxHashMap<u64, Arc<Comm>>,
+    lineages: Lineages,
+    sizes: FxHashMap<u64, u64>,
+}
+
+static OBJECTS: AtomicPtr<Mutex<Objects>> = AtomicPtr::new(null_mut());
+/// How often a handle has lost its meaning, so that threads must ask for it again.
+pub static COMM_CHANGES: AtomicU32 = AtomicU32::new(0);
+pub static TYPE_CHANGES: AtomicU32 = AtomicU32::new(0);
+
+/// The lock is never held across a call into MPI, which may call the program back.
+#[inline(always)]
+pub fn lock() -> MutexGuard<'static, Objects> {
+    // SAFETY: it is null, or from a box that is never freed.
+    let objects = unsafe { OBJECTS.load(Acquire).as_ref() }.unwrap_or_else(create);
+    objects.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+#[cold]
+fn create() -> &'static Mutex<Objects> {
+    let new = Box::into_raw(Box::default());
+    // SAFETY: as in `lock`.
+    unsafe {
+        &*OBJECTS.compare_exchange(null_mut(), new, AcqRel, Acquire).map_or_else(|other| other, |_| new)
+    }
+}
+
+/// Starts afresh, after a fork that may have left the lock held, or after calls that went unseen.
+pub fn reset() {
+    OBJECTS.store(null_mut(), Release);
+}
+
+fn changed(counter: &AtomicU32) {
+    counter.fetch_add(1, Release);
+    session::advance_epoch();
+}
+
+/// The world rank and the world's size. The first answer also brings in what MPI predefines.
+pub fn place(library: &Library) -> Option<(u32, u32)> {
+    if let Some(place) = lock().place {
+        return Some(place);
+    }
+    let ((rank, size), is_concurrent) = (library.place()?, library.is_concurrent());
+    let intra = |local| Members { local, remote: None };
+    let world = Comm::new(intra(Group::Leading(Some(size))), rank, CommOrigin::World, Lineages::WORLD);
+    let own = Comm::new(intra(Group::of([Some(rank)])), rank, CommOrigin::Own, Lineages::of_self(rank));
+    let mut objects = lock();
+    objects.comms.extend([(library.world, world), (library.own, own)]);
+    (objects.place, objects.requests.is_serial) = (Some((rank, size)), !is_concurrent);
+    changed(&COMM_CHANGES);
+    objects.place
+}
+
+/// The communicator behind `handle`. One that was made before the library was injected is described now.
+pub fn comm(library: &Library, handle: u64) -> Arc<Comm> {
+    let place = place(library);
+    if let Some(comm) = lock().comms.get(&handle) {
+        return comm.clone();
+    }
+    let may_ask = session::settings().is_some_and(|it| it.injected) && ![0, library.null].contains(&handle);
+    let describe = |(rank, size)| {
+        let members = library.members(handle, size)?;
+        let lineage = Lineages::of_earlier(&members);
+        let comm = Comm::new(members, rank, CommOrigin::Earlier, lineage);
+        Some(lock().comms.entry(handle).or_insert(comm).clone())
+    };
+    place.filter(|_| may_ask).and_then(describe).unwrap_or_default()
+}
+
+/// The constructor `op` has made `handle`, from `parent` if it takes one.
+pub fn add_comm(library: &Library, op: CommOp, parent: Option<u64>, handle: u64) -> Option<()> {
+    let ((rank, size), parent) =
+        (place(library)?, parent.map(|parent| comm(library, parent)).unwrap_or_default());
+    // A duplicate has its parent's members, and one that does not block cannot be asked about yet.
+    let members = if op == CommOp::Dup { parent.members.clone() } else { library.members(handle, size)? };
+    let lineage = lock().lineages.make(op, parent.lineage, &members);
+    lock().comms.insert(handle, Comm::new(members, rank, CommOrigin::Made, lineage));
+    changed(&COMM_CHANGES);
+    Some(())
+}
+
+pub fn free_comm(handle: u64) {
+    let mut objects = lock();
+    if let Some(comm) = objects.comms.remove(&handle).filter(|comm| comm.origin == CommOrigin::Made) {
+        objects.lineages.free(comm.lineage);
+    }
+    changed(&COMM_CHANGES);
+}
+
+/// The size of the datatype `handle`, if it is known.
+pub fn type_size(library: &Library, handle: u64) -> Option<u64> {
+    let predefined = || library.types.iter().find(|(own, _)| *own == handle).map(|(_, size)| *size);
+    library.abi.predefined_size(handle).or_else(|| lock().sizes.get(&handle).copied()).or_else(predefined)
+}
+
+/// Sets the size of a derived datatype, or forgets it.
+pub fn set_type_size(handle: u64, size: Option<u64>) {
+    let sizes = &mut lock().sizes;
+    let before = match size.filter(|_| sizes.try_reserve(1).is_ok()) {
+        Some(size) => sizes.insert(handle, size),
+        None => sizes.remove(&handle),
+    };
+    if before.is_some() && before != size {
+        changed(&TYPE_CHANGES);
+    }
+}

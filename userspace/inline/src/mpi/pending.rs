@@ -1,0 +1,193 @@
+//! What an MPI wrapper keeps while its call runs, and the reading of the call's arguments.
+
+use std::mem::MaybeUninit;
+
+use weft_apis::{Arg, Item, Status};
+use weft_wire::mpi::{ANY_RANK, ANY_TAG};
+
+use super::Library;
+use super::local::Types;
+use super::objects::Comm;
+use super::requests::{Active, Receive};
+use crate::arch::Args;
+use crate::call::Open;
+use crate::slot::Slot;
+
+/// Pointers below this are null, or a marker such as `MPI_STATUS_IGNORE`.
+const FIRST_ADDRESS: u64 = 4096;
+const SCRATCH_WORDS: usize = 40;
+
+/// It is never dropped. What it owns is taken out when the call returns, or leaks if an exception leaves the call.
+pub struct Pending {
+    /// What the call has started.
+    pub request: Active,
+    /// The handle that it consumes.
+    pub handle: u64,
+    /// How many requests are at the start of the scratch space.
+    pub requests: usize,
+    /// Stands in for `scratch` when that is too small.
+    pub spill: Option<Vec<u64>>,
+    /// The requests as they were, then the statuses that the program did not ask for.
+    scratch: [MaybeUninit<u64>; SCRATCH_WORDS],
+}
+
+impl Open {
+    /// Starts the call's MPI state.
+    #[inline(always)]
+    pub fn start_pending(&mut self) -> &mut Pending {
+        let pending = self.mpi.as_mut_ptr();
+        // SAFETY: field by field, so that the scratch space is not written.
+        unsafe {
+            (&raw mut (*pending).request).write(Active::default());
+            (&raw mut (*pending).handle).write(0);
+            (&raw mut (*pending).requests).write(0);
+            (&raw mut (*pending).spill).write(None);
+            &mut *pending
+        }
+    }
+
+    /// # Safety
+    /// The wrapper's first half has called [`Self::start_pending`].
+    #[inline(always)]
+    pub unsafe fn pending(&mut self) -> &mut Pending {
+        // SAFETY: the caller's contract.
+        unsafe { self.mpi.assume_init_mut() }
+    }
+}
+
+impl Pending {
+    /// The scratch space's address.
+    #[inline(always)]
+    pub fn scratch(&mut self) -> u64 {
+        self.spill.as_mut().map_or(self.scratch.as_mut_ptr().cast(), Vec::as_mut_ptr) as u64
+    }
+
+    /// Keeps the call's `requests` requests, which it will overwrite, and gives it statuses if it asked for none:
+    /// a status holds a wildcard's true source, and the true size. `spare` is the thread's spill.
+    #[inline(always)]
+    pub fn keep(&mut self, call: Call, requests: usize, spare: &mut Vec<u64>) {
+        let (abi, from) = (call.library.abi, call.get(Arg::Requests).unwrap_or(0));
+        let requests = if from < FIRST_ADDRESS { 0 } else { requests };
+        let (position, statuses) = match call.slot.row.position(Arg::Statuses) {
+            Some(position) => (Some(position), requests),
+            None => (call.slot.row.position(Arg::OneStatus), 1),
+        };
+        let ignored = position.filter(|position| abi.ignores_status(call.args.get(*position)));
+        let kept = (requests * call.library.handle_bytes()).div_ceil(8);
+        let words = kept + ignored.map_or(0, |_| (statuses * abi.size_of(Item::Status)).div_ceil(8));
+        if words > SCRATCH_WORDS && self.spill.insert(std::mem::take(spare)).try_reserve(words).is_err() {
+            return;
+        }
+        let scratch = self.scratch();
+        self.requests = requests;
+        // SAFETY: the program passed this many requests, and the scratch space has `words` words.
+        unsafe { (scratch as *mut u8).copy_from(from as *const u8, requests * call.library.handle_bytes()) };
+        ignored.into_iter().for_each(|position| call.args.set(position, scratch + kept as u64 * 8));
+    }
+
+    /// Gives the spill back to the thread.
+    #[inline(always)]
+    pub fn release(&mut self, spare: &mut Vec<u64>) {
+        if let Some(spill) = self.spill.take() {
+            *spare = spill;
+        }
+    }
+}
+
+/// The `int` at `index` of what the argument at `position` points to.
+#[inline(always)]
+pub fn int_at(args: Args, position: usize, index: usize) -> Option<i32> {
+    let address = args.get(position);
+    // SAFETY: the program passed this pointer for the library to use in this way.
+    (address >= FIRST_ADDRESS).then(|| unsafe { (address as *const i32).add(index).read_unaligned() })
+}
+
+/// An MPI call, with its arguments by name.
+#[derive(Clone, Copy)]
+pub struct Call {
+    pub slot: &'static Slot,
+    pub library: &'static Library,
+    pub args: Args,
+}
+
+impl Call {
+    /// `None` for a library of an unknown ABI, which gets no wrapper that asks.
+    #[inline(always)]
+    pub fn new(open: &Open, args: Args) -> Option<Self> {
+        Some(Self { slot: open.slot, library: open.slot.mpi?, args })
+    }
+
+    /// The parameter `arg`, if the function has it. Above a 32-bit parameter's own bits lies garbage.
+    #[inline(always)]
+    pub fn get(self, arg: Arg) -> Option<u64> {
+        Some(self.args.get(self.slot.row.position(arg)?))
+    }
+
+    #[inline(always)]
+    pub fn int(self, arg: Arg) -> Option<i32> {
+        self.get(arg).map(|value| value as i32)
+    }
+
+    #[inline(always)]
+    pub fn handle(self, arg: Arg) -> Option<u64> {
+        self.get(arg).map(|register| self.library.abi.handle(register))
+    }
+
+    #[inline(always)]
+    fn pointer(self, arg: Arg) -> Option<u64> {
+        self.get(arg).filter(|address| *address >= FIRST_ADDRESS)
+    }
+
+    /// The handle at `index` of what `arg` points to, which the call's other arguments say is there.
+    #[inline(always)]
+    pub fn handle_at(self, arg: Arg, index: usize) -> Option<u64> {
+        // SAFETY: the program passed this pointer for the library to use in this way.
+        self.pointer(arg).map(|address| unsafe { self.library.handle_at(address, index) })
+    }
+
+    /// Likewise an `int`.
+    #[inline(always)]
+    pub fn int_at(self, arg: Arg, index: usize) -> Option<i32> {
+        int_at(self.args, self.slot.row.position(arg)?, index)
+    }
+
+    /// Likewise a status.
+    #[inline(always)]
+    pub fn status(self, index: usize) -> Option<Status> {
+        let (abi, address) =
+            (self.library.abi, self.pointer(Arg::Statuses).or(self.pointer(Arg::OneStatus))?);
+        let size = abi.size_of(Item::Status);
+        // SAFETY: as in `handle_at`.
+        abi.status(unsafe { std::slice::from_raw_parts((address as *const u8).add(index * size), size) }, 0)
+    }
+
+    /// How many requests it takes.
+    #[inline(always)]
+    pub fn length(self) -> usize {
+        self.int(Arg::Length).map_or(1, |length| length.max(0) as usize)
+    }
+
+    /// The bytes in its `count` elements of `datatype`. With no count there is one element.
+    #[inline(always)]
+    pub fn bytes(self, types: &mut Types, count: Arg, datatype: Arg) -> Option<u64> {
+        let datatype = self.handle(datatype)?;
+        let elements =
+            |register| if self.slot.row.large { register as i64 } else { (register as i32).into() };
+        match u64::try_from(self.get(count).map_or(1, elements)).ok()? {
+            0 => Some(0),
+            count => count.checked_mul(types.size(self.library, datatype)?),
+        }
+    }
+
+    /// What it receives on `comm`.
+    #[inline(always)]
+    pub fn receive(self, comm: &std::sync::Arc<Comm>) -> Option<Receive> {
+        let abi = self.library.abi;
+        let source = self.int(Arg::Source).filter(|source| *source != abi.proc_null())?;
+        let tag = self.int(Arg::RecvTag)?.max(ANY_TAG);
+        Some(match source == abi.any_source() {
+            true => Receive { peer: ANY_RANK, tag, comm: Some(comm.clone()) },
+            false => Receive { peer: comm.members.peer(source), tag, comm: None },
+        })
+    }
+}

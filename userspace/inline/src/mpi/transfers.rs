@@ -1,0 +1,193 @@
+//! The wrappers of the calls that start messages and collectives.
+
+use weft_apis::{Arg, MpiOp, Op};
+use weft_wire::mpi::{self, ANY_TAG, CollectiveArgs, UNKNOWN_BYTES};
+use weft_wire::note::Template;
+
+use super::local::Types;
+use super::objects::{self, Comm};
+use super::pending::Call;
+use super::requests::{Active, Operation, Send};
+use crate::arch::Args;
+use crate::call::{Logged, Open};
+use crate::thread::Thread;
+
+impl Call {
+    #[inline(always)]
+    fn send(self, comm: &Comm, types: &mut Types) -> Option<Send> {
+        let dest = self.int(Arg::Dest).filter(|dest| *dest != self.library.abi.proc_null())?;
+        let bytes = self.bytes(types, Arg::Elements, Arg::Type).unwrap_or(UNKNOWN_BYTES);
+        Some([comm.members.peer(dest) as u64, self.int(Arg::Tag).unwrap_or(ANY_TAG) as u64, bytes])
+    }
+
+    #[inline(always)]
+    fn collective(self, comm: &Comm, types: &mut Types) -> Option<mpi::Collective> {
+        let Op::Mpi(MpiOp::Collective(shape) | MpiOp::CollectiveInit(shape)) = self.slot.row.op else {
+            return None;
+        };
+        let in_place = |buffer| self.get(buffer) == Some(self.library.abi.in_place());
+        let args = CollectiveArgs {
+            send: (self.bytes(types, Arg::Elements, Arg::Type), in_place(Arg::Buffer)),
+            receive: (self.bytes(types, Arg::RecvElements, Arg::RecvType), in_place(Arg::RecvBuffer)),
+            root: self.int(Arg::Root),
+        };
+        Some(mpi::Collective::new(shape, &comm.members, comm.rank, args))
+    }
+}
+
+/// Ties `request` to `handle`.
+#[inline(always)]
+fn activate(thread: &mut Thread, handle: u64, request: Active, time: u64) {
+    let unseen = objects::lock().requests.activate(handle, request);
+    if let Some(unseen) = unseen {
+        thread.mpi.endings.drop_unseen(&mut thread.log, time, unseen, false);
+    }
+}
+
+/// Ends a call that has started something: with `REQUEST` it has made a handle for that, and otherwise finished it.
+#[inline(always)]
+pub fn finish<const REQUEST: bool>(
+    thread: &mut Thread,
+    open: &mut Open,
+    args: Args,
+    time: u64,
+    succeeded: bool,
+) {
+    let Some(call) = Call::new(open, args) else { return };
+    // SAFETY: each wrapper that comes here has started it, given a `Call`.
+    let request = std::mem::take(&mut unsafe { open.pending() }.request);
+    match (succeeded, &request.receive) {
+        (true, _) if REQUEST => {
+            if let Some(handle) = call.handle_at(Arg::NewRequest, 0) {
+                activate(thread, handle, request, time);
+            }
+        }
+        (true, Some(receive)) => {
+            thread.mpi.endings.received(&mut thread.log, time, receive, request.ids[1], call.status(0))
+        }
+        _ => {}
+    }
+}
+
+/// Sends, receives or both. With `REQUEST` it does not block.
+pub struct Transfer<const SEND: bool, const RECEIVE: bool, const REQUEST: bool>;
+
+impl<const SEND: bool, const RECEIVE: bool, const REQUEST: bool> Logged for Transfer<SEND, RECEIVE, REQUEST> {
+    #[inline(always)]
+    fn entered(Thread { log, mpi, .. }: &mut Thread, open: &mut Open, args: Args) {
+        let (Some(call), time) = (Call::new(open, args), open.time) else { return };
+        let (channel, pending) =
+            (mpi.channels.get(call.library, call.handle(Arg::Comm).unwrap_or(0)), open.start_pending());
+        if RECEIVE && let Some(receive) = call.receive(channel.comm()) {
+            pending.request.ids[1] = if REQUEST { mpi.ids.take() } else { 0 };
+            channel.post(log, time, &receive, pending.request.ids[1]);
+            pending.request.receive = Some(receive);
+            if !REQUEST {
+                pending.keep(call, 0, &mut mpi.spill);
+            }
+        }
+        if SEND && let Some(send) = call.send(channel.comm(), &mut mpi.types) {
+            pending.request.ids[0] = if REQUEST { mpi.ids.take() } else { 0 };
+            channel.send(log, time, send, pending.request.ids[0]);
+        }
+    }
+
+    #[inline(always)]
+    fn returned(thread: &mut Thread, open: &mut Open, args: Args, time: u64, succeeded: bool) {
+        if RECEIVE || REQUEST {
+            finish::<REQUEST>(thread, open, args, time, succeeded);
+        }
+    }
+}
+
+/// A collective. With `REQUEST` it does not block.
+pub struct Collective<const REQUEST: bool>;
+
+impl<const REQUEST: bool> Logged for Collective<REQUEST> {
+    #[inline(always)]
+    fn entered(Thread { log, mpi, .. }: &mut Thread, open: &mut Open, args: Args) {
+        let (Some(call), time) = (Call::new(open, args), open.time) else { return };
+        let (channel, pending) =
+            (mpi.channels.get(call.library, call.handle(Arg::Comm).unwrap_or(0)), open.start_pending());
+        if let Some(collective) = call.collective(channel.comm(), &mut mpi.types) {
+            pending.request.ids[0] = if REQUEST { mpi.ids.take() } else { 0 };
+            channel.collective(log, time, collective, pending.request.ids[0]);
+        }
+    }
+
+    #[inline(always)]
+    fn returned(thread: &mut Thread, open: &mut Open, args: Args, time: u64, succeeded: bool) {
+        if REQUEST {
+            finish::<true>(thread, open, args, time, succeeded);
+        }
+    }
+}
+
+/// Receives the message of a matching probe. With `REQUEST` it does not block.
+pub struct MatchedReceive<const REQUEST: bool>;
+
+impl<const REQUEST: bool> Logged for MatchedReceive<REQUEST> {
+    fn entered(thread: &mut Thread, open: &mut Open, args: Args) {
+        let Some(call) = Call::new(open, args) else { return };
+        let pending = open.start_pending();
+        pending.keep(call, 0, &mut thread.mpi.spill);
+        let claimed =
+            call.handle_at(Arg::OldHandle, 0).and_then(|it| objects::lock().requests.claimed.remove(&it));
+        if let Some((id, receive)) = claimed {
+            pending.request = Active { ids: [0, id], receive: Some(receive), is_cancelling: false };
+        }
+    }
+
+    fn returned(thread: &mut Thread, open: &mut Open, args: Args, time: u64, succeeded: bool) {
+        finish::<REQUEST>(thread, open, args, time, succeeded);
+    }
+}
+
+/// Prepares a transfer or a collective for `MPI_Start`.
+pub struct Prepare;
+
+impl Logged for Prepare {
+    fn returned(Thread { mpi, .. }: &mut Thread, open: &mut Open, args: Args, _: u64, succeeded: bool) {
+        let Some(call) = Call::new(open, args).filter(|_| succeeded) else { return };
+        let comm = objects::comm(call.library, call.handle(Arg::Comm).unwrap_or(0));
+        let (send, collective) = (call.send(&comm, &mut mpi.types), call.collective(&comm, &mut mpi.types));
+        let operation = Operation { send, receive: call.receive(&comm), collective, comm };
+        let persistent = &mut objects::lock().requests.persistent;
+        if let Some(handle) = call.handle_at(Arg::NewRequest, 0).filter(|_| persistent.try_reserve(1).is_ok())
+        {
+            persistent.insert(handle, operation);
+        }
+    }
+}
+
+/// Starts persistent requests.
+pub struct Start;
+
+impl Logged for Start {
+    fn entered(thread: &mut Thread, open: &mut Open, args: Args) {
+        let (Some(call), time) = (Call::new(open, args), open.time) else { return };
+        for handle in (0..call.length()).filter_map(|index| call.handle_at(Arg::Requests, index)) {
+            let operation = objects::lock().requests.persistent.get(&handle).cloned();
+            let Some(Operation { comm, send, receive, collective }) = operation else { continue };
+            let Thread { log, mpi, .. } = thread;
+            let ids = [send.is_some() || collective.is_some(), receive.is_some()];
+            let (ids, channel) =
+                (ids.map(|needed| if needed { mpi.ids.take() } else { 0 }), mpi.channels.of(comm));
+            receive.iter().for_each(|receive| channel.post(log, time, receive, ids[1]));
+            send.into_iter().for_each(|send| channel.send(log, time, send, ids[0]));
+            collective.into_iter().for_each(|collective| channel.collective(log, time, collective, ids[0]));
+            activate(thread, handle, Active { ids, receive, is_cancelling: false }, time);
+        }
+    }
+}
+
+/// A one-sided or MPI-IO call that moves data.
+pub struct Move;
+
+impl Logged for Move {
+    fn entered(Thread { log, mpi, .. }: &mut Thread, open: &mut Open, args: Args) {
+        let bytes =
+            Call::new(open, args).and_then(|call| call.bytes(&mut mpi.types, Arg::Elements, Arg::Type));
+        log.event(&mut mpi.moved, open.time, [bytes.unwrap_or(UNKNOWN_BYTES)], |_| Template::Moved);
+    }
+}

@@ -1,0 +1,55 @@
+//! Writes what the OpenCL layer reports into the calling thread's log.
+
+use weft_gpu_bridge::record::{Record, Work, command_id};
+use weft_wire::log::Cell;
+use weft_wire::mpi::{UNKNOWN_BYTES, mix};
+use weft_wire::note::{Note, Template};
+
+use crate::call::on_thread;
+use crate::cells::Cells;
+use crate::thread::Thread;
+
+#[derive(Default)]
+pub struct Local {
+    enqueues: Cells<2, 16>,
+    size: Cell<6>,
+    depends: Cell<1>,
+    queues: Cells<0, 4>,
+}
+
+/// Writes a record of the layer, and returns whether it was kept.
+pub fn write(time: u64, words: &[u64]) -> bool {
+    let write = |Thread { log, opencl, polls, .. }: &mut Thread| {
+        polls.flush(log);
+        match Record::decode(words)? {
+            Record::Enqueue { queue, command, work, blocking, name } => {
+                let fields = [command_id(command).into(), work.bytes.unwrap_or(UNKNOWN_BYTES)];
+                let work_alike = Work { bytes: None, size: None, ..work };
+                Record::Enqueue { queue, command: 0, work: work_alike, blocking, name }.encode(|record| {
+                    let cell = opencl.enqueues.get(mix(record.iter().copied()));
+                    log.event(cell, time, fields, |_| Template::Enqueue { record });
+                });
+                if let Some(size) = work.size {
+                    let ([x, y, z], [a, b, c]) = (size.global, size.local);
+                    log.event(&mut opencl.size, time, [x, y, z, a, b, c], |_| Template::WorkSize);
+                }
+            }
+            Record::Depends(commands) => {
+                for &command in commands {
+                    log.event(&mut opencl.depends, time, [command_id(command).into()], |_| Template::Depends);
+                }
+            }
+            Record::AwaitQueue { queue } => {
+                log.event(opencl.queues.get(u64::from(queue) + 1), time, [], |_| Template::AwaitQueue {
+                    queue,
+                })
+            }
+            Record::Queue { .. } | Record::Executed { .. } => {
+                log.note(time, Note::Layer { time, record: words })
+            }
+        }
+        log.publish();
+        Some(!log.is_losing())
+    };
+    on_thread(write).unwrap_or(false)
+}

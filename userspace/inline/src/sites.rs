@@ -1,0 +1,198 @@
+//! Where a thread's calls come from.
+//!
+//! A call path is unwound once, which shows where on the stack its return addresses lie. A later call from the same
+//! site and depth has that path if those few words are the same.
+
+use weft_apis::Api;
+use weft_wire::log::{Cell, Log};
+use weft_wire::note::{Note, PATHS, Template};
+
+use crate::arch::{self, Caller};
+use crate::slot::Slot;
+use crate::unwind::{MAX_FRAMES, Unwinder};
+use crate::{loaded, meter, sandbox};
+
+const BUCKETS: usize = 1024;
+const MAX_WORDS: usize = 32 << 10;
+const NONE: u16 = u16::MAX;
+
+/// A return address, and where it lies.
+#[derive(Clone, Copy)]
+struct Word {
+    place: u64,
+    value: u64,
+}
+
+impl Word {
+    #[inline(always)]
+    fn has_changed(&self) -> bool {
+        // SAFETY: the place is on this thread's stack, above the stack pointer that the path was found at.
+        unsafe { (self.place as *const u64).read_volatile() != self.value }
+    }
+}
+
+/// One function's calls by one path.
+struct Site {
+    return_address: u64,
+    /// 0 if the path is the return address alone.
+    sp: u64,
+    cell: Cell<0>,
+    first_word: u32,
+    /// The value of `Log::losses` when the recorder was told the path.
+    told: u32,
+    function: u16,
+    next: u16,
+    words: u8,
+    /// The word that last told it from another path.
+    telltale: u8,
+    is_whole: bool,
+    /// The call is the runtime's own.
+    is_internal: bool,
+}
+
+/// An index into a thread's [`Sites`], until the next search.
+#[derive(Clone, Copy)]
+pub struct SiteId(u16);
+
+pub struct Sites {
+    buckets: [u16; BUCKETS],
+    sites: Vec<Site>,
+    words: Vec<Word>,
+    unwinder: Unwinder,
+}
+
+#[inline(always)]
+fn bucket(return_address: u64, sp: u64) -> usize {
+    ((return_address ^ sp << 20).wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 48) as usize % BUCKETS
+}
+
+/// Whether `address` is in a runtime of `api`, or in one of its bindings or plug-ins.
+fn is_in_runtime(address: u64, api: Api) -> bool {
+    let is_part = |object: &loaded::Object| {
+        let defines = |name: &str| object.defines(name);
+        let is_mpi_part = weft_apis::is_fortran_binding(defines) || weft_apis::is_mpi_plug_in(&object.path);
+        !object.path.is_empty() && (api.is_defined_by(defines) || api == Api::Mpi && is_mpi_part)
+    };
+    loaded::with_holder(address, is_part).unwrap_or(false)
+}
+
+impl Sites {
+    /// `None` if there is no memory for it.
+    pub fn new(unwinder: Unwinder) -> Option<Self> {
+        let (mut sites, mut words) = (Vec::new(), Vec::new());
+        sites.try_reserve_exact(32).and(words.try_reserve_exact(2 * MAX_FRAMES)).ok()?;
+        Some(Self { buckets: [NONE; BUCKETS], sites, words, unwinder })
+    }
+
+    /// Gives a thread that was made in advance its stack.
+    pub fn set_unwinder(&mut self, unwinder: Unwinder) {
+        self.unwinder = unwinder;
+    }
+
+    fn clear(&mut self) {
+        self.buckets.fill(NONE);
+        self.sites.clear();
+        self.words.clear();
+    }
+
+    /// Code has been unloaded, so an address may now mean something else.
+    pub fn forget_code(&mut self) {
+        self.clear();
+        self.unwinder.forget_code();
+    }
+
+    #[inline(always)]
+    fn search(&mut self, function: u16, return_address: u64, sp: u64) -> Option<(SiteId, bool)> {
+        let mut index = self.buckets[bucket(return_address, sp)];
+        loop {
+            let site = self.sites.get_mut(usize::from(index))?;
+            if (site.return_address, site.sp, site.function) == (return_address, sp, function) {
+                let words = self.words.get(site.first_word as usize..)?.get(..site.words.into())?;
+                if !words.get(usize::from(site.telltale)).is_some_and(Word::has_changed) {
+                    match words.iter().position(Word::has_changed) {
+                        None => return Some((SiteId(index), site.is_internal)),
+                        Some(changed) => site.telltale = changed as u8,
+                    }
+                }
+            }
+            index = site.next;
+        }
+    }
+
+    /// The site of a call of `slot`, with its path if `with_path`. `None` if the call is not the program's.
+    #[inline(always)]
+    pub fn find(&mut self, log: &Log, slot: &Slot, caller: Caller, with_path: bool) -> Option<SiteId> {
+        let (return_address, sp) = (caller.program_site()?, if with_path { caller.sp } else { 0 });
+        let (site, is_internal) = match self.search(slot.id, return_address, sp) {
+            Some(found) => found,
+            None => self.add(log, slot, caller, return_address, sp)?,
+        };
+        (!is_internal).then_some(site)
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn add(
+        &mut self,
+        log: &Log,
+        slot: &Slot,
+        caller: Caller,
+        address: u64,
+        sp: u64,
+    ) -> Option<(SiteId, bool)> {
+        let _timer = meter::Timer::start(log);
+        // Paths must not take the room that the calls themselves need.
+        let sp = if log.is_crowded() { 0 } else { sp };
+        let bare = self.search(slot.id, address, 0);
+        if sp == 0 && bare.is_some() {
+            return bare;
+        }
+        let has_room = self.sites.len() < self.sites.capacity()
+            && self.words.capacity() - self.words.len() >= MAX_FRAMES;
+        let may_grow = !sandbox::is_closed() && self.sites.len() < PATHS && self.words.len() < MAX_WORDS;
+        let mut grow = || self.sites.try_reserve(1).and(self.words.try_reserve(MAX_FRAMES)).is_ok();
+        if !(has_room || may_grow && grow()) || self.sites.len() >= PATHS {
+            self.clear();
+        }
+        let is_internal = !slot.starts_region() && is_in_runtime(address.wrapping_sub(1), slot.row.api());
+        let first_word = self.words.len();
+        let is_whole = sp != 0
+            && !is_internal
+            && self.unwinder.walk(caller, |place, value| self.words.push(Word { place, value }));
+        let (index, bucket) = (self.sites.len() as u16, &mut self.buckets[bucket(address, sp)]);
+        self.sites.push(Site {
+            return_address: address,
+            sp,
+            cell: Cell::default(),
+            first_word: first_word as u32,
+            told: 0,
+            function: slot.id,
+            next: std::mem::replace(bucket, index),
+            words: (self.words.len() - first_word) as u8,
+            telltale: 0,
+            is_whole,
+            is_internal,
+        });
+        Some((SiteId(index), is_internal))
+    }
+
+    /// Writes the entry of a call from `site`.
+    #[inline(always)]
+    pub fn write_entry(&mut self, log: &mut Log, SiteId(number): SiteId, time: u64) {
+        let Some(site) = self.sites.get_mut(usize::from(number)) else { return };
+        let Site { return_address, cell, first_word, told, function, words, is_whole, .. } = site;
+        log.event(cell, time, [], |log| {
+            if std::mem::replace(told, log.losses()) != log.losses() {
+                let mut addresses = [*return_address; MAX_FRAMES];
+                let own = self.words.iter().skip(*first_word as usize).take((*words).into());
+                addresses[1..]
+                    .iter_mut()
+                    .zip(own)
+                    .for_each(|(to, word)| *to = arch::code_address(word.value));
+                let addresses = addresses.get(..=(*words).into()).unwrap_or_default();
+                log.note(time, Note::Path { number, whole: *is_whole, addresses });
+            }
+            Template::Enter { function: *function, path: number }
+        });
+    }
+}

@@ -1,0 +1,39 @@
+//! The trace that is being written, which every part of the recorder adds to.
+
+use weft_decode::{Output, Shared, TickClock};
+use weft_proto::schema;
+
+use crate::clock;
+
+pub struct Recording {
+    pub host: schema::Host,
+    pub out: Output,
+    pub shared: Shared,
+    pub clock: TickClock,
+    uses_ticks: bool,
+}
+
+impl Recording {
+    pub fn new(host: schema::Host, user_functions: &[String]) -> Self {
+        let (out, uses_ticks) = (Output::new(host.clone(), user_functions), clock::ticks_are_usable());
+        Self {
+            host,
+            out,
+            shared: Shared::default(),
+            clock: TickClock::new(clock::reading(uses_ticks)),
+            uses_ticks,
+        }
+    }
+
+    /// Reads both clocks, and returns the time.
+    pub fn read_clock(&mut self) -> weft_proto::Nanos {
+        let reading = clock::reading(self.uses_ticks);
+        self.clock.update(reading);
+        reading.1
+    }
+
+    /// Writes the host's definition again.
+    pub fn publish_host(&mut self) {
+        self.out.writer.define(self.host.clone());
+    }
+}

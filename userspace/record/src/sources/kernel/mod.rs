@@ -1,0 +1,236 @@
+//! Loads the BPF programs, tells them whom to record, and empties their rings.
+
+pub mod features;
+mod flags;
+mod objects;
+mod rings;
+
+use std::cell::OnceCell;
+use std::ffi::OsStr;
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+
+use libbpf_rs::{Link, MapCore, MapFlags, MapHandle, Object, ProgramMut};
+use weft_apis::{Abi, Count, Item};
+use weft_wire::layout::{self, MAX_READS};
+
+pub use self::features::{Features, Uprobes};
+pub use self::flags::ProcessFlags;
+use self::objects::map;
+use self::rings::Rings;
+use super::queue::Queue;
+use super::{Source, Status};
+use crate::{clock, privileges};
+
+/// What to load.
+#[derive(Clone, Copy)]
+pub struct Wanted {
+    pub syscalls: bool,
+    /// Whether uprobes are sure to be placed. If not, their programs wait until one is: they take longer to
+    /// load than all the others, and most launched jobs never need them.
+    pub uprobes_now: bool,
+    /// The flags of a process that has none of its own.
+    pub default_flags: u32,
+    pub cpus: u32,
+}
+
+pub struct Kernel {
+    pub features: Features,
+    /// Whether interrupts are recorded.
+    pub interrupts: bool,
+    wanted: Wanted,
+    tracepoints: Vec<Link>,
+    rings: Rings,
+    syscall_links: Vec<Link>,
+    syscall_cost_ns: u64,
+    flags: ProcessFlags,
+    sample_filter: OwnedFd,
+    calls: OnceCell<Object>,
+    object: Object,
+}
+
+fn failure(error: libbpf_rs::Error) -> (String, &'static str) {
+    let why = format!("the kernel refused weft's programs ({error:#}; WEFT_BPF_LOG=1 shows why)");
+    (why, "Run `weft doctor`. In a container, run weft on the host.")
+}
+
+fn is_of_syscalls(program: &ProgramMut) -> bool {
+    program.section().as_encoded_bytes().starts_with(b"tp_btf/sys_")
+}
+
+/// The time of a system call that does nothing, from the fastest of a few batches.
+fn time_syscall() -> u64 {
+    const CALLS: u64 = 32;
+    let batch = |_| {
+        let start = clock::now();
+        (0..CALLS).for_each(|_| _ = std::hint::black_box(rustix::process::getppid()));
+        (clock::now() - start) / CALLS
+    };
+    (0..5).map(batch).min().unwrap_or(0)
+}
+
+impl Kernel {
+    /// Loads and attaches the programs, or says why not and how to mend that.
+    pub fn load(wanted: &Wanted) -> Result<Self, (String, &'static str)> {
+        if !privileges::may_trace() {
+            return Err(("this user lacks the privileges for it".into(), privileges::FIX));
+        }
+        if std::env::var_os("WEFT_BPF_LOG").is_none() {
+            libbpf_rs::set_print(None);
+        }
+        if wanted.uprobes_now {
+            // Before anything is recorded, since it starts processes.
+            features::seccomp_stops_returns();
+        }
+        let buffers = Rings::create(wanted.cpus).map_err(failure)?;
+        // Most kernels have every tracepoint, so the load need not wait to be told.
+        let (features, hopeful) = std::thread::scope(|scope| {
+            let probing = std::thread::Builder::new().spawn_scoped(scope, Features::probe);
+            let hopeful = objects::system(wanted, &buffers[0], |_| true);
+            (probing.map_or_else(|_| Features::probe(), |probing| probing.join().ok().flatten()), hopeful)
+        });
+        let features = features.ok_or_else(|| {
+            (
+                "this kernel has no BTF (/sys/kernel/btf/vmlinux)".to_owned(),
+                "Boot a kernel built with CONFIG_DEBUG_INFO_BTF=y.",
+            )
+        })?;
+        let object = hopeful.or_else(|_| objects::system(wanted, &buffers[0], |name| features.has(name)));
+        object.and_then(|object| Self::attach(object, buffers, features, wanted)).map_err(failure)
+    }
+
+    fn attach(
+        object: Object,
+        buffers: Vec<MapHandle>,
+        features: Features,
+        wanted: &Wanted,
+    ) -> libbpf_rs::Result<Self> {
+        let rings = Rings::open(buffers, &map(&object, "rings")?, &map(&object, "cpus")?, wanted.cpus)?;
+        let calls = OnceCell::new();
+        if let Some(kind) = features.uprobes.filter(|_| wanted.uprobes_now) {
+            let loaded = objects::calls(wanted, kind, &object)?;
+            calls.get_or_init(|| loaded);
+        }
+        let mut tracepoints = Vec::new();
+        let mut sample_filter = None;
+        for program in object.progs_mut().filter(|program| program.autoload()) {
+            if is_of_syscalls(&program) {
+                continue;
+            } else if program.section().as_encoded_bytes().starts_with(b"tp_btf/") {
+                tracepoints.push(program.attach()?);
+            } else if program.section() == "perf_event" {
+                sample_filter = Some(program.as_fd().try_clone_to_owned()?);
+            }
+        }
+        let mut kernel = Self {
+            interrupts: features.has("irq_handler_entry"),
+            features,
+            wanted: *wanted,
+            tracepoints,
+            rings,
+            syscall_links: Vec::new(),
+            syscall_cost_ns: 0,
+            flags: ProcessFlags(map(&object, "processes")?.into()),
+            sample_filter: sample_filter.ok_or_else(|| std::io::Error::other("no sample filter"))?,
+            calls,
+            object,
+        };
+        if wanted.syscalls {
+            let (untraced, pid) = (time_syscall(), std::process::id());
+            kernel.attach_syscalls()?;
+            kernel.flags.mark(pid, layout::TRACED | layout::CALIBRATING);
+            kernel.syscall_cost_ns = time_syscall().saturating_sub(untraced);
+            kernel.flags.unmark(pid);
+        }
+        Ok(kernel)
+    }
+
+    /// Starts recording system calls.
+    pub fn attach_syscalls(&mut self) -> libbpf_rs::Result<()> {
+        let programs =
+            self.object.progs_mut().filter(|program| program.autoload() && is_of_syscalls(program));
+        self.syscall_links = programs.map(|program| program.attach()).collect::<Result<_, _>>()?;
+        Ok(())
+    }
+
+    /// Takes the tracepoints of system calls away: just by being attached, they slow every call on the machine.
+    pub fn detach_syscalls(&mut self) {
+        self.syscall_links.clear();
+    }
+
+    /// What recording a system call was measured to add to it.
+    pub fn syscall_cost_ns(&self) -> u64 {
+        self.syscall_cost_ns
+    }
+
+    /// The uprobes' programs, which are loaded if they are not yet.
+    fn calls(&self) -> libbpf_rs::Result<&Object> {
+        if let Some(calls) = self.calls.get() {
+            return Ok(calls);
+        }
+        let kind =
+            self.features.uprobes.ok_or_else(|| std::io::Error::other("this kernel has no uprobes"))?;
+        let loaded = objects::calls(&self.wanted, kind, &self.object)?;
+        Ok(self.calls.get_or_init(|| loaded))
+    }
+
+    /// One of the uprobes' programs.
+    pub fn program(&self, name: &str) -> libbpf_rs::Result<ProgramMut<'_>> {
+        let program = self.calls()?.progs_mut().find(|program| program.name() == OsStr::new(name));
+        Ok(program.ok_or_else(|| std::io::Error::other(format!("no program {name}")))?)
+    }
+
+    pub fn sample_filter(&self) -> BorrowedFd<'_> {
+        self.sample_filter.as_fd()
+    }
+
+    pub fn flags(&self) -> &ProcessFlags {
+        &self.flags
+    }
+
+    /// Tells the uprobes what to capture of `function`.
+    pub fn set_plan(&self, function: u16, abi: Abi) -> libbpf_rs::Result<()> {
+        let Some(row) = weft_apis::functions().get(usize::from(function)) else { return Ok(()) };
+        let mut plan = (row.args.len() as u64).to_le_bytes().to_vec();
+        for at_exit in [false, true] {
+            let end = plan.len() + MAX_READS * 8;
+            let blind = abi == Abi::Unknown && row.api() == weft_apis::Api::Mpi;
+            for read in row.reads.iter().filter(|read| read.at_exit == at_exit && !blind) {
+                let (kind, count) = match read.count {
+                    Count::Fixed(count) if read.item == Item::Char => (layout::COUNT_STRING, count),
+                    Count::Fixed(count) => (layout::COUNT_FIXED, count),
+                    Count::Arg(position) => (layout::COUNT_ARG, position.into()),
+                    Count::Pointed(position) => (layout::COUNT_POINTED, position.into()),
+                };
+                plan.extend([read.pointer, abi.size_of(read.item) as u8, kind, 0]);
+                plan.extend(u32::from(count).to_le_bytes());
+            }
+            plan.resize(end, 0);
+        }
+        let key = u32::from(function) * Abi::ALL.len() as u32 + abi as u32;
+        let plans = self.calls()?.maps().find(|map| map.name() == "plans");
+        plans.ok_or_else(|| std::io::Error::other("no map of plans"))?.update(
+            &key.to_ne_bytes(),
+            &plan,
+            MapFlags::ANY,
+        )
+    }
+
+    /// Stops the tracepoints. What they wrote can still be collected.
+    pub fn detach(&mut self) {
+        self.tracepoints.clear();
+        self.detach_syscalls();
+    }
+}
+
+impl Source for Kernel {
+    fn poll(&mut self, queue: &mut Queue) -> Status {
+        self.rings.collect(queue)
+    }
+
+    fn alarms(&self) -> Vec<BorrowedFd<'_>> {
+        self.rings.alarms()
+    }
+}
+
+// SAFETY: libbpf's objects are tied to no thread, and this owns them all.
+unsafe impl Send for Kernel {}

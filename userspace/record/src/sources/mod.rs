@@ -1,0 +1,87 @@
+//! Where the kernel's records and the inline library's messages come from, merged into time order.
+
+pub mod kernel;
+pub mod perf;
+pub mod queue;
+pub mod rendezvous;
+
+use std::os::fd::BorrowedFd;
+
+use weft_proto::Nanos;
+
+use self::kernel::Kernel;
+use self::perf::Perf;
+use self::queue::Queue;
+use self::rendezvous::Rendezvous;
+
+/// What a source says of itself when it is polled.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Status {
+    /// How full its fullest buffer was, from 0 to 1.
+    pub fill: f32,
+    /// Records that were dropped, and that others depend on.
+    pub lost_events: u64,
+    /// Stacks that were dropped. With them may have gone the news that code was mapped.
+    pub lost_samples: u64,
+}
+
+/// Something that the recorder drains.
+pub trait Source {
+    /// Moves what has arrived to `queue`.
+    fn poll(&mut self, queue: &mut Queue) -> Status;
+    /// Descriptors that signal when it should be polled without delay.
+    fn alarms(&self) -> Vec<BorrowedFd<'_>>;
+}
+
+/// The sources of one recording. Each is missing where the privileges or the target rule it out.
+#[derive(Default)]
+pub struct Sources {
+    pub kernel: Option<Kernel>,
+    pub perf: Option<Perf>,
+    pub rendezvous: Option<Rendezvous>,
+    /// The records that are newer than the last round, and an empty queue.
+    queues: [Queue; 2],
+}
+
+impl Sources {
+    pub fn new(kernel: Option<Kernel>, perf: Perf, rendezvous: Option<Rendezvous>) -> Self {
+        Self { kernel, perf: Some(perf), rendezvous, queues: Default::default() }
+    }
+
+    fn each(&mut self) -> impl Iterator<Item = &mut dyn Source> {
+        let rendezvous = self.rendezvous.iter_mut().map(|it| it as &mut dyn Source);
+        rendezvous
+            .chain(self.kernel.iter_mut().map(|it| it as _))
+            .chain(self.perf.iter_mut().map(|it| it as _))
+    }
+
+    /// Every source's alarms.
+    pub fn alarms(&mut self) -> Vec<BorrowedFd<'_>> {
+        self.each().flat_map(|source| (source as &dyn Source).alarms()).collect()
+    }
+
+    /// Polls every source. Returns the records up to `cutoff`, which go back by [`Self::recycle`].
+    pub fn poll(&mut self, cutoff: Nanos) -> (Queue, Status) {
+        let ([mut now, mut later], mut all) = (std::mem::take(&mut self.queues), Status::default());
+        for source in self.each() {
+            let Status { fill, lost_events, lost_samples } = source.poll(&mut now);
+            all.fill = all.fill.max(fill);
+            all.lost_events += lost_events;
+            all.lost_samples += lost_samples;
+        }
+        now.split_at(cutoff, &mut later);
+        self.queues[0] = later;
+        (now, all)
+    }
+
+    /// Empties the kernel's rings into the next round, and does not count what they have dropped so far.
+    pub fn skip_losses(&mut self) {
+        self.kernel.iter_mut().for_each(|kernel| _ = kernel.poll(&mut self.queues[0]));
+    }
+
+    /// Takes back a queue, for its memory.
+    pub fn recycle(&mut self, mut queue: Queue) {
+        queue.clear();
+        self.queues[1] = queue;
+    }
+}

@@ -1,0 +1,91 @@
+//! The processes and threads that the recorder knows of, and the kernel's records about them.
+
+mod bystanders;
+mod lifecycle;
+mod process;
+mod scheduler;
+mod threads;
+
+use rustc_hash::FxHashMap;
+use weft_proto::{Nanos, schema};
+
+use self::bystanders::Bystanders;
+pub use self::process::{Loaded, Process, Thread};
+pub use self::scheduler::{half_switched, interrupted, switched, woken};
+pub use self::threads::{on_stack, on_syscall};
+use crate::modules::Modules;
+use crate::recording::Recording;
+use crate::sources::kernel::ProcessFlags;
+
+/// Why a program image ends.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Ending {
+    Exit,
+    Exec,
+    Recording,
+}
+
+/// A program image that has left the table. The recorder's other parts have yet to let go of it.
+pub struct Ended {
+    pub process: Box<Process>,
+    pub time: Nanos,
+    pub ending: Ending,
+}
+
+#[derive(Default)]
+pub struct ProcessTable {
+    pub processes: FxHashMap<u32, Box<Process>>,
+    pub modules: Modules,
+    /// How many processes there have been.
+    pub count: u64,
+    /// Whether the inline library can reach the recorder.
+    pub has_rendezvous: bool,
+    pub ended: Vec<Ended>,
+    /// The ids that have gone out of use since the last flush.
+    retired: schema::Ended,
+    bystanders: Bystanders,
+    flags: Option<ProcessFlags>,
+    /// Whether every process's settings and stacks may be read, and not only those of one with a runtime.
+    details_all: bool,
+    /// The launched command's process.
+    command: Option<u32>,
+}
+
+impl ProcessTable {
+    pub fn new(flags: Option<ProcessFlags>, details_all: bool, command: Option<u32>) -> Self {
+        Self { flags, details_all, command, has_rendezvous: command.is_some(), ..Self::default() }
+    }
+
+    pub fn contains(&self, pid: u32) -> bool {
+        self.processes.contains_key(&pid)
+    }
+
+    pub fn get_mut(&mut self, pid: u32) -> Option<&mut Process> {
+        self.processes.get_mut(&pid).map(Box::as_mut)
+    }
+
+    pub fn all_mut(&mut self) -> impl Iterator<Item = &mut Process> {
+        self.processes.values_mut().map(Box::as_mut)
+    }
+
+    pub fn pids(&self) -> Vec<u32> {
+        self.processes.keys().copied().collect()
+    }
+
+    /// Writes the definitions that have changed, and says which are out of use as of `now`.
+    pub fn publish(&mut self, recording: &mut Recording, now: Nanos) {
+        let out = &mut recording.out;
+        for process in self.all_mut() {
+            if process.is_detailed && !process.calls.sites.modules.is_empty() && process.about.lane != 0 {
+                process.threads.values_mut().take(1024).for_each(|thread| thread.refresh(out));
+            }
+            process.publish(out);
+        }
+        self.bystanders.sweep(now, &mut self.retired);
+        let communicators = recording.shared.take_ended_communicators();
+        let retired = schema::Ended { communicators, ..std::mem::take(&mut self.retired) };
+        if retired != schema::Ended::default() {
+            out.writer.define(schema::Ended { time_ns: now, ..retired });
+        }
+    }
+}

@@ -1,0 +1,118 @@
+//! What the kernel reports of one thread: its system calls and its stacks.
+
+use weft_decode::{Context, Output, Progress};
+use weft_proto::{Kind, Lane, Nanos, State, StreamKind};
+use weft_wire::layout::{self, STACK_BYTES};
+use weft_wire::raw::{Head, Record};
+
+use super::process::Syscall;
+use super::{ProcessTable, Thread};
+use crate::budget::{Budget, Cost};
+use crate::buffers::Until;
+use crate::procfs;
+use crate::recording::Recording;
+use crate::sources::queue::{self, Queue};
+
+impl ProcessTable {
+    /// A thread of a traced process, which is added if its start was not seen.
+    pub fn thread(&mut self, out: &mut Output, (pid, tid): (u32, u32), time: Nanos) -> Option<&mut Thread> {
+        let process = self.processes.get_mut(&pid)?;
+        if !process.threads.contains_key(&tid) {
+            let stat = procfs::Stat::read(pid, tid)
+                .filter(|stat| stat.state != State::Dead && !self.bystanders.is_leaving(tid))?;
+            process.add_thread(out, tid, stat.name, time, (State::Unknown, 0)).faults = stat.faults;
+        }
+        process.threads.get_mut(&tid)
+    }
+
+    /// Adds the threads that an adopted process has at `time`, with where each is sleeping.
+    pub fn adopt_threads(&mut self, recording: &mut Recording, pid: u32, time: Nanos) {
+        let own_cpu = rustix::thread::sched_getcpu() as u32;
+        let mut stacks = Queue::default();
+        let Some(process) = self.processes.get_mut(&pid) else { return };
+        let (was_running, reads_stacks) = (process.was_running, process.was_running && process.is_detailed);
+        for (tid, stat) in
+            procfs::tids(pid).into_iter().filter_map(|tid| Some((tid, procfs::Stat::read(pid, tid)?)))
+        {
+            // The kernel shows a thread that waits for a CPU as running. On this CPU, it is weft that runs.
+            let waits = stat.state == State::Running && stat.cpu == own_cpu && pid != std::process::id();
+            let state = if waits { State::Runnable } else { stat.state };
+            if state == State::Dead {
+                continue;
+            }
+            let thread = process.add_thread(&mut recording.out, tid, stat.name, time, (state, stat.cpu));
+            (thread.faults, thread.calls.has_history) = (stat.faults, !was_running);
+            if let Some((sp, ip)) = reads_stacks.then(|| procfs::sleep_point(pid, tid)).flatten() {
+                let stack = procfs::memory(pid, sp, STACK_BYTES);
+                let head = Head::new(layout::STACK, layout::STACK_OF_SLEEP, 0);
+                stacks.push(queue::ids(pid, tid), head, time, &[ip, sp, 0, 0, 0, stack.len() as u64], &stack);
+            }
+        }
+        stacks
+            .records()
+            .for_each(|(ids, record)| on_stack(self, recording, queue::split(ids), &record, false));
+    }
+}
+
+/// The entry or the exit of a system call, which costs its thread `cost_ns` in all.
+pub fn on_syscall(
+    table: &mut ProcessTable,
+    Recording { out, .. }: &mut Recording,
+    budget: &mut Budget,
+    ids: (u32, u32),
+    record: &Record,
+    cost_ns: Nanos,
+) {
+    let (time, is_hidden) = (record.time, budget.hides(Cost::Syscalls, record.time));
+    let Some(thread) = table.thread(out, ids, time) else { return };
+    if record.head.kind == layout::SYSCALL_EXIT {
+        return thread.end_syscall(out, time, record.word(0) as i64);
+    }
+    budget.charge(thread, Cost::Syscalls, cost_ns);
+    if !is_hidden {
+        let function = out.syscall(record.head.function);
+        thread.syscall = Some(Syscall { function, ends_on_waking: false });
+        thread.emit(out, time, Kind::SyscallEnter { function });
+    }
+}
+
+/// A sample, or the stack of a long sleep. With `syscalls_hidden`, being in the kernel says nothing of page faults.
+pub fn on_stack(
+    table: &mut ProcessTable,
+    recording: &mut Recording,
+    (pid, tid): (u32, u32),
+    record: &Record,
+    syscalls_hidden: bool,
+) {
+    let time = record.time;
+    let Some(has_history) = table.thread(&mut recording.out, (pid, tid), time).map(|it| it.calls.has_history)
+    else {
+        return;
+    };
+    // During an exec, the stack and the modules are of different programs.
+    let Some(process) = table.get_mut(pid).filter(|it| it.is_detailed && it.next_image.is_none()) else {
+        return;
+    };
+    // A call that is in a buffer must not be taken for one that began before the recording.
+    if !has_history {
+        process.drain(recording, Until::Each(Progress::Closed));
+    }
+    let (Some(thread), calls) = (process.threads.get_mut(&tid), &mut process.calls) else { return };
+    let Recording { out, shared, clock, host, .. } = recording;
+    let mut stack = calls.sites.unwind(&mut shared.code, out, record, false, thread.calls.probed_returns());
+    if calls.sites.space.locate(record.word(0)).is_some() {
+        let cx = &mut Context { out, streams: &mut thread.streams, clock, lane: Lane::Uprobe };
+        calls.reconcile(shared, &mut thread.calls, cx, (stack, record.word(1)), host.start_ns, time);
+    } else if calls.inline_apis.is_empty() {
+        // The kernel runs a probed instruction, and a probed return, from a page of its own.
+        stack = thread.calls.open_path().unwrap_or(stack);
+    }
+    let kind = match record.head.extra {
+        layout::STACK_OF_SLEEP => Kind::Slept { stack, span_ns: record.word(4) },
+        reason => {
+            let in_kernel = reason == queue::STACK_OF_KERNEL_SAMPLE && !syscalls_hidden;
+            Kind::Sample { stack, cpu: record.head.cpu.into(), in_kernel }
+        }
+    };
+    thread.streams.push(out, StreamKind::Samples, time, kind);
+}

@@ -1,0 +1,142 @@
+//! The numbers that the BPF programs and the Rust code share. The build writes them into a C header.
+//!
+//! A record is a run of 64-bit words: a head, a time, and what its kind lists below. In the kernel's
+//! rings, one more word comes first: the current task's pid << 32 | tid.
+//! A `task` is four words: pid << 32 | tid; its birth time, with bit 0 set for a kernel thread and
+//! bit 1 for a traced one; and its name.
+
+macro_rules! constants {
+    ($($(#[$doc:meta])* $name:ident: $type:ty = $value:expr;)*) => {
+        $($(#[$doc])* pub const $name: $type = $value;)*
+
+        /// Every constant, with its name.
+        pub const ALL: &[(&str, u64)] = &[$((stringify!($name), $name as u64)),*];
+    };
+}
+
+constants! {
+    /// Fills the end of a shared-memory ring.
+    PAD: u8 = 0;
+    /// A call begins: stack pointer, return address, `extra` arguments, then blocks of copied memory.
+    /// A block is a word (its words << 32 | its bytes << 8 | its parameter's position), then the bytes.
+    ENTER: u8 = 1;
+    /// It ends: the stack pointer of its entry, its result, then blocks. `extra` holds `TAIL_CALL`.
+    EXIT: u8 = 2;
+    /// A Fortran binding of `function` is entered: stack pointer, return address.
+    BINDING: u8 = 3;
+    /// Failed polls, the last of which ended at this time: return address, count, busy time, first time.
+    POLLS: u8 = 4;
+    /// A copy of the stack, for the reason in `extra`: instruction, stack and frame pointers, link
+    /// register, a time span, the number of bytes, then the bytes.
+    STACK: u8 = 5;
+    /// Records were dropped before this one: their number, and when the first was.
+    LOST: u8 = 6;
+    /// The MPI library's own word on a datatype: its handle and its size.
+    DATATYPE: u8 = 7;
+    /// The same on a communicator: its handle, its size, its remote size, then pairs of world ranks.
+    /// `extra` is 1 if it was made before tracing began.
+    COMMUNICATOR: u8 = 8;
+    /// A record of the OpenCL layer. `function` and `extra` are the layer's to use.
+    LAYER: u8 = 9;
+    /// One of the inline lane's entries or exits happens again. This is a single word, which `raw::Repeat`
+    /// describes. The record that it repeats has its number plus one in place of a CPU.
+    REPEAT: u8 = 10;
+    /// How many records each thread can number.
+    NUMBERS: usize = 512;
+    /// The longest record that gets a number.
+    MAX_NUMBERED_WORDS: usize = 40;
+
+    /// The previous task, the next task, then the previous one's minor and major faults. `extra` is its state,
+    /// and `function` the system call that it sleeps in plus one, or 0.
+    SWITCH: u8 = 16;
+    /// The waker, the woken task, its CPU. `extra` is 1 if an interrupt woke it.
+    WAKE: u8 = 17;
+    /// The new task.
+    FORK: u8 = 18;
+    /// The task, then the tid that it had.
+    EXEC: u8 = 19;
+    /// The task, its wait status. `extra` is 1 for the last thread of its process.
+    TASK_EXIT: u8 = 20;
+    /// The system call `function` begins.
+    SYSCALL_ENTER: u8 = 21;
+    /// It ends: its result.
+    SYSCALL_EXIT: u8 = 22;
+    /// An interrupt of the class `extra` ends: its span, the current task's minor and major faults, its name.
+    INTERRUPT: u8 = 23;
+
+    /// The exit is a jump to another function, whose end is not seen.
+    TAIL_CALL: u8 = 1;
+    /// The stack is that of a call about to be entered, as its caller sees it.
+    STACK_OF_CALL: u8 = 0;
+    /// The stack is that of a sleep which just ended.
+    STACK_OF_SLEEP: u8 = 1;
+    /// The most bytes of a stack that are copied.
+    STACK_BYTES: usize = 32 << 10;
+    /// A sleep this long gets its stack taken.
+    LONG_SLEEP_NS: u64 = 10_000_000;
+
+    /// The previous task can still run.
+    STATE_RUNNABLE: u8 = 0;
+    /// It sleeps.
+    STATE_SLEEPING: u8 = 1;
+    /// It sleeps and takes no signals.
+    STATE_UNINTERRUPTIBLE: u8 = 2;
+    /// It has exited.
+    STATE_DEAD: u8 = 3;
+
+    /// A device's interrupt, with its name.
+    IRQ_DEVICE: u8 = 0;
+    /// A softirq, whose number is `function`.
+    IRQ_SOFT: u8 = 1;
+    /// The CPU's timer. `function` is 1 if it took a sample.
+    IRQ_TIMER: u8 = 2;
+    /// A call from another CPU.
+    IRQ_CALL: u8 = 3;
+
+    /// A process's flag: it and its descendants are recorded.
+    TRACED: u32 = 1;
+    /// A process's flag: its stacks may be read.
+    STACKS: u32 = 2;
+    /// A process's flag: a return probe could crash it.
+    FRAGILE: u32 = 4;
+    /// The recorder's own flag: its system calls are recorded, so that their cost can be measured.
+    CALIBRATING: u32 = 8;
+    /// The id of a task outside the recorder's PID namespace.
+    FOREIGN_ID: u32 = u32::MAX;
+
+    /// A probe's cookie is its function, or-ed with its ABI at this bit and with the flags below.
+    COOKIE_ABI_SHIFT: u32 = 16;
+    /// The probe is on a Fortran binding.
+    COOKIE_BINDING: u64 = 1 << 20;
+    /// The probe is on an outlined function.
+    COOKIE_BODY: u64 = 1 << 21;
+    /// The probe is on an instruction that leaves the function.
+    COOKIE_AT_RET: u64 = 1 << 22;
+    /// That instruction is a jump.
+    COOKIE_TAIL_CALL: u64 = 1 << 23;
+    /// After this function an exception may pass through the process's calls.
+    COOKIE_MAKES_FRAGILE: u64 = 1 << 24;
+    /// The probe is this many bytes into its function, at this bit.
+    COOKIE_SKIP_SHIFT: u32 = 32;
+
+    /// The most parameters that a probe records.
+    MAX_ARGS: usize = 16;
+    /// The most blocks that it copies.
+    MAX_READS: usize = 4;
+    /// The most bytes in each.
+    MAX_BLOCK_BYTES: usize = 4096;
+    /// The most functions.
+    MAX_FUNCTIONS: usize = 2048;
+    /// A block's count is fixed.
+    COUNT_FIXED: u8 = 0;
+    /// It is a parameter.
+    COUNT_ARG: u8 = 1;
+    /// It is what a parameter points to.
+    COUNT_POINTED: u8 = 2;
+    /// It is fixed, but the block ends at a NUL.
+    COUNT_STRING: u8 = 3;
+    /// At most this many CPUs share one of the kernel's rings.
+    CPUS_PER_RING: u32 = 16;
+    /// The most CPUs.
+    MAX_CPUS: u32 = 4096;
+}
