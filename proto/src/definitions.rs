@@ -14,12 +14,14 @@ pub const MAX_STACK_DEPTH: usize = 1024;
 #[derive(Clone, Debug)]
 pub struct Table<I, T> {
     pub(crate) rows: Vec<T>,
+    /// The ids of removed rows, which new ones reuse.
+    free: Vec<u32>,
     id: PhantomData<I>,
 }
 
 impl<I, T: Default> Default for Table<I, T> {
     fn default() -> Self {
-        Self { rows: vec![T::default()], id: PhantomData }
+        Self { rows: vec![T::default()], free: Vec::new(), id: PhantomData }
     }
 }
 
@@ -32,6 +34,22 @@ impl<I: Id, T> Table<I, T> {
     /// Every definition, with its id.
     pub fn iter(&self) -> impl Iterator<Item = (I, &T)> {
         self.rows.iter().enumerate().skip(1).map(|(id, row)| (I::from(id as u32), row))
+    }
+}
+
+impl<I, T: Default> Table<I, T> {
+    /// Adds an empty row, and returns its id.
+    pub(crate) fn add(&mut self) -> u32 {
+        self.free.pop().unwrap_or_else(|| {
+            self.rows.push(T::default());
+            self.rows.len() as u32 - 1
+        })
+    }
+
+    /// Empties a row, and frees its id.
+    pub(crate) fn remove(&mut self, id: u32) -> T {
+        self.free.push(id);
+        std::mem::take(&mut self.rows[id as usize])
     }
 }
 

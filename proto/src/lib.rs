@@ -8,12 +8,15 @@
 mod batch;
 mod blocks;
 mod builder;
+mod bundle;
 mod chunk;
 mod columns;
 mod decoder;
 mod definitions;
 mod error;
 mod event;
+mod folding;
+mod id_map;
 mod ids;
 mod live;
 mod merge;
@@ -37,8 +40,9 @@ pub use chunk::{Chunk, FORMAT_VERSION, FileSink, MAGIC, MAX_BODY_BYTES, MAX_RAW_
 pub use definitions::{ClockShift, Definitions, MAX_STACK_DEPTH, Table};
 pub use error::Error;
 pub use event::*;
+pub use folding::Folding;
 pub use ids::*;
-pub use live::Live;
+pub use live::{EndedTasks, Live};
 pub use phrase::Phrase;
 pub use reader::Events;
 pub use schema::{Api, Lane, Mode, Role, StreamKind};

@@ -1,63 +1,14 @@
 //! Gives each file's ids a meaning across files. What two hosts share, such as a function, a code address
 //! or a communicator, gets one id.
 
-use std::hash::Hash;
-
 use rustc_hash::FxHashMap;
 
 use crate::definitions::{Definitions, Table};
+use crate::id_map::{IdMap, SparseIdMap};
 use crate::schema::DefinitionSet;
 
-/// How far past the highest id so far a new one may lie. Damage leaves holes, but none this wide.
-const MAX_ID_JUMP: usize = 1 << 20;
 /// How far back an omission is looked for when its end arrives.
 const RECENT_OMISSIONS: usize = 64;
-const MAX_ID: usize = 1 << 26;
-
-/// The second field masks an id that the first lacks: 0 drops it, and all ones keep it.
-#[derive(Clone, Debug, Default)]
-pub(crate) struct IdMap(Vec<u32>, u32);
-
-impl IdMap {
-    #[inline]
-    pub fn get(&self, id: u32) -> u32 {
-        self.0.get(id as usize).copied().unwrap_or(id & self.1)
-    }
-
-    /// The trace's id for the file's `id`, from `make` if it is new. 0 if `id` is out of range.
-    fn assign(&mut self, id: u32, make: impl FnOnce() -> u32) -> u32 {
-        let id = id as usize;
-        if id == 0 || id > MAX_ID.min(self.0.len() + MAX_ID_JUMP) {
-            return 0;
-        }
-        if id >= self.0.len() {
-            self.0.resize(id + 1, 0);
-        }
-        if self.0[id] == 0 {
-            self.0[id] = make();
-        }
-        self.0[id]
-    }
-
-    fn own<I, T: Default>(&mut self, id: u32, table: &mut Table<I, T>) -> u32 {
-        self.assign(id, || add_row(table))
-    }
-
-    fn shared<I, T: Default, K: Hash + Eq>(
-        &mut self,
-        id: u32,
-        table: &mut Table<I, T>,
-        known: &mut FxHashMap<K, u32>,
-        key: K,
-    ) -> u32 {
-        self.assign(id, || *known.entry(key).or_insert_with(|| add_row(table)))
-    }
-}
-
-fn add_row<I, T: Default>(table: &mut Table<I, T>) -> u32 {
-    table.rows.push(T::default());
-    table.rows.len() as u32 - 1
-}
 
 fn set_row<I, T>(table: &mut Table<I, T>, id: u32, row: T) {
     if id != 0 {
@@ -69,15 +20,15 @@ fn set_row<I, T>(table: &mut Table<I, T>, id: u32, row: T) {
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Remap {
     pub hosts: IdMap,
-    pub processes: IdMap,
-    pub threads: IdMap,
+    pub processes: SparseIdMap,
+    pub threads: SparseIdMap,
     pub functions: IdMap,
     pub modules: IdMap,
     pub frames: IdMap,
     pub stacks: IdMap,
     pub names: IdMap,
-    pub communicators: IdMap,
-    pub queues: IdMap,
+    pub communicators: SparseIdMap,
+    pub queues: SparseIdMap,
     pub fits: IdMap,
 }
 
@@ -89,25 +40,24 @@ pub(crate) struct Interner {
     frames: FxHashMap<(u32, u64), u32>,
     stacks: FxHashMap<(u32, u32), u32>,
     names: FxHashMap<String, u32>,
-    communicators: FxHashMap<u64, u32>,
+    pub communicators: FxHashMap<u64, u32>,
 }
 
 impl Remap {
     /// Leaves every id as the file has it.
     pub fn identity() -> Self {
-        let same = || IdMap(Vec::new(), u32::MAX);
         Self {
-            hosts: same(),
-            processes: same(),
-            threads: same(),
-            functions: same(),
-            modules: same(),
-            frames: same(),
-            stacks: same(),
-            names: same(),
-            communicators: same(),
-            queues: same(),
-            fits: same(),
+            hosts: IdMap::identity(),
+            processes: IdMap::identity(),
+            threads: IdMap::identity(),
+            functions: IdMap::identity(),
+            modules: IdMap::identity(),
+            frames: IdMap::identity(),
+            stacks: IdMap::identity(),
+            names: IdMap::identity(),
+            communicators: IdMap::identity(),
+            queues: IdMap::identity(),
+            fits: IdMap::identity(),
         }
     }
 

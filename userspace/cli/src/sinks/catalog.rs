@@ -1,6 +1,6 @@
 //! The latest version of each definition, with the file's own ids.
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
 use weft_proto::schema::*;
 
@@ -28,6 +28,7 @@ macro_rules! catalog {
                 DefinitionSet {
                     $($list: self.$list.values().cloned().collect(),)*
                     $($log: self.$log.iter().cloned().collect(),)*
+                    ended: Vec::new(),
                 }
             }
         }
@@ -48,6 +49,32 @@ catalog! {
 }
 
 impl Catalog {
+    /// Takes out the definitions that `ended` lists, with the queues of its processes.
+    pub fn remove(&mut self, ended: &Ended) -> DefinitionSet {
+        fn take<T>(table: &mut BTreeMap<u32, T>, ids: &[u32]) -> Vec<T> {
+            let ids: BTreeSet<_> = ids.iter().collect();
+            ids.into_iter().filter_map(|id| table.remove(id)).collect()
+        }
+        let processes = take(&mut self.processes, &ended.processes);
+        let is_ended = |id| processes.binary_search_by_key(&id, |process| process.id).is_ok();
+        let queues = self.queues.extract_if(.., |_, queue| is_ended(queue.process));
+        DefinitionSet {
+            queues: queues.map(|(_, queue)| queue).collect(),
+            communicators: take(&mut self.communicators, &ended.communicators),
+            threads: take(&mut self.threads, &ended.threads),
+            processes,
+            ..Default::default()
+        }
+    }
+
+    /// Drops the mentions of `processes`, which no longer have definitions. Without its process, a thinning
+    /// would apply to every one.
+    pub fn forget_processes(&mut self, processes: &BTreeSet<u32>) {
+        self.thinnings.retain(|thinning| !processes.contains(&thinning.process));
+        let notices = self.notices.iter_mut().filter(|notice| processes.contains(&notice.process));
+        notices.for_each(|notice| notice.process = 0);
+    }
+
     /// When the recording began.
     pub fn start(&self) -> weft_proto::Nanos {
         self.hosts.values().next().map_or(0, |host| host.start_ns)
