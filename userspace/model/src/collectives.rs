@@ -10,6 +10,7 @@ use rustc_hash::FxHashMap;
 use weft_proto::schema::RankRun;
 use weft_proto::{CommId, FunctionId, Pattern, RequestId, WorldRank};
 
+use crate::ended::InUse;
 use crate::line::{Line, Ticket};
 use crate::messages::Context;
 use crate::output::*;
@@ -33,6 +34,7 @@ pub(crate) struct Start {
 #[derive(Clone, Copy)]
 pub(crate) struct Place {
     group: usize,
+    generation: u32,
     epoch: u64,
     sequence: u64,
     member: usize,
@@ -80,6 +82,8 @@ impl Instance {
 
 #[derive(Default)]
 struct Group {
+    /// Counts the groups that have had its index before it.
+    generation: u32,
     comm: CommId,
     ambiguous: bool,
     /// Only the members that the trace holds.
@@ -110,14 +114,18 @@ impl Group {
 
     fn at(&self, place: &Place) -> Option<usize> {
         let index = place.sequence.checked_sub(self.first)? as usize;
-        (place.epoch == self.epoch && index < self.instances.len()).then_some(index)
+        (place.generation == self.generation && place.epoch == self.epoch && index < self.instances.len())
+            .then_some(index)
     }
 }
 
 #[derive(Default)]
 pub(crate) struct Collectives {
     groups: Vec<Group>,
-    by_comm: FxHashMap<(u32, CommId), usize>,
+    /// The indices of removed groups, which new ones reuse.
+    free: Vec<usize>,
+    /// The groups of each job, by communicator.
+    by_job: FxHashMap<u32, FxHashMap<CommId, usize>>,
     requests: FxHashMap<(Slot, RequestId), Place>,
     pub unmatched: u64,
 }
@@ -125,7 +133,7 @@ pub(crate) struct Collectives {
 impl Collectives {
     fn group(&mut self, slot: Slot, comm: CommId, context: &Context) -> usize {
         let (ranks, job) = (&*context.ranks, context.ranks.all[slot].job);
-        *self.by_comm.entry((job, comm)).or_insert_with(|| {
+        *self.by_job.entry(job).or_default().entry(comm).or_insert_with(|| {
             let definition = &context.definitions.communicators[comm];
             let mut group = Group { comm, ambiguous: definition.ambiguous, ..Default::default() };
             let listed = RankRun::unpack(&definition.members).chain(RankRun::unpack(&definition.remote));
@@ -141,8 +149,10 @@ impl Collectives {
                 group.adrift |= ranks.all[slot].uncertain && comm.is_some();
             }
             group.counts = vec![(0, 0); group.members.len()];
-            self.groups.push(group);
-            self.groups.len() - 1
+            let index = self.free.pop().unwrap_or(self.groups.len());
+            let vacant = crate::grown(&mut self.groups, index);
+            *vacant = Group { generation: vacant.generation, ..group };
+            index
         })
     }
 
@@ -166,7 +176,8 @@ impl Collectives {
         }
         let root = context.ranks.peer(slot, start.root).and_then(|root| group.index.get(&root).copied());
         let sequence = group.sequence(member);
-        let place = Place { group: index, epoch: group.epoch, sequence, member, root, bytes: start.bytes };
+        let Group { generation, epoch, .. } = *group;
+        let place = Place { group: index, generation, epoch, sequence, member, root, bytes: start.bytes };
         if group.adrift && !anchors {
             return Some(Place { epoch: u64::MAX, ..place });
         }
@@ -212,7 +223,7 @@ impl Collectives {
     /// Ends a member's part, in the call of `ticket`.
     pub fn finish(&mut self, place: Place, ticket: Ticket, line: &mut Line) {
         let group = &mut self.groups[place.group];
-        if group.adrift {
+        if group.adrift && group.generation == place.generation {
             group.cast_off(line);
         }
         let Some(at) = group.at(&place) else {
@@ -250,6 +261,41 @@ impl Collectives {
         let joined =
             self.groups.iter_mut().filter(|group| group.comm.is_some() && group.index.contains_key(&slot));
         joined.for_each(|group| group.cast_off(line));
+    }
+
+    fn remove_group(&mut self, index: usize, line: &mut Line) {
+        let group = &mut self.groups[index];
+        group.cast_off(line);
+        *group = Group { generation: group.generation.wrapping_add(1), ..Default::default() };
+        self.free.push(index);
+    }
+
+    /// Removes a communicator's groups. The calls that have returned from an incomplete collective count as
+    /// unmatched now, and the others when they return.
+    pub fn remove_communicator(&mut self, comm: CommId, line: &mut Line) {
+        let indices: Vec<_> = self.by_job.values_mut().filter_map(|groups| groups.remove(&comm)).collect();
+        for index in indices {
+            let incomplete = self.groups[index].instances.iter().filter(|instance| instance.absent > 0);
+            let returned = incomplete.map(|instance| instance.members.len() - instance.unfinished);
+            self.unmatched += returned.sum::<usize>() as u64;
+            self.remove_group(index, line);
+        }
+    }
+
+    /// Removes all of a job, whose ranks had the sorted `slots`.
+    pub fn remove_job(&mut self, job: u32, slots: &[Slot], line: &mut Line) {
+        let groups = self.by_job.remove(&job).unwrap_or_default();
+        groups.into_values().for_each(|index| self.remove_group(index, line));
+        self.requests.retain(|(slot, _), _| slots.binary_search(slot).is_err());
+    }
+
+    /// Adds the ids that the unfinished collectives name.
+    pub fn mark(&self, used: &mut InUse) {
+        for group in self.groups.iter().filter(|group| !group.instances.is_empty()) {
+            used.communicators.insert(group.comm);
+            let arrivals = group.instances.iter().flat_map(|instance| &instance.members);
+            used.threads.extend(arrivals.map(|arrival| arrival.thread));
+        }
     }
 
     /// The members that the one at `place` still awaits.

@@ -2,8 +2,8 @@
 
 use std::collections::VecDeque;
 
-use rustc_hash::FxHashMap;
-use weft_proto::{CommandId, CommandKind, Definitions, Nanos, ProcessId, QueueId, ThreadId};
+use rustc_hash::{FxHashMap, FxHashSet};
+use weft_proto::{CommandId, CommandKind, Definitions, Folding, Nanos, ProcessId, QueueId, ThreadId};
 
 use crate::line::{Line, MAX_HOLD_NS, Ticket};
 use crate::output::*;
@@ -209,6 +209,16 @@ impl Devices {
         {
             self.force(serial, line);
         }
+    }
+
+    /// A command whose times never came goes out under its thread's aggregate.
+    pub fn fold(&mut self, folding: &Folding, definitions: &Definitions) {
+        for command in self.entries.iter_mut().filter_map(|entry| entry.command.as_mut()) {
+            command.origin.thread = folding.thread(command.origin.thread);
+        }
+        self.serials.retain(|(process, _), _| !folding.processes.contains_key(process));
+        let aggregates: FxHashSet<_> = folding.processes.values().collect();
+        self.queues.retain(|&queue, _| !aggregates.contains(&definitions.queues[queue].process_id()));
     }
 
     pub fn finish(&mut self, line: &mut Line) {

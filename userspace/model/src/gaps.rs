@@ -62,6 +62,18 @@ impl Gaps {
         );
     }
 
+    /// The processes that have a gap still to open or close.
+    pub fn awaited_processes(&self) -> impl Iterator<Item = ProcessId> {
+        self.edges.iter().map(|edge| edge.0.process)
+    }
+
+    pub fn fold(&mut self, folding: &Folding, definitions: &Definitions) {
+        let is_kept = |process: &ProcessId| !folding.processes.contains_key(process);
+        self.open.retain(|(edge, _)| is_kept(&edge.process));
+        self.open.iter_mut().for_each(|(_, processes)| processes.retain(is_kept));
+        self.thinnings = definitions.thinnings.len();
+    }
+
     #[inline]
     pub fn is_due(&self, now: Nanos, definitions: &Definitions) -> bool {
         self.thinnings != definitions.thinnings.len()

@@ -8,6 +8,7 @@ pub mod align;
 mod calls;
 mod collectives;
 mod device;
+mod ended;
 mod gaps;
 mod line;
 mod messages;
@@ -19,6 +20,7 @@ mod scheduler;
 mod status;
 mod threads;
 
+pub use ended::InUse;
 pub use gaps::hides_waits;
 pub use messages::RENDEZVOUS_BYTES;
 pub use model::{Model, read};

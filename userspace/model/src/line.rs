@@ -7,6 +7,7 @@ use std::collections::{BTreeMap, VecDeque};
 
 use weft_proto::{Definitions, Nanos};
 
+use crate::ended::InUse;
 use crate::messages::RENDEZVOUS_BYTES;
 use crate::output::*;
 
@@ -153,6 +154,36 @@ impl Line {
         if let Some(draft) = self.draft(ticket) {
             draft.holds = draft.holds.saturating_sub(1);
         }
+    }
+
+    /// Adds the ids that the undelivered results name.
+    pub fn mark(&self, used: &mut InUse) {
+        let threads = &mut used.threads;
+        for item in &self.items {
+            match item {
+                Item::Meeting(draft) => {
+                    threads.insert(draft.origin.thread);
+                    threads.extend(draft.needs.iter().map(|need| need.met.thread));
+                }
+                Item::Call(Call { origin, .. }) | Item::Polls(Polls { origin, .. }) => {
+                    threads.insert(origin.thread);
+                }
+                Item::Collective(collective) => {
+                    used.communicators.insert(collective.comm);
+                    threads.extend(collective.members.iter().map(|member| member.thread));
+                }
+                Item::Region(region) => threads.extend(region.threads()),
+                Item::Slice(Slice { thread, sched: Sched::Runnable(holder), .. }) => {
+                    threads.extend([*thread, *holder]);
+                }
+                Item::Slice(Slice { thread, .. }) | Item::Sample(Sample { thread, .. }) => {
+                    threads.insert(*thread);
+                }
+            }
+        }
+        let ends = self.messages.iter().flat_map(|message| [message.send, message.post, message.receive]);
+        threads.extend(ends.flatten().map(|origin| origin.thread));
+        threads.extend(self.commands.values().map(|(_, command)| command.origin.thread));
     }
 
     /// Gives `observer` all that need not be held at the time `now`.

@@ -6,9 +6,10 @@
 use std::collections::VecDeque;
 use std::collections::hash_map::Entry;
 
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 use weft_proto::{ANY_TAG, Bytes, CommId, Definitions, Nanos, RequestId, WorldRank};
 
+use crate::ended::InUse;
 use crate::grown;
 use crate::line::{Line, Ticket};
 use crate::output::*;
@@ -440,6 +441,33 @@ impl Messages {
         mailbox.outgoing.values().for_each(|outgoing| context.line.release(outgoing.held));
         for (envelope, channel) in mailbox.channels {
             self.abandon(slot, envelope, channel, context);
+        }
+    }
+
+    /// Gives up all that is on its way on `communicators`.
+    pub fn abandon_communicators(&mut self, communicators: &FxHashSet<CommId>, context: &mut Context) {
+        for slot in 0..self.mailboxes.len() {
+            let mailbox = &mut self.mailboxes[slot];
+            mailbox.wildcards.retain(|post| !communicators.contains(&post.envelope.comm));
+            let channels = mailbox.channels.extract_if(|envelope, _| communicators.contains(&envelope.comm));
+            for (envelope, channel) in channels.collect::<Vec<_>>() {
+                self.abandon(slot, envelope, channel, context);
+            }
+        }
+    }
+
+    /// Adds the ids that the unmatched sends and receives name.
+    pub fn mark(&self, used: &mut InUse) {
+        for mailbox in &self.mailboxes {
+            let receives = || mailbox.channels.values().flat_map(|channel| &channel.receives);
+            let posts = receives().map(|(post, _)| post).chain(&mailbox.wildcards);
+            used.threads.extend(posts.filter_map(|post| Some(post.origin?.thread)));
+            used.threads.extend(receives().filter_map(|(_, arrival)| Some(arrival.as_ref()?.origin.thread)));
+            let sends = mailbox.channels.values().flat_map(|channel| &channel.sends);
+            used.threads.extend(sends.map(|send| send.origin.thread));
+            used.threads.extend(mailbox.outgoing.values().filter_map(|outgoing| Some(outgoing.post?.thread)));
+            used.communicators.extend(mailbox.channels.keys().map(|envelope| envelope.comm));
+            used.communicators.extend(mailbox.wildcards.iter().map(|post| post.envelope.comm));
         }
     }
 

@@ -31,7 +31,7 @@ pub struct Model {
     /// For each host, how many gaps now hide its scheduler events.
     pub(crate) deaf: Vec<u32>,
     pub(crate) line: Line,
-    ranks: Ranks,
+    pub(crate) ranks: Ranks,
     pub(crate) messages: Messages,
     pub(crate) collectives: Collectives,
     pub(crate) openmp: OpenMp,
@@ -139,7 +139,7 @@ impl Model {
     }
 
     #[inline]
-    fn catch_up(&mut self, now: Nanos, definitions: &Definitions) {
+    pub(crate) fn catch_up(&mut self, now: Nanos, definitions: &Definitions) {
         if self.known_processes != definitions.processes.bound() {
             self.find_ranks(definitions);
         }

@@ -3,6 +3,7 @@
 use rustc_hash::FxHashMap;
 use weft_proto::*;
 
+use crate::ended::InUse;
 use crate::line::{Draft, Item};
 use crate::model::Model;
 use crate::output::*;
@@ -46,6 +47,20 @@ impl OpenMp {
         *holder = thread;
         (released.thread.is_some() && released.thread != thread)
             .then(|| need(WaitKind::OmpContention, *released))
+    }
+
+    /// Adds the threads of the open regions of each process that `is_running`.
+    pub fn mark(&self, is_running: impl Fn(ProcessId) -> bool, used: &mut InUse) {
+        let open = self.teams.iter().filter(|((process, _), _)| is_running(*process));
+        used.threads.extend(open.flat_map(|(_, team)| team.region.threads()));
+    }
+
+    pub fn fold(&mut self, folding: &Folding) {
+        self.teams.retain(|(process, _), _| !folding.processes.contains_key(process));
+        self.locks.retain(|(process, _), (released, holder)| {
+            (released.thread, *holder) = (folding.thread(released.thread), folding.thread(*holder));
+            !folding.processes.contains_key(process)
+        });
     }
 
     /// Books a call at a barrier or lock to the thread's part in its region.

@@ -172,6 +172,13 @@ pub struct Region {
     pub paused: bool,
 }
 
+impl Region {
+    /// The thread that ran it, then its members.
+    pub(crate) fn threads(&self) -> impl Iterator<Item = ThreadId> {
+        std::iter::once(self.origin.thread).chain(self.members.iter().map(|member| member.thread))
+    }
+}
+
 /// One thread's part in a [`Region`].
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct Member {

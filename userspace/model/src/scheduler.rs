@@ -7,7 +7,7 @@ use crate::output::Sched;
 
 #[derive(Default)]
 pub(crate) struct Cpu {
-    holder: ThreadId,
+    pub holder: ThreadId,
     waiting: Vec<ThreadId>,
 }
 

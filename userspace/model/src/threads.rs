@@ -126,8 +126,10 @@ impl Thread {
 pub(crate) struct Process {
     pub threads: Vec<ThreadId>,
     pub slot: Option<Slot>,
-    /// The selection leaves it out.
+    /// The selection leaves it out, or its MPI job is over.
     pub excluded: bool,
+    /// The recorder has announced its end.
+    pub ended: bool,
     pub paused: bool,
     pub has_called: bool,
     /// For each API, how many gaps now hide its calls.
