@@ -1,7 +1,7 @@
 //! What a thread's time is blamed on.
 
 use weft_model::{Sched, Scope, Slice};
-use weft_proto::{CommandKind, Definitions, FrameId, FunctionId, NameId, ProcessId};
+use weft_proto::{CommandKind, Definitions, Folding, FrameId, FunctionId, NameId, ProcessId};
 
 /// One kind of thing that a thread spends time on.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -36,6 +36,14 @@ impl Activity {
             (_, Sched::Asleep | Sched::Stalled) => Self::Blocked(slice.syscall),
             _ if slice.syscall.is_some() => Self::Kernel(slice.syscall),
             (Scope::Code { after, within }, _) => Self::Compute { after, within },
+        }
+    }
+
+    /// The same, with a folded process replaced by its aggregate.
+    pub fn folded(self, folding: &Folding) -> Self {
+        match self {
+            Self::Preempted(process) => Self::Preempted(folding.process(process)),
+            other => other,
         }
     }
 

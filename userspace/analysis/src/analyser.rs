@@ -7,7 +7,9 @@ use crate::activity::ratio;
 use crate::delays::Delays;
 use crate::devices::Devices;
 use crate::efficiency::efficiency;
+use crate::eviction::Plan;
 use crate::findings::{Evidence, Rules};
+use crate::folded::FoldCounts;
 use crate::naming::{Cost, Namer};
 use crate::noise::Noise;
 use crate::profile::{Paths, Profile};
@@ -28,6 +30,7 @@ pub struct Analyser {
     pub(crate) profile: Profile,
     noise: Noise,
     lost_events: u64,
+    folded: FoldCounts,
 }
 
 impl Observer for Analyser {
@@ -157,6 +160,19 @@ impl Analyser {
         }
     }
 
+    /// Moves the sums of the threads and processes that `plan` folds to their aggregates.
+    pub(crate) fn fold(&mut self, plan: &Plan, definitions: &Definitions) {
+        self.usage.fold(plan, definitions);
+        self.tallies.fold(&plan.folding);
+        self.devices.fold(&plan.folding);
+        self.delays.fold(&plan.folding);
+        self.profile.fold(&plan.folding);
+        self.noise.fold(&plan.folding);
+        self.folded.threads += plan.counts.threads;
+        self.folded.processes += plan.counts.processes;
+        self.folded.bystanders += plan.counts.bystanders;
+    }
+
     /// The report of the events from `from` to `now`. It lacks what takes a replay: gains, the critical
     /// path, and the split of communication efficiency.
     pub fn snapshot(
@@ -188,6 +204,7 @@ impl Analyser {
             ..Default::default()
         };
         quality.assess(&self.usage, span, definitions);
+        quality.notes.extend(self.folded.notes());
         setting.trace.into_iter().for_each(|trace| quality.assess_files(trace));
         let analysed_ns = run_ns(&workers).unwrap_or(span.1 - span.0);
         let mut report = Report {

@@ -12,7 +12,9 @@ use weft_model::*;
 use weft_proto::*;
 
 use crate::activity::{Activity, add_to};
+use crate::folded::{add_pair, rekey};
 use crate::history::{Doing, History, Shares};
+use crate::tallies::add;
 
 const RECENT_COMMANDS: usize = 4096;
 /// The histories of more threads than this do not fit the cache, unless they are kept short.
@@ -153,6 +155,39 @@ impl Delays {
             self.causes.push(Delay { thread, activity, excess_ns: 0.0 });
             self.causes.len() as u32 - 1
         })
+    }
+
+    pub fn fold(&mut self, folding: &Folding) {
+        for &id in folding.threads.keys() {
+            self.parties -= usize::from(std::mem::take(self.track(id)).is_party);
+        }
+        // Causes that now have one thread and activity become one, which renumbers them all.
+        self.tracks.iter_mut().for_each(|track| track.causes.clear());
+        let causes = std::mem::take(&mut self.causes);
+        let renumber = |delay: Delay| {
+            let id = self.cause(folding.thread(delay.thread), delay.activity.folded(folding));
+            self.causes[id as usize].excess_ns += delay.excess_ns;
+            id
+        };
+        let numbers: Vec<_> = causes.into_iter().map(renumber).collect();
+        for track in &mut self.tracks {
+            track.waited_for.retain(|other, _| !folding.threads.contains_key(other));
+            for doing in track.history.doings_mut() {
+                match doing {
+                    Doing::Active(activity) => *activity = activity.folded(folding),
+                    Doing::Waiting(shares) => {
+                        let used = shares.iter_mut().filter(|(_, share)| *share > 0.0);
+                        used.for_each(|(id, _)| *id = numbers[*id as usize]);
+                    }
+                }
+            }
+        }
+        for tally in self.tallies.values_mut() {
+            rekey(&mut tally.by_thread, |thread| folding.thread(thread), add);
+            rekey(&mut tally.costs, |id| numbers[id as usize], |sum, cost| *sum += cost);
+        }
+        rekey(&mut self.contrast, |(thread, stack)| (folding.thread(thread), stack), add_pair);
+        self.commands.retain(|process, _| !folding.processes.contains_key(process));
     }
 
     pub fn wait(&mut self, wait: &Wait, definitions: &Definitions) {

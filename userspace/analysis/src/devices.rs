@@ -5,6 +5,8 @@ use weft_model::Command;
 use weft_proto::*;
 
 use crate::activity::ratio;
+use crate::folded::rekey;
+use crate::tallies::add;
 
 const BINS: usize = 512;
 const SHOWN_BINS: u64 = 120;
@@ -85,6 +87,23 @@ impl Busy {
         settled
     }
 
+    /// Adds the busy time of another process. Time in which both were busy counts twice.
+    fn merge(&mut self, other: &Self) {
+        let parts = [self.settled(), other.settled()];
+        let Some(first) = parts.iter().filter_map(|part| part.first).min() else { return };
+        let last = parts[0].last.max(parts[1].last);
+        let width_log = u64::BITS - (last.saturating_sub(first) / BINS as u64).leading_zeros();
+        let mut bins = vec![0; BINS];
+        for part in &parts {
+            for (bin, &ns) in (0..).zip(&part.bins).filter(|(_, ns)| **ns > 0) {
+                let start = part.first.unwrap_or(first) - first + (bin << part.width_log);
+                add(&mut bins[(start >> width_log) as usize], ns);
+            }
+        }
+        let total_ns = parts[0].total_ns.saturating_add(parts[1].total_ns);
+        *self = Self { pending: Vec::new(), total_ns, first: Some(first), last, width_log, bins };
+    }
+
     /// The busy share of each equal part of a span.
     pub fn course(&self, from: Nanos, to: Nanos) -> Vec<f32> {
         let before = |time: Nanos| {
@@ -119,6 +138,24 @@ pub(crate) struct Devices {
 }
 
 impl Devices {
+    pub fn fold(&mut self, folding: &Folding) {
+        let rename = |key: CommandKey| CommandKey { process: folding.process(key.process), ..key };
+        rekey(&mut self.commands, rename, |sum, more| {
+            add(&mut sum.count, more.count);
+            add(&mut sum.bytes, more.bytes);
+            add(&mut sum.device_ns, more.device_ns);
+        });
+        let rename = |(process, device)| (folding.process(process), device);
+        rekey(&mut self.devices, rename, |sum, more| {
+            (sum.queue, sum.thread) = (more.queue, more.thread);
+            sum.busy.merge(&more.busy);
+            add(&mut sum.kernel_ns, more.kernel_ns);
+            add(&mut sum.transfer_ns, more.transfer_ns);
+            add(&mut sum.host_ns.1, more.host_ns.1.saturating_sub(more.host_ns.0));
+        });
+        self.devices.values_mut().for_each(|device| device.thread = folding.thread(device.thread));
+    }
+
     pub fn command(&mut self, command: &Command, host_ns: Nanos, definitions: &Definitions) {
         let Command { kind, name, origin, blocking, queue, run, .. } = *command;
         let (process, timing) = (definitions.process_of(origin.thread), run.map(|run| run.timing));

@@ -1,6 +1,6 @@
 //! The POP efficiency metrics.
 
-use weft_proto::{Api, Definitions, Nanos};
+use weft_proto::{Definitions, Nanos};
 
 use crate::activity::ratio;
 use crate::summary::Efficiency;
@@ -17,7 +17,9 @@ pub(crate) fn efficiency(
     let has_rank = |worker: &&Worker| definitions.processes[worker.process].rank.is_some();
     let mpi = workers.iter().any(|worker| has_rank(&worker));
     let workers: Vec<_> = workers.iter().filter(|worker| !mpi || has_rank(worker)).collect();
-    if run_ns == 0 || workers.is_empty() || workers.iter().any(|worker| worker.elapsed_ns == 0) {
+    // The ranks of folded jobs share rows, so the balance between them is unknown.
+    let is_folded = mpi && workers.iter().any(|worker| definitions.processes[worker.process].pid == 0);
+    if is_folded || run_ns == 0 || workers.is_empty() || workers.iter().any(|worker| worker.elapsed_ns == 0) {
         return Efficiency::default();
     }
     // Where gaps hide some of a process's time, its shares of the rest stand for the whole.
@@ -25,17 +27,18 @@ pub(crate) fn efficiency(
         |worker: &Worker, ns: Nanos| ratio(ns, if worker.hidden_ns > 0 { worker.elapsed_ns } else { run_ns });
     let threads: u32 = workers.iter().map(|worker| worker.split.threads).sum();
     let per_thread = workers.iter().flat_map(|worker| {
-        let times = worker.threads.iter().map(|id| &usage.threads[id.index()].analysed.time);
-        times.map(|time| share(worker, time[Api::Unknown as usize] + time[Api::Opencl as usize]))
+        worker.threads.iter().map(|id| share(worker, usage.threads[id.index()].analysed.useful()))
     });
     let per_process = workers.iter().map(|worker| share(worker, worker.elapsed_ns - worker.in_mpi_ns));
-    let mean_and_most = |shares: Vec<f64>, count: usize| {
-        let most = shares.iter().copied().fold(0.0, f64::max);
-        let mean = (shares.iter().sum::<f64>() / count as f64).min(1.0);
+    let busiest = workers.iter().map(|worker| share(worker, worker.most_useful_ns)).fold(0.0, f64::max);
+    let mean_and_most = |sum: f64, most: f64, count: usize| {
+        let mean = (sum / count as f64).min(1.0);
         (mean, most.clamp(mean, 1.0))
     };
-    let of_threads = mean_and_most(per_thread.collect(), threads as usize);
-    let (mean, most) = if mpi { mean_and_most(per_process.collect(), workers.len()) } else { of_threads };
+    let of_threads = mean_and_most(per_thread.sum(), busiest, threads as usize);
+    let of_processes =
+        mean_and_most(per_process.clone().sum(), per_process.fold(0.0, f64::max), workers.len());
+    let (mean, most) = if mpi { of_processes } else { of_threads };
     let hybrid = mpi && threads as usize > workers.len();
     let parallel = if hybrid { of_threads.0.min(mean) } else { mean };
     let ideal = network_ns.filter(|_| mpi).map(|saved| (1.0 - ratio(saved, run_ns)).max(most));

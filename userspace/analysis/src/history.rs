@@ -118,6 +118,11 @@ impl History {
             .map(move |span| (&span.doing, span.to.min(to) - span.from.max(from)))
     }
 
+    /// All that it is known to have done, for renaming what that refers to.
+    pub fn doings_mut(&mut self) -> impl Iterator<Item = &mut Doing> {
+        self.spans.iter_mut().map(|span| &mut span.doing)
+    }
+
     pub fn sample(&mut self, time: Nanos, stack: StackId) {
         self.samples.drain(..self.samples.len().saturating_sub(MAX_SAMPLES));
         self.samples.push_back((time, stack));

@@ -6,6 +6,7 @@ use std::collections::{BTreeMap, VecDeque};
 use rustc_hash::FxHashMap;
 use weft_proto::*;
 
+use crate::folded::rekey;
 use crate::summary::NoiseRow;
 use crate::tallies::add;
 
@@ -97,6 +98,15 @@ impl Noise {
             Kind::Lost { .. } if !event.thread.is_some() => self.held.retain(|(other, _), _| *other != host),
             _ => {}
         }
+    }
+
+    pub fn fold(&mut self, folding: &Folding) {
+        let rename = |taker| match taker {
+            Taker::Process(process) => Taker::Process(folding.process(process)),
+            interrupt => interrupt,
+        };
+        rekey(&mut self.taken, |(host, cpu, taker)| (host, cpu, rename(taker)), Taken::add);
+        self.rhythms.retain(|&(.., taker), _| rename(taker) == taker);
     }
 
     /// The parallel program's own processes are no noise.

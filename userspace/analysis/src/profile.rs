@@ -6,6 +6,7 @@ use rustc_hash::FxHashMap;
 use weft_model::{Sample, Scope};
 use weft_proto::*;
 
+use crate::folded::{add_pair, merge_maps, rekey};
 use crate::summary::{CallNode, FunctionRow, Site};
 use crate::tallies::add;
 
@@ -61,6 +62,14 @@ impl Profile {
             }
             _ => {}
         }
+    }
+
+    pub fn fold(&mut self, folding: &Folding) {
+        let rename = |(thread, scope)| (folding.thread(thread), scope);
+        rekey(&mut self.samples, rename, |sums, more| merge_maps(sums, more, add_pair));
+        let rename = |(thread, syscall)| (folding.thread(thread), syscall);
+        rekey(&mut self.sleeps, rename, |sums, more| merge_maps(sums, more, add));
+        self.last_syscall.retain(|thread, _| !folding.threads.contains_key(thread));
     }
 
     pub fn tables(&self, paths: &mut Paths) -> (Vec<FunctionRow>, Vec<CallNode>) {

@@ -12,9 +12,11 @@ use crate::usage::Usage;
 /// Names a process for people: by its rank if it has one.
 pub(crate) fn who(process: ProcessId, definitions: &Definitions) -> String {
     let process = &definitions.processes[process];
-    process
-        .rank
-        .map_or_else(|| format!("{} (pid {})", process.name, process.pid), |rank| format!("rank {rank}"))
+    match process.rank {
+        Some(rank) => format!("rank {rank}"),
+        None if process.traced && process.pid == 0 => format!("{} (ended processes)", process.name),
+        None => format!("{} (pid {})", process.name, process.pid),
+    }
 }
 
 /// Names several processes.

@@ -83,7 +83,11 @@ impl<'a> Tables<'a> {
                     process.command.join(" ")
                 },
                 probes: process.lane().name().into(),
-                threads: threads.iter().filter(|thread| thread.process == id).count() as u32,
+                threads: threads
+                    .iter()
+                    .filter(|thread| thread.process == id)
+                    .map(|thread| thread.count())
+                    .sum::<u64>() as u32,
                 on_cpu_ns: sum(host.switches || host.wakes, |thread| thread.on_cpu_ns),
                 runnable_ns: sum(scheduled, |thread| thread.runnable_ns),
                 blocked_ns: sum(scheduled, |thread| thread.blocked_ns),

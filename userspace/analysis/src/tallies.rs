@@ -5,6 +5,7 @@ use weft_model::*;
 use weft_proto::*;
 
 use crate::devices::TINY_TRANSFER_BYTES;
+use crate::folded::{merge_maps, rekey};
 
 /// A message below this size costs its latency rather than its bytes.
 const SMALL_MESSAGE_BYTES: u64 = 1024;
@@ -50,6 +51,43 @@ pub(crate) struct Tallies {
 
 pub(crate) fn add(sum: &mut u64, amount: u64) {
     *sum = sum.saturating_add(amount);
+}
+
+fn add_member(sum: &mut Member, more: Member) {
+    add(&mut sum.work_ns, more.work_ns);
+    add(&mut sum.barrier_ns, more.barrier_ns);
+    add(&mut sum.lock_ns, more.lock_ns);
+}
+
+impl CallTally {
+    fn merge(&mut self, more: Self) {
+        add(&mut self.count, more.count);
+        add(&mut self.total_ns, more.total_ns);
+        add(&mut self.wait_ns, more.wait_ns);
+        add(&mut self.bytes, more.bytes);
+        add(&mut self.small, more.small);
+        add(&mut self.small_ns, more.small_ns);
+    }
+}
+
+impl MessageTally {
+    fn merge(&mut self, more: Self) {
+        add(&mut self.count, more.count);
+        add(&mut self.bytes, more.bytes);
+        add(&mut self.unknown_sizes, more.unknown_sizes);
+        add(&mut self.unmatched, more.unmatched);
+    }
+}
+
+impl RegionTally {
+    fn merge(&mut self, more: Self) {
+        self.site = more.site;
+        self.threads = self.threads.max(more.threads);
+        self.nested |= more.nested;
+        add(&mut self.instances, more.instances);
+        add(&mut self.total_ns, more.total_ns);
+        merge_maps(&mut self.members, more.members, add_member);
+    }
 }
 
 impl Tallies {
@@ -106,10 +144,20 @@ impl Tallies {
         tally.nested |= region.nested;
         add(&mut tally.total_ns, region.end - region.origin.time);
         for member in &region.members {
-            let sum = tally.members.entry(member.thread).or_default();
-            add(&mut sum.work_ns, member.work_ns);
-            add(&mut sum.barrier_ns, member.barrier_ns);
-            add(&mut sum.lock_ns, member.lock_ns);
+            add_member(tally.members.entry(member.thread).or_default(), *member);
+        }
+    }
+
+    pub fn fold(&mut self, folding: &Folding) {
+        for (id, aggregate) in &folding.processes {
+            let calls = std::mem::take(grown(&mut self.calls, id.index()));
+            merge_maps(grown(&mut self.calls, aggregate.index()), calls, CallTally::merge);
+        }
+        let rename = |(process, peer, sent)| (folding.process(process), peer, sent);
+        rekey(&mut self.messages, rename, MessageTally::merge);
+        rekey(&mut self.regions, |(process, body)| (folding.process(process), body), RegionTally::merge);
+        for region in self.regions.values_mut() {
+            rekey(&mut region.members, |thread| folding.thread(thread), add_member);
         }
     }
 }

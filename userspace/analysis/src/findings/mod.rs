@@ -175,9 +175,10 @@ impl<'a> Evidence<'a> {
             return Vec::new();
         }
         // Threads that it hardly touches would hide how hard it hits the others.
-        let most = property.victims.values().copied().max().unwrap_or(0);
-        let hit: Vec<_> = property.victims.iter().filter(|(_, ns)| **ns >= most / 10).collect();
-        let hit_threads = (hit.len() as u64).min(self.threads);
+        let count = |id: &ThreadId| self.sums.usage.threads.get(id.index()).map_or(1, |it| it.count().max(1));
+        let most = property.victims.iter().map(|(id, ns)| ns / count(id)).max().unwrap_or(0);
+        let hit: Vec<_> = property.victims.iter().filter(|(id, ns)| *ns / count(id) >= most / 10).collect();
+        let hit_threads = hit.iter().map(|(id, _)| count(id)).sum::<u64>().min(self.threads);
         let share =
             (hit.iter().map(|(_, ns)| ratio(**ns, self.run_ns)).sum::<f64>() / hit_threads as f64).min(1.0);
         let processes: BTreeSet<_> = hit.iter().map(|(id, _)| self.definitions.process_of(**id)).collect();

@@ -3,7 +3,9 @@
 use std::collections::VecDeque;
 
 use rustc_hash::FxHashMap;
-use weft_proto::{CommandKind, FrameId, FunctionId, NameId, Nanos, StackId, ThreadId, WorldRank};
+use weft_proto::{
+    CommandKind, Definitions, FrameId, FunctionId, NameId, Nanos, StackId, ThreadId, WorldRank,
+};
 
 use super::profile::{Profile, Thinned};
 use super::state::{Command, MAX_NODES, NodeKind, Path, Split, Team};
@@ -76,9 +78,39 @@ pub(super) fn peer_bit(rank: WorldRank) -> u64 {
     rank.known().map_or(0, |rank| 1 << (rank % 64))
 }
 
+/// What the graph says of the thread that a flow belongs to.
+#[derive(Clone)]
+pub(super) struct Owner {
+    pub pid: u32,
+    pub rank: Option<u32>,
+    pub command: String,
+    pub main_thread: bool,
+    /// Its host recorded the scheduler.
+    pub scheduled: bool,
+    pub joined_late: bool,
+    pub killed: bool,
+}
+
+impl Owner {
+    pub fn of(thread: ThreadId, definitions: &Definitions) -> Self {
+        let process = &definitions.processes[definitions.process_of(thread)];
+        Self {
+            pid: process.pid,
+            rank: process.rank,
+            command: process.name.clone(),
+            main_thread: definitions.threads[thread].tid == process.pid,
+            scheduled: definitions.hosts[process.host_id()].switches,
+            joined_late: process.joined_late,
+            killed: process.exit_status.is_some_and(|status| status > 128),
+        }
+    }
+}
+
 pub(super) struct Flow {
-    /// The first thread to follow it.
+    /// The first thread to follow it, or that thread's aggregate.
     pub thread: ThreadId,
+    /// Kept here once that thread's process has been folded.
+    pub owner: Option<Owner>,
     pub nodes: Vec<Node>,
     pub edges: Vec<Edge>,
     pub recent: VecDeque<Visit>,
@@ -95,6 +127,7 @@ impl Flow {
     pub fn new(thread: ThreadId) -> Self {
         let mut flow = Self {
             thread,
+            owner: None,
             nodes: Vec::new(),
             edges: Vec::new(),
             recent: VecDeque::new(),

@@ -3,11 +3,12 @@
 use prost::Message;
 use weft_model::{Model, Observer, Status};
 use weft_proto::schema::{Checkpoint, ChunkKind, End};
-use weft_proto::{Chunk, Definitions, Event, Live, Nanos};
+use weft_proto::{Chunk, Definitions, Event, Live, Nanos, ThreadId};
 
 use super::merge::merge;
 use super::tracker::Tracker;
 use super::{CHECKPOINT, Graph};
+use crate::eviction::{Eviction, evict_communicators};
 use crate::summary::Report;
 use crate::{Analyser, Rules};
 
@@ -57,14 +58,25 @@ pub struct Online {
     driver: Driver,
     analyser: Analyser,
     rules: Rules,
+    eviction: Eviction,
+    folded_threads: Vec<ThreadId>,
     start: Option<Nanos>,
     now: Nanos,
 }
 
 impl Default for Online {
     fn default() -> Self {
-        let (live, analyser, rules) = Default::default();
-        Self { live, driver: Driver::new(Model::live(0), 0), analyser, rules, start: None, now: 0 }
+        let (live, analyser, rules, eviction, folded_threads) = Default::default();
+        Self {
+            live,
+            driver: Driver::new(Model::live(0), 0),
+            analyser,
+            rules,
+            eviction,
+            folded_threads,
+            start: None,
+            now: 0,
+        }
     }
 }
 
@@ -78,6 +90,8 @@ impl Online {
     pub fn push_with(&mut self, chunk: Chunk, mut watch: impl FnMut(&Event, &Definitions)) {
         let end = (chunk.header.kind() == ChunkKind::End).then(|| chunk.message::<End>().unwrap_or_default());
         let is_definition = matches!(chunk.header.kind(), ChunkKind::Start | ChunkKind::Definitions);
+        let is_watermark = chunk.header.kind() == ChunkKind::Watermark;
+        self.folded_threads.clear();
         self.live.push(chunk);
         if self.start.is_none() {
             // The host is defined anew once the recorder has attached.
@@ -103,6 +117,31 @@ impl Online {
             Some(_) => self.driver.finish(self.now, self.live.definitions(), &mut self.analyser),
             None => self.driver.advance(self.now, self.live.definitions(), &mut self.analyser),
         }
+        if is_watermark || end.is_some() {
+            self.evict();
+        }
+    }
+
+    /// Frees or folds what the recorder has announced as ended.
+    fn evict(&mut self) {
+        let Some(ended) = self.live.take_ended() else { return };
+        let Driver { model, tracker, .. } = &mut self.driver;
+        model.end_processes(&ended.processes, self.now, self.live.definitions());
+        evict_communicators(&mut self.live, model);
+        let plan = self.eviction.plan(ended, &model.in_use(), &self.analyser.usage, &mut self.live);
+        if plan.folding.threads.is_empty() && plan.folding.processes.is_empty() {
+            return;
+        }
+        tracker.fold(&plan.folding, self.live.definitions());
+        self.analyser.fold(&plan, self.live.definitions());
+        self.live.fold(&plan.folding);
+        model.fold(&plan.folding, self.live.definitions());
+        self.folded_threads.extend(plan.folding.threads.keys());
+    }
+
+    /// The ended threads that the last chunk removed from the definitions. New threads will get their ids.
+    pub fn folded_threads(&self) -> &[ThreadId] {
+        &self.folded_threads
     }
 
     /// When the recording began.

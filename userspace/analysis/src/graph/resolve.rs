@@ -4,7 +4,7 @@
 use rustc_hash::FxHashMap;
 use weft_proto::{Definitions, FrameId, Nanos};
 
-use super::flow::{self, Key};
+use super::flow::{self, Key, Owner};
 use super::state::{Command, Edge, Flow, MAX_PATH, Node, NodeKind, Place, Sampled, State, Wait};
 use super::tracker::Tracker;
 
@@ -54,26 +54,24 @@ impl Tracker {
 
 impl Resolver<'_> {
     fn flow(&mut self, flow: &flow::Flow, cut: bool) -> Flow {
-        let thread = &self.definitions.threads[flow.thread];
-        let process = &self.definitions.processes[thread.process_id()];
-        let scheduled = self.definitions.hosts[process.host_id()].switches;
+        let Owner { pid, rank, command, main_thread, scheduled, joined_late, killed } =
+            flow.owner.clone().unwrap_or_else(|| Owner::of(flow.thread, self.definitions));
         let mut nodes: Vec<_> = flow.nodes.iter().map(|node| self.node(node)).collect();
         let starts = flow.edges.iter().filter(|edge| edge.from == flow::Flow::START);
         starts.for_each(|edge| (0..edge.time.count).for_each(|_| nodes[0].time.add(0)));
         // Where a recording happened to begin, or a signal to arrive, says nothing about the program's loops.
-        let killed = process.exit_status.is_some_and(|status| status > 128);
         for node in &mut nodes {
             match node.kind() {
-                NodeKind::Start if cut || process.joined_late => node.set_kind(NodeKind::Gap),
+                NodeKind::Start if cut || joined_late => node.set_kind(NodeKind::Gap),
                 NodeKind::End if killed => node.set_kind(NodeKind::Gap),
                 _ => {}
             }
         }
         Flow {
-            pid: process.pid,
-            rank: process.rank,
-            command: process.name.clone(),
-            main_thread: thread.tid == process.pid,
+            pid,
+            rank,
+            command,
+            main_thread,
             nodes,
             edges: flow.edges.iter().map(|edge| self.edge(edge, scheduled)).collect(),
         }

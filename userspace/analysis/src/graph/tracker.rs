@@ -2,12 +2,12 @@
 
 use rustc_hash::FxHashMap;
 use weft_proto::{
-    Api, CommandId, CommandKind, Definitions, Event, FrameId, FunctionId, Kind, Lane, NameId, Nanos,
+    Api, CommandId, CommandKind, Definitions, Event, Folding, FrameId, FunctionId, Kind, Lane, NameId, Nanos,
     ProcessId, Role, State, TeamId, ThreadId, Timing,
 };
 
 use super::clock::Clock;
-use super::flow::{Flow, Key, peer_bit};
+use super::flow::{Flow, Key, Owner, peer_bit};
 use super::profile::{Thinned, grow};
 use super::state::{Command, Messages, NodeKind, Split};
 
@@ -158,6 +158,28 @@ impl Tracker {
             }
             _ => {}
         }
+    }
+
+    /// Forgets the folded threads and processes, which `definitions` must still hold. Their flows stay.
+    pub fn fold(&mut self, folding: &Folding, definitions: &Definitions) {
+        let is_kept = |process: &ProcessId| !folding.processes.contains_key(process);
+        for flow in self.flows.iter_mut().filter(|flow| flow.owner.is_none()) {
+            if !is_kept(&definitions.process_of(flow.thread)) {
+                flow.owner = Some(Owner::of(flow.thread, definitions));
+            }
+            flow.thread = folding.thread(flow.thread);
+        }
+        for id in folding.threads.keys() {
+            if let Some((walker, flow)) =
+                self.walkers.get_mut(id.index()).zip(self.flow_of.get_mut(id.index()))
+            {
+                (*walker, *flow) = (None, None);
+            }
+        }
+        self.vacant.values_mut().flatten().for_each(|(process, _)| *process = folding.process(*process));
+        self.flows_of_process.retain(|process, _| is_kept(process));
+        self.teams.retain(|(process, _), _| is_kept(process));
+        self.commands.retain(|(process, _), _| is_kept(process));
     }
 
     fn set_state(&mut self, thread: ThreadId, state: State, time: Nanos) {

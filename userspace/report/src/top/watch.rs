@@ -69,6 +69,10 @@ impl Watch {
     pub fn push(&mut self, chunk: Chunk) -> bool {
         let is_watermark = chunk.header.kind() == ChunkKind::Watermark;
         self.online.push_with(chunk, |event, definitions| see(&mut self.threads, event, definitions));
+        for thread in self.online.folded_threads() {
+            self.threads.remove(thread);
+            self.latest.statuses.retain(|status| status.thread != *thread);
+        }
         is_watermark
     }
 

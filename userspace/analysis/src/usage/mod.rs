@@ -1,11 +1,14 @@
 //! Adds up each thread's time, and decides which of it is the parallel program's.
 
+mod fold;
+
 use rustc_hash::FxHashMap;
 use weft_model::*;
 use weft_proto::*;
 
 use crate::activity::Activity;
 use crate::summary::TimeSplit;
+use crate::tallies::add;
 
 /// Time by the API that it was spent in. The program's own code counts as `Api::Unknown`.
 pub(crate) type ByApi = [Nanos; 6];
@@ -26,12 +29,79 @@ pub(crate) struct Analysed {
     pub beside_device: FxHashMap<Activity, Nanos>,
     /// Its wait for its first message.
     pub first_receive_ns: Option<Nanos>,
+    /// An aggregate's figures, which do not follow from its sums.
+    folded: Option<Box<Figures>>,
+}
+
+/// What some threads add to their [`Worker`]: the largest of each time, and the sum of each part of the split.
+#[derive(Clone, Default)]
+struct Figures {
+    elapsed_ns: Nanos,
+    hidden_ns: Nanos,
+    in_mpi_ns: Nanos,
+    most_useful_ns: Nanos,
+    split: TimeSplit,
+}
+
+impl Figures {
+    fn merge(&mut self, more: &Self) {
+        self.elapsed_ns = self.elapsed_ns.max(more.elapsed_ns);
+        self.hidden_ns = self.hidden_ns.max(more.hidden_ns);
+        self.in_mpi_ns = self.in_mpi_ns.max(more.in_mpi_ns);
+        self.most_useful_ns = self.most_useful_ns.max(more.most_useful_ns);
+        let (split, more) = (&mut self.split, &more.split);
+        add(&mut split.useful_ns, more.useful_ns);
+        add(&mut split.mpi_ns, more.mpi_ns);
+        add(&mut split.mpi_wait_ns, more.mpi_wait_ns);
+        add(&mut split.openmp_ns, more.openmp_ns);
+        add(&mut split.openmp_wait_ns, more.openmp_wait_ns);
+        add(&mut split.opencl_ns, more.opencl_ns);
+        add(&mut split.device_wait_ns, more.device_wait_ns);
+    }
 }
 
 impl Analysed {
     pub fn total(&self) -> Nanos {
         self.time.iter().fold(0, |sum, ns| sum.saturating_add(*ns))
     }
+
+    /// Its time in its own code and in OpenCL.
+    pub fn useful(&self) -> Nanos {
+        self.time[Api::Unknown as usize].saturating_add(self.time[Api::Opencl as usize])
+    }
+
+    fn figures(&self) -> Figures {
+        if let Some(figures) = &self.folded {
+            return Figures::clone(figures);
+        }
+        let inside = |api: Api| self.time[api as usize].saturating_sub(self.waits[api as usize]);
+        let waited = |api: Api| self.waits[api as usize].min(self.time[api as usize]);
+        Figures {
+            elapsed_ns: self.total(),
+            hidden_ns: self.hidden_ns,
+            in_mpi_ns: self.time[Api::Mpi as usize],
+            most_useful_ns: self.useful(),
+            split: TimeSplit {
+                threads: 1,
+                useful_ns: self.time[Api::Unknown as usize],
+                mpi_ns: inside(Api::Mpi),
+                mpi_wait_ns: waited(Api::Mpi),
+                openmp_ns: inside(Api::Openmp),
+                // A worker's idle time begins before the thread does, so it can exceed the time in OpenMP.
+                openmp_wait_ns: self.waits[Api::Openmp as usize],
+                opencl_ns: inside(Api::Opencl),
+                device_wait_ns: waited(Api::Opencl),
+            },
+        }
+    }
+}
+
+/// The ended threads that one [`ThreadUsage`] stands for.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Aggregate {
+    threads: u64,
+    /// The most that were alive at one time, with the others of their process. Summed over processes.
+    at_once: u32,
 }
 
 #[derive(Default)]
@@ -55,6 +125,14 @@ pub(crate) struct ThreadUsage {
     /// Its waits for the CPUs that it moved to.
     pub migration_ns: Nanos,
     pub analysed: Analysed,
+    pub aggregate: Option<Aggregate>,
+}
+
+impl ThreadUsage {
+    /// How many threads it stands for.
+    pub fn count(&self) -> u64 {
+        self.aggregate.map_or(1, |aggregate| aggregate.threads)
+    }
 }
 
 #[derive(Clone, Copy, Default)]
@@ -82,6 +160,8 @@ pub(crate) struct Worker {
     pub hidden_ns: Nanos,
     /// The most that one thread spent in MPI.
     pub in_mpi_ns: Nanos,
+    /// The most that one thread spent in its own code and in OpenCL.
+    pub most_useful_ns: Nanos,
     pub split: TimeSplit,
 }
 
@@ -94,6 +174,11 @@ impl Usage {
             grown(&mut self.phases, thread.process.index());
         }
         thread
+    }
+
+    /// How long a thread has lived. 0 for a bystander.
+    pub fn lifetime(&self, id: ThreadId) -> Nanos {
+        self.threads.get(id.index()).and_then(|thread| thread.life).map_or(0, |(from, to)| to - from)
     }
 
     pub fn phase(&self, process: ProcessId) -> Phase {
@@ -246,46 +331,35 @@ impl Usage {
 
 impl Worker {
     fn of(threads: &[(ThreadId, &ThreadUsage)]) -> Self {
-        let each = |figure: &dyn Fn(&Analysed) -> Nanos| -> Vec<Nanos> {
-            threads.iter().map(|(_, thread)| figure(&thread.analysed)).collect()
-        };
-        let sum =
-            |figure: &dyn Fn(&Analysed) -> Nanos| each(figure).into_iter().fold(0, Nanos::saturating_add);
-        let most = |figure: &dyn Fn(&Analysed) -> Nanos| each(figure).into_iter().max().unwrap_or(0);
-        let lives = threads.iter().filter_map(|(_, thread)| thread.life);
-        let mut changes: Vec<_> = lives.flat_map(|(from, to)| [(from, 1), (to, -1)]).collect();
-        changes.sort_unstable();
-        let alive = changes.iter().scan(0, |alive, (_, change)| {
-            *alive += change;
-            Some(*alive)
-        });
-        // A worker's idle time begins before the thread does, so only that wait can exceed the time in its API.
-        let waited = |api: Api| {
-            sum(&|part| {
-                part.waits[api as usize].min(if api == Api::Openmp {
-                    Nanos::MAX
-                } else {
-                    part.time[api as usize]
-                })
-            })
-        };
-        let inside = |api: Api| sum(&|part| part.time[api as usize].saturating_sub(part.waits[api as usize]));
+        let mut figures = Figures::default();
+        threads.iter().for_each(|(_, thread)| figures.merge(&thread.analysed.figures()));
+        let at_once = most_at_once(threads.iter().map(|(_, thread)| *thread));
         Self {
             process: threads[0].1.process,
             threads: threads.iter().map(|(id, _)| *id).collect(),
-            elapsed_ns: most(&Analysed::total),
-            hidden_ns: most(&|part| part.hidden_ns),
-            in_mpi_ns: most(&|part| part.time[Api::Mpi as usize]),
-            split: TimeSplit {
-                threads: alive.max().unwrap_or(1) as u32,
-                useful_ns: sum(&|part| part.time[Api::Unknown as usize]),
-                mpi_ns: inside(Api::Mpi),
-                mpi_wait_ns: waited(Api::Mpi),
-                openmp_ns: inside(Api::Openmp),
-                openmp_wait_ns: waited(Api::Openmp),
-                opencl_ns: inside(Api::Opencl),
-                device_wait_ns: waited(Api::Opencl),
-            },
+            elapsed_ns: figures.elapsed_ns,
+            hidden_ns: figures.hidden_ns,
+            in_mpi_ns: figures.in_mpi_ns,
+            most_useful_ns: figures.most_useful_ns,
+            split: TimeSplit { threads: at_once, ..figures.split },
         }
     }
+}
+
+/// The most of `threads` that were alive at one time.
+fn most_at_once<'a>(threads: impl Iterator<Item = &'a ThreadUsage>) -> u32 {
+    let (mut most, mut changes) = (0, Vec::new());
+    for thread in threads {
+        match (thread.aggregate, thread.life) {
+            (Some(aggregate), _) => most = aggregate.at_once.max(most),
+            (None, Some((from, to))) => changes.extend([(from, 1), (to, -1)]),
+            (None, None) => {}
+        }
+    }
+    changes.sort_unstable();
+    let alive = changes.iter().scan(0, |alive: &mut i32, (_, change)| {
+        *alive += change;
+        Some(alive.unsigned_abs())
+    });
+    alive.fold(most, u32::max)
 }
