@@ -42,6 +42,7 @@ impl Folding {
         definitions.processes.rows.iter_mut().for_each(|process| rename(&mut process.parent));
         definitions.queues.rows.iter_mut().for_each(|queue| rename(&mut queue.process));
         definitions.notices.iter_mut().for_each(|notice| rename(&mut notice.process));
+        definitions.unrecorded.iter_mut().for_each(|thread| rename(&mut thread.process));
         self.merge_thinnings(&mut definitions.thinnings);
     }
 

@@ -45,7 +45,7 @@ catalog! {
     by id: hosts: Host, modules: Module, frames: Frame, stacks: Stack, functions: Function, names: Name,
         communicators: Communicator, processes: Process, threads: Thread, queues: Queue, fits: ClockFit;
     in order: wall_clocks: WallClock, thinnings: Thinning, notices: Notice, unrecorded: Unrecorded,
-        omissions: Omission, ended: Ended
+        omissions: Omission
 }
 
 impl Catalog {
@@ -71,6 +71,8 @@ impl Catalog {
     /// would apply to every one.
     pub fn forget_processes(&mut self, processes: &BTreeSet<u32>) {
         self.thinnings.retain(|thinning| !processes.contains(&thinning.process));
+        let unrecorded = self.unrecorded.iter_mut().filter(|thread| processes.contains(&thread.process));
+        unrecorded.for_each(|thread| thread.process = 0);
         let notices = self.notices.iter_mut().filter(|notice| processes.contains(&notice.process));
         notices.for_each(|notice| notice.process = 0);
     }

@@ -1,55 +1,16 @@
 //! One file of the flight recorder: a window of the recording, made into a trace of its own.
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::BTreeMap;
 use std::fs::File;
 use std::io;
 use std::os::unix::fs::FileExt;
 
 use weft_proto::schema::{ChunkKind, DefinitionSet, End, Frame, Notice};
-use weft_proto::{Chunk, MAGIC, Nanos, Writer};
+use weft_proto::{Chunk, MAGIC, Sink, Writer};
 
 use super::catalog::{Catalog, define_all};
-use super::open_calls::{OpenCalls, stream_of};
-
-/// The time of a chunk's last event.
-pub fn last_time(chunk: &Chunk) -> Nanos {
-    chunk.header.first_ns.saturating_add(chunk.header.span_ns)
-}
-
-/// The recent past.
-#[derive(Default)]
-pub struct Window {
-    /// Events and watermarks.
-    chunks: VecDeque<Chunk>,
-    pub bytes: u64,
-    /// What was under way after the chunks that have been dropped.
-    before: OpenCalls,
-    /// Events from this time on are all here.
-    pub from: Nanos,
-}
-
-impl Window {
-    fn cost(chunk: &Chunk) -> u64 {
-        (chunk.body.len() + size_of::<Chunk>()) as u64
-    }
-
-    pub fn push(&mut self, chunk: Chunk) {
-        self.bytes += Self::cost(&chunk);
-        self.chunks.push_back(chunk);
-    }
-
-    /// Drops what precedes `horizon`, and as much more as it takes to stay within `bytes`.
-    pub fn trim(&mut self, horizon: Nanos, bytes: u64) {
-        self.from = self.from.max(horizon);
-        while let Some(chunk) =
-            self.chunks.pop_front_if(|chunk| last_time(chunk) < self.from || self.bytes > bytes)
-        {
-            self.bytes -= Self::cost(&chunk);
-            self.from = self.from.max(last_time(&chunk) + 1);
-            self.before.follow(stream_of(&chunk.header), chunk.events(), |_, _| {});
-        }
-    }
-}
+use super::open_calls::stream_of;
+use super::window::{Window, last_time};
 
 pub struct Dump {
     file: File,
@@ -66,18 +27,30 @@ impl Dump {
         let is_cut = window.from > catalog.start();
         let from = if is_cut { window.from } else { 0 };
         let mut definitions = catalog.to_set();
-        // As after an attach, messages may have been in flight.
-        definitions.processes.iter_mut().for_each(|process| process.joined_late |= is_cut);
         definitions.notices.push(Notice { process: 0, text: note.into() });
         let host = definitions.hosts.pop().unwrap_or_default();
-        let mut opening = Vec::new();
+        // These may name ended processes, so they follow those.
+        let remarks = DefinitionSet {
+            thinnings: std::mem::take(&mut definitions.thinnings),
+            notices: std::mem::take(&mut definitions.notices),
+            ..Default::default()
+        };
+
+        file.set_len(0)?;
+        let ending = End { events_from_ns: from, ..Default::default() };
+        let last_frame = catalog.frames.keys().next_back().copied().unwrap_or(0);
+        let mut dump = Self { file, size: 0, pending: MAGIC.to_vec(), ending, last_frame };
         let mut writer =
-            Writer::new(&mut opening, weft_proto::schema::Host { start_ns: host.start_ns.max(from), ..host });
-        define_all(definitions, &mut writer);
+            Writer::new(&mut dump, weft_proto::schema::Host { start_ns: host.start_ns.max(from), ..host });
+        for mut set in std::iter::once(definitions).chain(window.ended()).chain([remarks]) {
+            // As after an attach, messages may have been in flight.
+            set.processes.iter_mut().for_each(|process| process.joined_late |= is_cut);
+            define_all(set, &mut writer);
+        }
 
         // Chunks that straddle the window's start are cut, and their streams begin with what was then open.
         let (mut under_way, mut rests) = (window.before.clone(), BTreeMap::<_, Vec<_>>::new());
-        for chunk in window.chunks.iter().filter(|chunk| chunk.header.first_ns < from) {
+        for chunk in window.chunks().filter(|chunk| chunk.header.first_ns < from) {
             let (stream, mut events) = (stream_of(&chunk.header), chunk.events().peekable());
             under_way.follow(
                 stream,
@@ -96,12 +69,8 @@ impl Dump {
         }
         writer.flush(from)?;
 
-        file.set_len(0)?;
-        let ending = End { events_from_ns: from, ..Default::default() };
-        let last_frame = catalog.frames.keys().next_back().copied().unwrap_or(0);
-        let mut dump = Self { file, size: 0, pending: MAGIC.to_vec(), ending, last_frame };
-        let kept = window.chunks.iter().filter(|chunk| chunk.header.first_ns >= from);
-        opening.iter().chain(kept).try_for_each(|chunk| dump.extend(chunk))?;
+        let mut kept = window.chunks().filter(|chunk| chunk.header.first_ns >= from);
+        kept.try_for_each(|chunk| dump.extend(&chunk))?;
         dump.commit()?;
         Ok(dump)
     }
@@ -134,5 +103,11 @@ impl Dump {
         self.size += bytes.len() as u64;
         Chunk::of(ChunkKind::End, &self.ending).frame(&mut bytes);
         self.file.write_all_at(&bytes, offset)
+    }
+}
+
+impl Sink for Dump {
+    fn accept(&mut self, chunk: Chunk) -> io::Result<()> {
+        self.extend(&chunk)
     }
 }

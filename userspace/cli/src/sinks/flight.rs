@@ -7,14 +7,15 @@ use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex};
 
-use weft_proto::schema::{ChunkKind, DefinitionSet, End};
+use weft_proto::schema::{ChunkKind, DefinitionSet, End, Ended};
 use weft_proto::{Chunk, Nanos, Role, Sink, StreamKind};
 use weft_report::{safe, units};
 
 use super::background::Stage;
 use super::catalog::Catalog;
-use super::dump::{Dump, Window, last_time};
+use super::dump::Dump;
 use super::open_calls::{Call, OpenCalls, stream_of};
+use super::window::{Window, last_time};
 
 /// The memory for events, unless `--max-size` says otherwise.
 pub const DEFAULT_BYTES: u64 = 128_000_000;
@@ -49,7 +50,10 @@ pub struct Flight {
     file: Option<File>,
     creator: Arc<Mutex<Option<Creator>>>,
     requested: Arc<AtomicBool>,
+    /// What has not ended. The window holds the rest.
     catalog: Catalog,
+    /// Ends that the watermark has not passed.
+    announced: Vec<Ended>,
     window: Window,
     /// The latest time of any event or watermark.
     latest: Nanos,
@@ -74,6 +78,7 @@ impl Flight {
             creator,
             requested: Arc::default(),
             catalog: Catalog::default(),
+            announced: Vec::new(),
             window: Window::default(),
             latest: 0,
             present: OpenCalls::default(),
@@ -92,7 +97,8 @@ impl Flight {
         self.requested.clone()
     }
 
-    fn define(&mut self, set: DefinitionSet) -> io::Result<()> {
+    fn define(&mut self, mut set: DefinitionSet) -> io::Result<()> {
+        self.announced.append(&mut set.ended);
         self.finished.iter_mut().try_for_each(|dump| dump.add_symbols(&set.frames))?;
         if let Some(growing) = &mut self.growing {
             let (dump, mut set) = (&mut growing.dump, set.clone());
@@ -169,14 +175,36 @@ impl Flight {
         }
         if let Some(reason) = reason {
             if reason == ON_REQUEST {
-                self.window.trim(now.saturating_sub(self.limits.window), self.limits.bytes);
+                self.trim(now.saturating_sub(self.limits.window));
             }
             let (until, limit) = (self.latest, self.latest.saturating_add(self.limits.window));
             self.growing = self.dump(&reason, now)?.map(|dump| Growing { dump, until, limit });
         }
+        self.retire(now);
         // Otherwise trimming comes last, so that a stall which has only just been noticed keeps all that led to it.
-        self.window.trim(now.saturating_sub(self.limits.window), self.limits.bytes);
+        self.trim(now.saturating_sub(self.limits.window));
         Ok(())
+    }
+
+    /// Moves the definitions that ended before the watermark `now` to the window, which drops them in turn.
+    fn retire(&mut self, now: Nanos) {
+        let due = self.announced.extract_if(.., |ended| ended.time_ns < now).reduce(|mut all, more| {
+            all.time_ns = all.time_ns.max(more.time_ns);
+            all.communicators.extend(more.communicators);
+            all.threads.extend(more.threads);
+            all.processes.extend(more.processes);
+            all
+        });
+        let Some(ended) = due else { return };
+        self.present.forget_threads(&ended.threads.iter().copied().collect());
+        self.window.push_ended(&self.catalog.remove(&ended), ended.time_ns);
+    }
+
+    fn trim(&mut self, horizon: Nanos) {
+        let processes = self.window.trim(horizon, self.limits.bytes);
+        if !processes.is_empty() {
+            self.catalog.forget_processes(&processes);
+        }
     }
 
     fn dump(&mut self, reason: &str, now: Nanos) -> io::Result<Option<Dump>> {
@@ -230,7 +258,7 @@ impl Flight {
             Some(growing) => Some(growing.dump),
             None => {
                 if reason.is_none() {
-                    self.window.trim(end.end_ns.saturating_sub(self.limits.window), self.limits.bytes);
+                    self.trim(end.end_ns.saturating_sub(self.limits.window));
                 }
                 self.dump(reason.as_deref().unwrap_or("at its end"), end.end_ns)?
             }
@@ -252,7 +280,7 @@ impl Sink for Flight {
                 self.growing.iter_mut().try_for_each(|growing| growing.dump.extend(&chunk))?;
                 self.watch(&chunk);
                 self.window.push(chunk);
-                self.window.trim(0, self.limits.bytes);
+                self.trim(0);
                 if kind == ChunkKind::Watermark { self.advance(time) } else { Ok(()) }
             }
             _ => Ok(()),

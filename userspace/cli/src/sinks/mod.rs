@@ -9,6 +9,7 @@ mod open_calls;
 mod slots;
 #[cfg(test)]
 mod tests;
+mod window;
 
 use std::fs::File;
 use std::io;

@@ -1,5 +1,6 @@
 //! `--no-trace` and `--max-size`: a file that holds events up to a limit, and then only the online model.
 
+use std::collections::BTreeMap;
 use std::fs::File;
 use std::io;
 use std::sync::Arc;
@@ -22,6 +23,8 @@ const CHECKPOINT_NS: Nanos = 900_000_000;
 const CHECKPOINT_SHARE: u32 = 50;
 /// How many processes without a rank are described. A script can start millions.
 const MAX_PROCESSES: usize = 1024;
+/// How many MPI jobs have their ranks described.
+const MAX_JOBS: usize = 64;
 
 pub struct Modelled {
     file: Arc<File>,
@@ -40,6 +43,8 @@ pub struct Modelled {
 struct Tail {
     slots: Slots,
     definitions: Catalog,
+    /// The process that is described for each rank of each job. Jobs without a launcher share a name.
+    jobs: BTreeMap<String, BTreeMap<u32, u32>>,
     due: Nanos,
     rested: Instant,
 }
@@ -77,7 +82,13 @@ impl Modelled {
         watermark.header.first_ns = self.written_until;
         self.events.accept(watermark)?;
         let slots = Slots::new(self.events.size());
-        Ok(Tail { slots, definitions: Catalog::default(), due: 0, rested: Instant::now() })
+        Ok(Tail {
+            slots,
+            definitions: Catalog::default(),
+            jobs: BTreeMap::new(),
+            due: 0,
+            rested: Instant::now(),
+        })
     }
 
     /// Keeps what describes the run, and what the events in the file may still be waiting for.
@@ -93,10 +104,13 @@ impl Modelled {
             unrecorded,
             ..
         } = set;
-        let known = &tail.definitions.processes;
-        processes.retain(|process| {
-            process.rank.is_some()
-                || process.traced && (known.len() < MAX_PROCESSES || known.contains_key(&process.id))
+        let (known, jobs) = (&tail.definitions.processes, &mut tail.jobs);
+        processes.retain(|process| match process.rank {
+            Some(_) if jobs.len() >= MAX_JOBS && !jobs.contains_key(&process.job) => false,
+            Some(rank) => {
+                *jobs.entry(process.job.clone()).or_default().entry(rank).or_insert(process.id) == process.id
+            }
+            None => process.traced && (known.len() < MAX_PROCESSES || known.contains_key(&process.id)),
         });
         frames.retain(|frame| frame.id <= self.last_frame);
         thinnings.retain(|thinning| thinning.from_ns < self.written_until);

@@ -1,9 +1,9 @@
 //! What is under way at some point of a recording: each thread's open calls, and its scheduler state.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use weft_proto::schema::ChunkHeader;
-use weft_proto::{Entry, FunctionId, Kind, Nanos, ProcessId, State, StreamKind, ThreadId};
+use weft_proto::{CommId, Entry, FunctionId, Kind, Nanos, ProcessId, State, StreamKind, ThreadId};
 
 /// The most events that are remembered of one stream's open calls.
 const MAX_OPEN_EVENTS: usize = 512;
@@ -113,6 +113,21 @@ impl OpenCalls {
             *known = Scheduled { since, state, cpu, ..*known };
         }
         known
+    }
+
+    /// Forgets threads that no later event names. A bystander has no `ThreadEnd`, and a wake-up can follow one.
+    pub fn forget_threads(&mut self, threads: &BTreeSet<u32>) {
+        self.threads.retain(|thread, _| !threads.contains(&thread.0));
+        self.streams.retain(|(_, thread, _), _| !threads.contains(thread));
+    }
+
+    /// The communicators that the open calls name.
+    pub fn communicators(&self) -> BTreeSet<CommId> {
+        let named = self.streams.values().flatten().filter_map(|(_, kind)| match *kind {
+            Kind::Send { comm, .. } | Kind::Post { comm, .. } | Kind::Collective { comm, .. } => Some(comm),
+            _ => None,
+        });
+        named.collect()
     }
 
     pub fn calls(&self) -> impl Iterator<Item = Call> {

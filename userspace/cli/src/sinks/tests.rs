@@ -1,5 +1,9 @@
 //! The sinks, fed by a made-up recorder: two ranks that meet in a barrier at every step.
 
+mod churn;
+mod ended;
+mod heap;
+
 use std::path::PathBuf;
 
 use weft_analysis::graph::Graph;
