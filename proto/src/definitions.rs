@@ -4,6 +4,7 @@ use std::marker::PhantomData;
 use std::ops::Index;
 
 use crate::columns::MAX_TIME;
+use crate::event::Kind;
 use crate::ids::*;
 use crate::schema::*;
 
@@ -232,5 +233,19 @@ impl RankRun {
 
     fn at(&self, i: u32) -> u32 {
         self.first.wrapping_add(i.wrapping_mul(self.stride as u32))
+    }
+}
+
+impl Definitions {
+    /// Whether `process` is the recorder of its host.
+    pub fn is_recorder(&self, process: ProcessId) -> bool {
+        let process = &self.processes[process];
+        process.pid != 0 && process.pid == self.hosts[process.host_id()].recorder_pid
+    }
+
+    /// Whether `kind` stands for calls that were counted and not logged, and not for a run of failed polls.
+    pub fn is_counted(&self, kind: &Kind) -> bool {
+        matches!(*kind, Kind::Polls { function, site: FrameId::NONE, busy_ns, .. }
+            if busy_ns == 0 || self.functions[function].role() != Role::Poll)
     }
 }

@@ -21,6 +21,6 @@ pub use lab::{Lab, Lane, NOBODY, Recording};
 pub use mpi::Mpi;
 pub use paths::{root, target_dir, use_weft, weft_binary, workload_source};
 pub use perfetto::{Table, perfetto_query};
-pub use process::{Output, Running, wait_until};
+pub use process::{Output, Running, cpu_time, peak_memory, wait_until};
 pub use report::{Fields, Report, assert_close};
 pub use workload::{OpenMp, Workload};

@@ -260,3 +260,17 @@ fn kill(pid: u32, signal: i32) {
     // SAFETY: it takes no pointer.
     unsafe { libc::kill(pid as i32, signal) };
 }
+
+/// The most bytes that a running process has had resident.
+pub fn peak_memory(pid: u32) -> u64 {
+    let status = std::fs::read_to_string(format!("/proc/{pid}/status")).expect("the process's status");
+    let line = status.lines().find_map(|line| line.strip_prefix("VmHWM:")).expect("its peak memory");
+    line.trim_end_matches("kB").trim().parse::<u64>().expect("a number") * 1024
+}
+
+/// The CPU time of a running process's present threads.
+pub fn cpu_time(pid: u32) -> Duration {
+    let threads = std::fs::read_dir(format!("/proc/{pid}/task")).expect("the process's threads").flatten();
+    let accounts = threads.filter_map(|thread| std::fs::read_to_string(thread.path().join("schedstat")).ok());
+    Duration::from_nanos(accounts.filter_map(|text| text.split(' ').next()?.parse::<u64>().ok()).sum())
+}

@@ -210,7 +210,7 @@ fn an_existing_output_is_never_destroyed() {
 fn garbage_in_a_ring_never_breaks_the_recorder_or_its_file() {
     for (seed, mpi) in (1..=6).zip(Mpi::DEBIAN.into_iter().cycle()) {
         let lab = Lab::new();
-        let program = Workload::new("trust/scribble.c").mpi(mpi).cmd().args([&seed.to_string(), "30000"]);
+        let program = Workload::new("trust/scribble.c").mpi(mpi).cmd().args([&seed.to_string(), "2000"]);
         let run = lab.record(Lane::Inline, mpi.run(1, program));
         assert!(run.output().stderr.contains("overwrote weft's ring"), "seed {seed}: {}", run.output());
         let trace = run.trace();

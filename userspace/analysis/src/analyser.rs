@@ -45,6 +45,13 @@ impl Observer for Analyser {
         }
     }
 
+    fn counted(&mut self, counted: &Counted, definitions: &Definitions) {
+        if !counted.paused {
+            self.usage.counted(counted, definitions);
+            self.tallies.counted(counted, definitions);
+        }
+    }
+
     fn polls(&mut self, polls: &Polls, definitions: &Definitions) {
         self.usage.polls(polls, definitions);
         if !polls.paused {
@@ -203,7 +210,8 @@ impl Analyser {
             unmatched_collectives,
             ..Default::default()
         };
-        quality.assess(&self.usage, span, definitions);
+        quality.assess(span, definitions);
+        quality.assess_overhead(&self.usage, definitions);
         quality.notes.extend(self.folded.notes());
         setting.trace.into_iter().for_each(|trace| quality.assess_files(trace));
         let analysed_ns = run_ns(&workers).unwrap_or(span.1 - span.0);
@@ -233,6 +241,7 @@ impl Analyser {
             ),
             ..Default::default()
         };
+        report.quality.note_counted(&report.calls);
         if !report.devices.is_empty() && workers.iter().all(|worker| worker.hidden_ns == 0) {
             let shares = report.devices.iter().map(|device| ratio(device.busy_ns, analysed_ns).min(1.0));
             report.efficiency.device = Some(shares.sum::<f64>() / report.devices.len() as f64);

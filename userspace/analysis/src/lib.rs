@@ -16,6 +16,7 @@ pub mod link;
 mod naming;
 mod noise;
 mod offline;
+mod overhead;
 mod pipeline;
 mod profile;
 pub mod projection;

@@ -109,12 +109,12 @@ impl Noise {
         self.rhythms.retain(|&(.., taker), _| rename(taker) == taker);
     }
 
-    /// The parallel program's own processes are no noise.
+    /// The parallel program's own processes are no noise, and the recorder is overhead.
     pub fn rows(&self, is_program: impl Fn(ProcessId) -> bool, definitions: &Definitions) -> Vec<NoiseRow> {
         let mut found: BTreeMap<_, (Taken, Option<Nanos>)> = BTreeMap::new();
         for (&(host, cpu, taker), &taken) in &self.taken {
             let (kind, name, pid, rhythm) = match taker {
-                Taker::Process(id) if is_program(id) => continue,
+                Taker::Process(id) if is_program(id) || definitions.is_recorder(id) => continue,
                 Taker::Process(id) => {
                     let process = &definitions.processes[id];
                     if !process.kernel_thread && !matches!(process.cgroup.as_str(), "" | "/") {

@@ -23,6 +23,7 @@ enum Item {
     Sample(Sample),
     Meeting(Meeting<'static>, Range<usize>),
     Polls(Polls),
+    Counted(Counted),
     Collective(Collective),
     Region(Box<Region>),
     Command(Box<Command>),
@@ -60,6 +61,10 @@ impl Observer for Batch {
         self.needs.extend_from_slice(needs);
     }
 
+    fn counted(&mut self, counted: &Counted, _: &Definitions) {
+        self.items.push(Item::Counted(*counted));
+    }
+
     fn polls(&mut self, polls: &Polls, _: &Definitions) {
         self.items.push(Item::Polls(*polls));
     }
@@ -94,6 +99,7 @@ impl Batch {
                     observer.meeting(&Meeting { needs: &self.needs[needs.clone()], ..*meeting }, definitions)
                 }
                 Item::Polls(polls) => observer.polls(polls, definitions),
+                Item::Counted(counted) => observer.counted(counted, definitions),
                 Item::Collective(collective) => observer.collective(collective, definitions),
                 Item::Region(region) => observer.region(region, definitions),
                 Item::Command(command) => observer.command(command, definitions),

@@ -4,10 +4,8 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use weft_proto::*;
 
-use crate::activity::ratio;
-use crate::summary::{Quality, Thinned};
+use crate::summary::{CallRow, Quality, Thinned, Unrecorded};
 use crate::units;
-use crate::usage::Usage;
 
 /// Names a process for people: by its rank if it has one.
 pub(crate) fn who(process: ProcessId, definitions: &Definitions) -> String {
@@ -34,32 +32,53 @@ pub(crate) fn ranks_of(processes: impl Iterator<Item = ProcessId>, definitions: 
     ranks.into_iter().collect()
 }
 
+/// Whether a host's `gap`, whose end is 0 if it has none, overlaps the trace's `span`.
+pub(crate) fn overlaps(span: (Nanos, Nanos), gap: (Nanos, Nanos), shift: &ClockShift) -> bool {
+    shift.apply(gap.0) <= span.1 && (gap.1 == 0 || shift.apply(gap.1) >= span.0)
+}
+
+/// The first few of `names`, and how many more there are.
+fn some_of<'a>(names: impl ExactSizeIterator<Item = &'a str>) -> String {
+    const SHOWN: usize = 4;
+    let (more, shown) = (names.len().saturating_sub(SHOWN), Vec::from_iter(names.take(SHOWN)).join(", "));
+    if more > 0 { format!("{shown} and {more} more") } else { shown }
+}
+
 impl Quality {
     /// Adds what the definitions and the counts so far say.
-    pub(crate) fn assess(&mut self, usage: &Usage, span: (Nanos, Nanos), definitions: &Definitions) {
+    pub(crate) fn assess(&mut self, span: (Nanos, Nanos), definitions: &Definitions) {
         if self.lost_events > 0 {
             self.notes.push(format!(
                 "{} events were lost. Sums lack them, and no finding rests on those spans.",
                 units::count(self.lost_events)
             ));
         }
-        let within = definitions.thinnings.iter().filter(|thinning| {
-            let shift = definitions.shift(thinning.host_id());
-            shift.apply(thinning.from_ns) <= span.1
-                && (thinning.to_ns == 0 || shift.apply(thinning.to_ns) >= span.0)
-        });
-        let thinned: BTreeSet<_> = within.map(|thinning| (&thinning.reason, &thinning.name)).collect();
-        let thinned: Vec<_> = thinned.into_iter().collect();
-        for same in thinned.chunk_by(|a, b| a.0 == b.0) {
-            let names: Vec<_> = same.iter().take(4).map(|(_, name)| name.as_str()).collect();
-            let more = if same.len() > 4 { format!(" and {} more", same.len() - 4) } else { String::new() };
-            self.notes.push(format!("Thinned: {}{more} ({}).", names.join(", "), same[0].0));
+        self.lost_samples =
+            definitions.hosts.iter().map(|(_, host)| host.lost_samples).fold(0, u64::saturating_add);
+        if self.lost_samples > 0 {
+            let count = units::count(self.lost_samples);
+            self.notes
+                .push(format!("{count} stack samples were lost. Only the sampled functions lack them."));
         }
+        let thinnings =
+            definitions.thinnings.iter().map(|it| (it.host, (it.from_ns, it.to_ns), &it.reason, &it.name));
+        let omissions =
+            definitions.omissions.iter().map(|it| (it.host, (it.from_ns, it.to_ns), &it.reason, &it.name));
+        let within =
+            thinnings.chain(omissions).filter(|it| overlaps(span, it.1, definitions.shift(HostId(it.0))));
+        let thinned = Vec::from_iter(BTreeSet::from_iter(within.map(|(.., reason, name)| (reason, name))));
+        for same in thinned.chunk_by(|a, b| a.0 == b.0) {
+            let names = some_of(same.iter().map(|(_, name)| name.as_str()));
+            self.notes.push(format!("Thinned: {names} ({}).", same[0].0));
+        }
+        self.note_unrecorded(definitions);
         self.thinned = thinned
             .into_iter()
             .map(|(reason, name)| Thinned { name: name.clone(), reason: reason.clone() })
             .collect();
-        self.complete = self.lost_events == 0 && self.thinned.is_empty();
+        self.complete = (self.lost_events, self.lost_samples) == (0, 0)
+            && self.thinned.is_empty()
+            && self.unrecorded.is_empty();
         for (count, what) in
             [(self.unmatched_messages, "message ends"), (self.unmatched_collectives, "collective calls")]
         {
@@ -69,21 +88,6 @@ impl Quality {
                     units::count(count)
                 ));
             }
-        }
-        let overheads = usage.threads.iter().filter_map(|thread| {
-            let (process, (from, to)) = (&definitions.processes[thread.process], thread.life?);
-            let cost = definitions.hosts[process.host_id()].probe_cost_ns;
-            (process.lane() == Lane::Uprobe && cost > 0)
-                .then(|| ratio(cost.saturating_mul(thread.library_calls), to - from).min(1.0))
-        });
-        self.estimated_overhead = overheads.reduce(f64::max);
-        if let Some(overhead) =
-            self.estimated_overhead.filter(|&overhead| overhead >= 0.01 || !self.thinned.is_empty())
-        {
-            self.notes.push(format!(
-                "Uprobes took an estimated {} of the most affected thread's time.",
-                units::percent(overhead)
-            ));
         }
         self.device_clock_error_ns = definitions.fits.iter().map(|(_, fit)| fit.error_ns).max();
         let mut notices: BTreeMap<String, BTreeSet<ProcessId>> = BTreeMap::new();
@@ -108,6 +112,36 @@ impl Quality {
             true => text,
             false => format!("{}: {text}", who_all(&processes, definitions)),
         }));
+    }
+
+    fn note_unrecorded(&mut self, definitions: &Definitions) {
+        let mut by_reason: BTreeMap<_, BTreeSet<_>> = BTreeMap::new();
+        for thread in &definitions.unrecorded {
+            let (process, reason) = (ProcessId(thread.process), thread.reason.clone());
+            by_reason.entry(&thread.reason).or_default().insert(process);
+            let (pid, thread) =
+                (definitions.processes[process].pid, Some(thread.tid).filter(|&tid| tid != 0));
+            self.unrecorded.push(Unrecorded { pid, thread, reason });
+        }
+        self.notes.extend(by_reason.into_iter().map(|(reason, processes)| {
+            format!(
+                "Library calls of some threads of {} are missing: {reason}.",
+                who_all(&processes, definitions)
+            )
+        }));
+    }
+
+    /// Says which of `calls` were not all timed.
+    pub(crate) fn note_counted(&mut self, calls: &[CallRow]) {
+        let counted = calls.iter().filter(|row| row.counted > 0);
+        let count = counted.clone().map(|row| row.counted).fold(0, u64::saturating_add);
+        if count > 0 {
+            self.notes.push(format!(
+                "{} calls of {} were counted and not timed, so their time shows as the program's own.",
+                units::count(count),
+                some_of(BTreeSet::from_iter(counted.map(|row| row.name.as_str())).into_iter())
+            ));
+        }
     }
 
     /// Adds what only the files say.

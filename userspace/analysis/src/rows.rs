@@ -4,11 +4,12 @@ use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
 
 use rustc_hash::FxHashMap;
-use weft_proto::schema::Process;
+use weft_proto::schema::{Omission, Process, Thinning};
 use weft_proto::*;
 
 use crate::activity::ratio;
 use crate::analyser::Analyser;
+use crate::quality::overlaps;
 use crate::summary::*;
 use crate::tallies::add;
 use crate::usage::{ThreadUsage, Worker};
@@ -151,6 +152,22 @@ impl<'a> Tables<'a> {
         (hidden > 0 && hidden < whole).then(|| Scale::Factor(ratio(whole, whole - hidden)))
     }
 
+    /// Whether some calls of `function` may have gone unseen, and not even counted.
+    fn is_lower_bound(&self, process: ProcessId, function: FunctionId) -> bool {
+        let (about, api) = (&self.definitions.processes[process], self.definitions.functions[function].api());
+        let is_within = |from, to| overlaps(self.span, (from, to), self.definitions.shift(about.host_id()));
+        let is_omitted =
+            |it: &Omission| it.host == about.host && it.api() == api && is_within(it.from_ns, it.to_ns);
+        let is_thinned = |it: &Thinning| {
+            let is_ours = it.process_id() == process || it.process == 0 && it.host == about.host;
+            is_ours && !it.sampled && it.functions.contains(&function.0) && is_within(it.from_ns, it.to_ns)
+        };
+        // Wrappers count the calls that the budget does not let them log.
+        let is_wrapped = about.lane() == Lane::Inline && matches!(api, Api::Mpi | Api::Openmp);
+        self.definitions.omissions.iter().any(is_omitted)
+            || !is_wrapped && self.definitions.thinnings.iter().any(is_thinned)
+    }
+
     pub fn calls(&self) -> Vec<CallRow> {
         let mut rows = BTreeMap::new();
         for (process, calls) in self.sums.tallies.calls.iter().enumerate() {
@@ -166,6 +183,7 @@ impl<'a> Tables<'a> {
                             pid,
                             host,
                             rank,
+                            lower_bound: self.is_lower_bound(process, function),
                             ..Default::default()
                         };
                         (self.extrapolation(process, function), row)
@@ -174,6 +192,7 @@ impl<'a> Tables<'a> {
                 add(&mut row.total_ns, tally.total_ns);
                 add(&mut row.wait_ns, tally.wait_ns);
                 add(&mut row.bytes, tally.bytes);
+                add(&mut row.counted, tally.counted);
             }
         }
         let scaled = |(scale, mut row): (Option<Scale>, CallRow)| {

@@ -55,6 +55,10 @@ fn merge(mut all: Report, more: Report) -> Report {
     quality.unmatched_collectives = quality.unmatched_collectives.saturating_add(other.unmatched_collectives);
     quality.estimated_overhead =
         quality.estimated_overhead.into_iter().chain(other.estimated_overhead).reduce(f64::max);
+    quality.recorder_cpu_ns =
+        quality.recorder_cpu_ns.into_iter().chain(other.recorder_cpu_ns).reduce(u64::saturating_add);
+    quality.lost_samples = quality.lost_samples.saturating_add(other.lost_samples);
+    quality.unrecorded.extend(other.unrecorded);
     unite(&mut quality.thinned, other.thinned);
     unite(&mut quality.untraced_apis, other.untraced_apis);
     unite(&mut quality.notes, other.notes);

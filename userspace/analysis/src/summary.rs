@@ -63,15 +63,21 @@ rows! {
 
     /// How far the rest can be trusted.
     pub struct Quality {
-        /// False if a file was cut, damaged or missing, or events were lost or thinned.
+        /// False if a file was cut, damaged or missing, or events were lost, thinned or unrecorded.
         pub complete: bool,
         pub lost_events: u64,
         pub unmatched_messages: u64,
         /// Collective calls whose other members could not be identified.
         pub unmatched_collectives: u64,
         pub thinned: Vec<Thinned>,
-        /// What uprobes added to the thread that they cost most, from 0 to 1.
+        /// Threads whose library calls are missing.
+        pub unrecorded: Vec<Unrecorded>,
+        /// Stack samples that did not fit in a buffer. Only the profile lacks them.
+        pub lost_samples: u64,
+        /// What recording took from the thread that it cost most, from 0 to 1.
         pub estimated_overhead: Option<f64>,
+        /// The CPU time of the recorders of all hosts.
+        pub recorder_cpu_ns: Option<Nanos>,
         /// The largest uncertainty between two hosts' clocks.
         pub clock_error_ns: Option<Nanos>,
         /// The largest uncertainty of a device's clock.
@@ -86,6 +92,14 @@ rows! {
     /// Calls that went unrecorded by choice.
     pub struct Thinned {
         pub name: String,
+        pub reason: String,
+    }
+
+    /// A thread whose library calls are missing.
+    pub struct Unrecorded {
+        pub pid: u32,
+        /// Its id, if it could be named.
+        pub thread: Option<u32>,
         pub reason: String,
     }
 
@@ -216,6 +230,10 @@ rows! {
         pub bytes: u64,
         /// `count` and the sums were scaled up from the spans that were recorded.
         pub extrapolated: bool,
+        /// Some calls went unseen, so `count` and the sums are lower bounds.
+        pub lower_bound: bool,
+        /// How many of `count` were not timed. `total_ns` has only their waits.
+        pub counted: u64,
     }
 
     /// The messages from one world rank to another.

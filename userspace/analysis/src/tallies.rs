@@ -16,6 +16,8 @@ pub(crate) struct CallTally {
     pub total_ns: Nanos,
     pub wait_ns: Nanos,
     pub bytes: u64,
+    /// The calls that were not timed.
+    pub counted: u64,
     /// The calls that moved little data, and their time less their waits for other threads.
     pub small: u64,
     pub small_ns: Nanos,
@@ -65,6 +67,7 @@ impl CallTally {
         add(&mut self.total_ns, more.total_ns);
         add(&mut self.wait_ns, more.wait_ns);
         add(&mut self.bytes, more.bytes);
+        add(&mut self.counted, more.counted);
         add(&mut self.small, more.small);
         add(&mut self.small_ns, more.small_ns);
     }
@@ -113,6 +116,14 @@ impl Tallies {
             tally.small += 1;
             add(&mut tally.small_ns, ns.saturating_sub(call.wait_ns));
         }
+    }
+
+    pub fn counted(&mut self, counted: &Counted, definitions: &Definitions) {
+        let tally = self.tally(&counted.origin, definitions);
+        add(&mut tally.count, counted.count);
+        add(&mut tally.counted, counted.count);
+        add(&mut tally.total_ns, counted.wait_ns);
+        add(&mut tally.wait_ns, counted.wait_ns);
     }
 
     pub fn polls(&mut self, polls: &Polls, definitions: &Definitions) {

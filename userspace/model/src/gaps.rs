@@ -14,7 +14,11 @@ const LIBRARIES: u8 = 1 << Api::Mpi as u8 | 1 << Api::Openmp as u8 | 1 << Api::O
 /// One bit for each API whose waits a thinning hides.
 fn hidden_apis(thinning: &Thinning, definitions: &Definitions) -> u8 {
     let functions = thinning.functions.iter().map(|&id| &definitions.functions[FunctionId(id)]);
-    let harmless = |role| matches!(role, Role::Other | Role::Poll | Role::WorkShare | Role::TaskCreate);
+    // Unseen locks hide their own waits, but leave those at barriers and for messages as they are.
+    let harmless = |role| {
+        use Role::*;
+        matches!(role, Other | Poll | WorkShare | TaskCreate | LockAcquire | LockRelease)
+    };
     let bits =
         functions.filter(|function| !harmless(function.role())).map(|function| 1 << function.api() as u8);
     if thinning.functions.is_empty() { LIBRARIES } else { bits.fold(0, |all, bit| all | bit) & LIBRARIES }

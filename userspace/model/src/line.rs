@@ -74,6 +74,7 @@ pub(crate) enum Item {
     Meeting(Draft),
     Call(Call),
     Polls(Polls),
+    Counted(Counted),
     Collective(Collective),
     Region(Region),
     Slice(Slice),
@@ -165,7 +166,9 @@ impl Line {
                     threads.insert(draft.origin.thread);
                     threads.extend(draft.needs.iter().map(|need| need.met.thread));
                 }
-                Item::Call(Call { origin, .. }) | Item::Polls(Polls { origin, .. }) => {
+                Item::Call(Call { origin, .. })
+                | Item::Polls(Polls { origin, .. })
+                | Item::Counted(Counted { origin, .. }) => {
                     threads.insert(origin.thread);
                 }
                 Item::Collective(collective) => {
@@ -231,6 +234,7 @@ impl Line {
                     observer.call(call, definitions);
                 }
                 Some(Item::Polls(polls)) => observer.polls(polls, definitions),
+                Some(Item::Counted(counted)) => observer.counted(counted, definitions),
                 Some(Item::Collective(collective)) => observer.collective(collective, definitions),
                 Some(Item::Region(region)) => observer.region(region, definitions),
                 Some(Item::Sample(sample)) => observer.sample(sample, definitions),

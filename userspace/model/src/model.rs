@@ -206,6 +206,17 @@ impl Model {
             Kind::Exit { function, result, outcome } => {
                 self.exit(id, time, function, result, outcome, definitions)
             }
+            Kind::Polls { function, count, busy_ns, span_ns, .. } if definitions.is_counted(&kind) => {
+                let origin =
+                    Origin { thread: id, time: time.saturating_sub(span_ns), function, ..Default::default() };
+                let paused = self.process_mut(id).paused;
+                self.line.push(Item::Counted(Counted {
+                    origin,
+                    count,
+                    wait_ns: busy_ns.min(span_ns),
+                    paused,
+                }));
+            }
             Kind::Polls { function, site, count, busy_ns, span_ns } => {
                 let origin = Origin { time: time.saturating_sub(span_ns), function, site, ..here };
                 self.polls(origin, time, count.min(u32::MAX.into()), busy_ns, definitions);

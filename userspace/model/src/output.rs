@@ -11,6 +11,8 @@ pub trait Observer {
     fn call(&mut self, call: &Call, definitions: &Definitions) {}
     /// Failed polls have been made.
     fn polls(&mut self, polls: &Polls, definitions: &Definitions) {}
+    /// Calls have been made that were counted and not logged.
+    fn counted(&mut self, counted: &Counted, definitions: &Definitions) {}
     /// A message has been received, or one of its ends will never be known.
     fn message(&mut self, message: &Message, definitions: &Definitions) {}
     /// Every member of an MPI collective or an OpenMP barrier has arrived.
@@ -48,8 +50,8 @@ macro_rules! forward {
     };
 }
 
-forward!(call: Call, polls: Polls, message: Message, collective: Collective, region: Region, command: Command,
-    meeting: Meeting, wait: Wait, slice: Slice, sample: Sample);
+forward!(call: Call, polls: Polls, counted: Counted, message: Message, collective: Collective, region: Region,
+    command: Command, meeting: Meeting, wait: Wait, slice: Slice, sample: Sample);
 
 /// A moment on a thread.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
@@ -94,6 +96,19 @@ pub struct Call {
     pub failed: bool,
     /// Its entry or its exit was not seen, so its times are only limits.
     pub partial: bool,
+    /// `MPI_Pcontrol` had stopped the analysis.
+    pub paused: bool,
+}
+
+/// A thread's calls of one function that were counted and not logged. Their time is in its [`Scope::Code`].
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Counted {
+    /// The start of the span in which they were made. They have no site.
+    pub origin: Origin,
+    /// How many there were.
+    pub count: u64,
+    /// Their waits for locks, each of which was too brief to log.
+    pub wait_ns: Nanos,
     /// `MPI_Pcontrol` had stopped the analysis.
     pub paused: bool,
 }

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use weft_analysis::summary::{Efficiency, Finding, Report};
+use weft_analysis::summary::{CallRow, Efficiency, Finding, Quality, Report};
 use weft_analysis::units::{bytes, count, duration, percent};
 
 use crate::{fit, safe};
@@ -56,6 +56,12 @@ fn efficiency(efficiency: &Efficiency) -> Option<String> {
         named("Devices are busy", efficiency.device).map(|text| text + " of the time."),
     ];
     parts.into_iter().flatten().reduce(|a, b| a + " " + &b)
+}
+
+fn overhead(quality: &Quality) -> Option<String> {
+    let taken = percent(quality.estimated_overhead?);
+    let used = quality.recorder_cpu_ns.map(|ns| format!("; the recorder used {} of CPU", duration(ns)));
+    Some(format!("Recording cost an estimated {taken}{}.", used.unwrap_or_default()))
 }
 
 fn finding(number: usize, finding: &Finding, screen: Screen) -> Vec<String> {
@@ -166,15 +172,24 @@ fn tables(lines: &mut Vec<String>, report: &Report, screen: Screen) {
     table(lines, ["Critical path", "time"], path.collect(), screen);
     for (head, system) in [("Library call", false), ("System call", true)] {
         let rows = report.calls.iter().filter(|row| (row.api == "syscall") == system);
-        let calls = summed(
-            rows.map(|row| (&row.name, [row.total_ns, row.count, row.wait_ns, row.extrapolated.into()])),
-        );
-        let calls = calls.map(|(name, [ns, calls, wait_ns, scaled])| {
-            let about = if scaled > 0 { "~" } else { "" };
+        let calls = summed(rows.map(|row| {
+            let CallRow { total_ns, count, wait_ns, extrapolated, lower_bound, counted, .. } = *row;
+            (&row.name, [total_ns, count, wait_ns, extrapolated.into(), lower_bound.into(), counted])
+        }));
+        let calls = calls.map(|(name, [ns, calls, wait_ns, scaled, unseen, counted])| {
+            let mark = |is_low| {
+                if scaled > 0 {
+                    "~"
+                } else if is_low {
+                    "≥"
+                } else {
+                    ""
+                }
+            };
             [
                 name.clone(),
-                format!("{about}{}", count(calls)),
-                format!("{about}{}", duration(ns)),
+                format!("{}{}", mark(unseen > 0), count(calls)),
+                format!("{}{}", mark(unseen > 0 || counted > 0), duration(ns)),
                 if system { "-".into() } else { duration(wait_ns) },
             ]
         });
@@ -256,6 +271,7 @@ pub fn answer(report: &Report, screen: Screen) -> Vec<String> {
         ),
         screen.width,
     ));
+    lines.extend(overhead(&report.quality).into_iter().flat_map(|text| wrap("", &text, screen.width)));
     lines.extend(efficiency(&report.efficiency).into_iter().flat_map(|text| wrap("", &text, screen.width)));
     lines.push(String::new());
     if report.findings.is_empty() {

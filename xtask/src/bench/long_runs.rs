@@ -1,7 +1,7 @@
 //! What `--no-trace` and `--flight` cost, and whether that grows with the run.
 
-use anyhow::{Context, Result};
-use weft_tests::{Lab, Mpi, Workload};
+use anyhow::Result;
+use weft_tests::{Lab, Mpi, OpenMp, Workload, peak_memory};
 
 use super::{Bench, Variant};
 
@@ -17,20 +17,31 @@ pub fn run(bench: &Bench) -> Result<()> {
         [steps, 10 * steps].map(|steps| Variant::new(format!("{steps} steps"), move || file_size(steps)));
     bench.compare("--no-trace: the file's size", "kB", variants.into())?;
 
-    for flags in [&["--no-trace"][..], &["--flight", "1s"]] {
-        let peak_memory = |steps| {
-            let mut run = lab.launch(flags, job(steps).env("GATES", "finish"));
-            run.recorder.wait_at_gate("finish", 2);
-            let status = std::fs::read_to_string(format!("/proc/{}/status", run.recorder.pid()))?;
-            lab.open_gate("finish");
-            run.finish().ok();
-            lab.close_gate("finish");
-            let peak = status.split_whitespace().skip_while(|word| *word != "VmHWM:").nth(1);
-            Ok(peak.context("/proc gives no peak memory")?.parse::<f64>()? * 1024.0 / 1e6)
-        };
-        let variants = [steps, 10 * steps]
-            .map(|steps| Variant::new(format!("{steps} steps"), move || peak_memory(steps)));
-        bench.compare(&format!("{}: the recorder's peak memory", flags.join(" ")), "MB", variants.into())?;
+    let churn = Workload::new("cost/churn.c").mpi(Mpi::OpenMpi).openmp(OpenMp::Gnu).cmd();
+    let kinds =
+        [("communicators", 2, 20_000, "20"), ("threads", 0, 2000, "250"), ("processes", 0, 500, "1000")];
+    for flags in [&["--no-trace"][..], &["--flight", "300ms"]] {
+        for (kind, ranks, count, microseconds) in kinds {
+            let peak = |count: u64| {
+                let job = churn.clone().args([kind, &count.to_string(), microseconds]);
+                let job = if ranks > 0 { Mpi::OpenMpi.run(ranks, job) } else { job };
+                let mut run = lab.launch(flags, job.env("GATES", "end"));
+                run.recorder.wait_at_gate("end", ranks.max(1) as usize);
+                let peak = peak_memory(run.recorder.pid());
+                lab.open_gate("end");
+                run.finish().ok();
+                lab.close_gate("end");
+                Ok(peak as f64 / 1e6)
+            };
+            let count = if bench.quick { count / 10 } else { count };
+            let variants =
+                [count, 10 * count].map(|count| Variant::new(format!("{count} {kind}"), move || peak(count)));
+            bench.compare(
+                &format!("{}: the recorder's peak memory", flags.join(" ")),
+                "MB",
+                variants.into(),
+            )?;
+        }
     }
     Ok(())
 }

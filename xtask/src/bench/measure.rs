@@ -9,6 +9,8 @@ pub struct Bench {
     pub rounds: u32,
     /// Topics should use small inputs.
     pub quick: bool,
+    /// The user's own shell commands.
+    pub jobs: Vec<String>,
 }
 
 /// One way to do the thing measured.
@@ -29,6 +31,11 @@ impl<'a> Variant<'a> {
 pub struct Samples(pub Vec<f64>);
 
 impl Samples {
+    /// The lowest figure, which the machine's other work has raised least.
+    pub fn best(&self) -> f64 {
+        self.0.iter().copied().fold(f64::INFINITY, f64::min)
+    }
+
     pub fn median(&self) -> f64 {
         let mut sorted = self.0.clone();
         sorted.sort_by(f64::total_cmp);
@@ -69,7 +76,9 @@ impl Bench {
             match index {
                 0 => println!("  {:width$}  {own}", variant.name),
                 _ => {
-                    println!("  {:width$}  {own:32}  x {}", variant.name, own.with(&samples[0], |a, b| a / b))
+                    let (best, paired) =
+                        (own.best() / samples[0].best(), own.with(&samples[0], |a, b| a / b));
+                    println!("  {:width$}  {own:32}  x {best:.3} at best, x {paired} by round", variant.name)
                 }
             }
         }
@@ -94,7 +103,8 @@ mod tests {
             })
         };
         let variants = vec![variant("a", [1.0, 10.0, 4.0]), variant("b", [2.0, 30.0, 4.0])];
-        let samples = Bench { rounds: 3, quick: false }.compare("test", "s", variants).unwrap();
+        let samples =
+            Bench { rounds: 3, quick: false, jobs: Vec::new() }.compare("test", "s", variants).unwrap();
         assert_eq!(*order.borrow(), "abbaab");
         assert_eq!(samples[1].with(&samples[0], |b, a| b / a).to_string(), "2.000 (1.000 to 3.000)");
     }

@@ -4,7 +4,9 @@ mod analysis;
 mod long_runs;
 pub mod measure;
 mod overhead;
+mod recorder;
 mod startup;
+mod tracers;
 
 use anyhow::{Result, bail};
 pub use measure::{Bench, Variant};
@@ -16,34 +18,40 @@ type Topic = (&'static str, fn(&Bench) -> Result<()>);
 
 const TOPICS: &[Topic] = &[
     ("startup", startup::run),
+    ("halo", overhead::halo),
     ("mpi", overhead::mpi),
     ("openmp", overhead::openmp),
     ("opencl", overhead::opencl),
     ("lmp", overhead::lammps),
     ("hpcc", overhead::hpcc),
-    ("recorder", overhead::recorder),
+    ("jobs", overhead::jobs),
+    ("recorder", recorder::run),
+    ("scale", recorder::scale),
     ("long-runs", long_runs::run),
     ("analysis", analysis::run),
 ];
 
-/// Runs benchmarks with the optimised build, and prints medians with their spread.
+/// Runs benchmarks with the optimised build, and prints the best figures and the medians.
 #[derive(clap::Args)]
 pub struct Args {
     /// The topics to run. The default is all of them.
     #[arg(value_parser = clap::builder::PossibleValuesParser::new(TOPICS.iter().map(|topic| topic.0)))]
     topics: Vec<String>,
     /// How often each variant runs.
-    #[arg(long, default_value_t = 5, value_parser = clap::value_parser!(u32).range(1..))]
+    #[arg(long, default_value_t = 9, value_parser = clap::value_parser!(u32).range(1..))]
     rounds: u32,
     /// Uses small inputs, to check that the benchmarks work. The figures mean little.
     #[arg(long)]
     quick: bool,
+    /// A shell command of your own, for the topic `jobs`. It runs in an empty folder. Can be repeated.
+    #[arg(long = "job", value_name = "COMMAND")]
+    jobs: Vec<String>,
 }
 
 pub fn run(args: Args) -> Result<()> {
     setup::prepare(Need::Bench)?;
     shell::build_release()?;
-    let bench = Bench { rounds: args.rounds, quick: args.quick };
+    let bench = Bench { rounds: args.rounds, quick: args.quick, jobs: args.jobs };
     let mut failed = Vec::new();
     for &(name, topic) in TOPICS {
         if args.topics.is_empty() || args.topics.iter().any(|wanted| wanted == name) {

@@ -92,7 +92,7 @@ fn functions(run: &Run, amounts: &mut Amounts) {
 
 fn calls(run: &Run, amounts: &mut Amounts) {
     for call in run.report.calls.iter().filter(|call| call.api != "syscall") {
-        let is_steady = !call.extrapolated && !run.polls.contains(&call.name);
+        let is_steady = !call.extrapolated && !call.lower_bound && !run.polls.contains(&call.name);
         amounts.add(&call.name, call.total_ns as f64, is_steady.then_some(call.count));
     }
     for (name, &nanos) in &run.profile.syscalls {

@@ -96,7 +96,7 @@ impl Evidence<'_> {
             .filter_map(|(id, _)| self.pinning(id))
             .for_each(|pinning| *sharers.entry(pinning).or_default() += 1);
         for (id, thread) in self.working_threads() {
-            let named = self.definitions.hosts[self.definitions.processes[thread.process].host_id()].wakes;
+            let host = &self.definitions.hosts[self.definitions.processes[thread.process].host_id()];
             let shared = self.pinning(id).filter(|pinning| sharers[pinning] > pinning.1.len());
             // Losing the CPU costs nothing while there is only a wait to spin in.
             let (time, waits) = (thread.analysed.time, thread.analysed.waits);
@@ -105,10 +105,14 @@ impl Evidence<'_> {
             for (&holder, &(own_ns, all_ns)) in &thread.analysed.preempted {
                 let felt = ratio(busy_in_calls, lost_in_calls).min(1.0);
                 let ns = own_ns + ((all_ns - own_ns) as f64 * felt) as Nanos;
+                // A holder that cannot be named may have been the recorder.
+                let ns = if holder.is_some() { ns } else { ns.saturating_sub(host.recorder_cpu_ns) };
                 let process = self.definitions.process_of(holder);
                 let property = match shared {
                     // An idle CPU is only waking up.
-                    _ if !holder.is_some() && named => continue,
+                    _ if !holder.is_some() && host.wakes => continue,
+                    // That is overhead, which the report's quality gives.
+                    _ if self.definitions.is_recorder(process) => continue,
                     _ if self.worker(process).is_none() => &mut noisy,
                     Some((_, binding)) => {
                         cpus.extend(binding.iter().copied());

@@ -44,6 +44,18 @@ impl Evidence<'_> {
             tally.by_thread.iter().for_each(|(&thread, &ns)| property.charge(thread, ns));
             tally.costs.iter().for_each(|(&id, cost)| *costs.entry(id).or_default() += cost);
         }
+        for (id, thread) in (0..).map(ThreadId).zip(&self.sums.usage.threads) {
+            for (&function, &ns) in &thread.analysed.brief_waits {
+                // They have no site of their own, and belong with the longer waits if those are all in one place.
+                let name = &self.definitions.functions[function].name;
+                let keys = merged.keys().filter(|key| key.0 == WaitKind::OmpContention && key.1 == *name);
+                let key = match Vec::from_iter(keys)[..] {
+                    [only] => only.clone(),
+                    _ => (WaitKind::OmpContention, name.clone(), None),
+                };
+                merged.entry(key).or_default().0.charge(id, ns);
+            }
+        }
         let properties = merged.into_iter().map(|((kind, call, site), (property, costs))| {
             let ranks = ranks_of(
                 property.victims.keys().map(|&id| self.definitions.process_of(id)),

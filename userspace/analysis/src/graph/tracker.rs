@@ -207,7 +207,7 @@ impl Tracker {
                 walker.open.push(OpenCall { key, entered, node, is_poll, visits, team: TeamId::NONE });
             }
             Kind::Exit { function, .. } => self.exit(walker, thread, process(), function, time),
-            Kind::Polls { count, busy_ns, .. } => {
+            Kind::Polls { count, busy_ns, .. } if !definitions.is_counted(&event.kind) => {
                 grow(&mut walker.polls, count);
                 grow(&mut walker.poll_ns, busy_ns);
             }

@@ -80,6 +80,7 @@ impl Analysed {
         add(&mut self.hidden_ns, more.hidden_ns);
         merge_maps(&mut self.interrupt_ns, more.interrupt_ns, add);
         merge_maps(&mut self.preempted, more.preempted, add_pair);
+        merge_maps(&mut self.brief_waits, more.brief_waits, add);
         merge_maps(&mut self.beside_device, more.beside_device, add);
         merge_maps(&mut self.blocked, more.blocked, |sums, (count, asleep_ns, stalled_ns)| {
             add(&mut sums.0, count);

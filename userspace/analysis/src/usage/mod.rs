@@ -25,6 +25,8 @@ pub(crate) struct Analysed {
     pub preempted: FxHashMap<ThreadId, (Nanos, Nanos)>,
     /// By system call: how often and how long it slept in its own code, and how long uninterruptibly.
     pub blocked: FxHashMap<FunctionId, (u64, Nanos, Nanos)>,
+    /// By function: its waits for locks that were too brief to log.
+    pub brief_waits: FxHashMap<FunctionId, Nanos>,
     /// Its time in its own code since it first enqueued a device command.
     pub beside_device: FxHashMap<Activity, Nanos>,
     /// Its wait for its first message.
@@ -277,6 +279,19 @@ impl Usage {
             own.for_each(|thread| thread.analysed = Analysed::default());
         }
         starts
+    }
+
+    pub fn counted(&mut self, counted: &Counted, definitions: &Definitions) {
+        let (thread, function) = (self.thread(counted.origin.thread, definitions), counted.origin.function);
+        thread.works |= definitions.functions[function].role() != Role::Other;
+        let analysed = &mut thread.analysed;
+        let waited = counted.wait_ns.min(analysed.time[Api::Unknown as usize]);
+        if waited > 0 {
+            analysed.time[Api::Unknown as usize] -= waited;
+            add(&mut analysed.time[Api::Openmp as usize], waited);
+            add(&mut analysed.waits[Api::Openmp as usize], waited);
+            add(analysed.brief_waits.entry(function).or_default(), waited);
+        }
     }
 
     pub fn polls(&mut self, polls: &Polls, definitions: &Definitions) {

@@ -81,7 +81,7 @@ pub struct Args {
     /// Run the recorder, and only the recorder, as root
     #[arg(long)]
     sudo: bool,
-    /// Log what the recorder does, on stderr. Twice, log each round too
+    /// Log what the recorder does, on stderr. Twice, log each round and each uprobe's record too
     #[arg(short, long, action = clap::ArgAction::Count)]
     verbose: u8,
     #[command(flatten)]

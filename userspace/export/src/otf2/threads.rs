@@ -81,6 +81,8 @@ impl Thread<'_> {
             }
             Kind::WorkEnd { .. } => self.leave(shared, time, |region| matches!(region, Region::Work(_))),
             Kind::TaskEnd { .. } => self.leave(shared, time, |region| matches!(region, Region::Task(_))),
+            // OTF2 has no record for a count of calls.
+            Kind::Polls { .. } if shared.requests.definitions.is_counted(&event.kind) => Ok(()),
             Kind::Polls { function, span_ns, .. } => {
                 self.enter(shared, since(span_ns), Region::Polls(function), None)?;
                 self.unwind(shared, self.stack.len() - 1, time)

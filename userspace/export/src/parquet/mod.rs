@@ -8,7 +8,7 @@ use std::path::Path;
 
 use rustc_hash::FxHashMap;
 use weft_model::{
-    Call, Command, Message, Model, Observer, Origin, Polls, Region, Sample, Sched, Slice, Wait,
+    Call, Command, Counted, Message, Model, Observer, Origin, Polls, Region, Sample, Sched, Slice, Wait,
 };
 use weft_proto::{Definitions, FrameId, HostId, Kind, Nanos, ProcessId, StackId, ThreadId, Trace};
 
@@ -147,7 +147,7 @@ impl Rows<'_> {
         }
         for (thinning, host, span) in crate::spans::thinned(trace) {
             let reason = format!("{}: {}", thinning.name, thinning.reason);
-            self.gap(host, self.process(thinning.process_id()), span, "thinned", None, &reason);
+            self.gap(host, self.process(thinning.process), span, "thinned", None, &reason);
         }
         for file in trace.files().iter().filter(|file| file.ending.is_none()) {
             let cut = definitions.shift(file.host).apply(file.end).max(start);
@@ -164,6 +164,16 @@ impl Observer for Rows<'_> {
             figures,
             [Cell::int(call.depth), Cell::int(call.failed), Cell::int(call.partial)],
             call.paused,
+        );
+    }
+
+    fn counted(&mut self, counted: &Counted, _: &Definitions) {
+        let flags = [Cell::NULL, Cell::int(false), Cell::int(true)];
+        self.calls(
+            counted.origin,
+            [counted.wait_ns, counted.count, counted.wait_ns, 0],
+            flags,
+            counted.paused,
         );
     }
 

@@ -83,6 +83,15 @@ impl Calls {
             }
             Kind::WorkEnd { .. } => self.close(canvas, event, Scope::Work, 0, Outcome::Returned),
             Kind::TaskEnd { .. } => self.close(canvas, event, Scope::Task, 0, Outcome::Returned),
+            Kind::Polls { function, count, busy_ns, span_ns, .. }
+                if canvas.definitions.is_counted(&event.kind) =>
+            {
+                let name = format!("{} (counted calls)", canvas.definitions.functions[function].name);
+                let (label, span) = (canvas.packets.label("counted", &name), (event.time, event.time));
+                let track = self.thread(canvas, event.thread).room(canvas, event.thread, span);
+                canvas.packets.number("count", count).number("wait_ns", busy_ns).number("span_ns", span_ns);
+                canvas.packets.instant(track, event.time, label);
+            }
             Kind::Polls { function, site, count, busy_ns, span_ns } => {
                 let function = &canvas.definitions.functions[function];
                 let label = canvas.packets.label("polls", &labels::polls(function));

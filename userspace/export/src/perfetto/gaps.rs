@@ -83,10 +83,15 @@ pub(super) fn recording(canvas: &mut Canvas) {
         }
     }
     for (thinning, host, span) in spans::thinned(trace) {
-        canvas.packets.text("reason", &thinning.reason);
-        canvas.gap((host, thinning.process_id()), span, &format!("thinned: {}", thinning.name));
+        canvas.packets.text("reason", thinning.reason);
+        canvas.gap((host, thinning.process), span, &format!("thinned: {}", thinning.name));
     }
     let first_host = trace.files().first().map_or(HostId::NONE, |file| file.host);
+    for thread in definitions.unrecorded.iter().filter(|it| trace.selects(ProcessId(it.process))) {
+        let (process, start) = (ProcessId(thread.process), canvas.span.0);
+        canvas.packets.text("reason", &thread.reason);
+        canvas.gap((definitions.processes[process].host_id(), process), (start, start), "unrecorded thread");
+    }
     for notice in
         definitions.notices.iter().filter(|notice| notice.process == 0 || trace.selects(notice.process_id()))
     {

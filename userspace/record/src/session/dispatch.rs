@@ -58,6 +58,9 @@ impl Session {
             return;
         }
         let Some(thread) = process.threads.get_mut(&tid) else { return };
+        if record.head.kind != layout::STACK {
+            tracing::trace!(tid, time, ?record.head, ?record.body, "a uprobe's record");
+        }
         if budget.admit(thread, record, recording.host.probe_cost_ns) {
             let (out, clock) = (&mut recording.out, &recording.clock);
             let cx = &mut Context { out, streams: &mut thread.streams, clock, lane: Lane::Uprobe };

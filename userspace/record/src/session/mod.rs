@@ -146,7 +146,7 @@ impl Session {
             );
             self.budget.release(&mut self.recording, &process, time);
             self.probes.release(&mut self.recording, &mut process, time, ending);
-            process.publish(&mut self.recording.out);
+            process.publish(&mut self.recording.out, time);
             self.arrivals.note(&process);
         }
     }

@@ -20,7 +20,7 @@ impl ProcessTable {
         let command = if about.command.is_empty() { vec![about.name.clone()] } else { about.command.clone() };
         let about = schema::Process { id: id.0, host: 1, traced: true, command, ..about };
         let mut process = Box::new(Process::new(about, self.details_all));
-        process.publish(&mut recording.out);
+        process.publish(&mut recording.out, 0);
         self.processes.entry(process.about.pid).insert_entry(process).into_mut()
     }
 

@@ -79,7 +79,7 @@ impl ProcessTable {
             if process.is_detailed && !process.calls.sites.modules.is_empty() && process.about.lane != 0 {
                 process.threads.values_mut().take(1024).for_each(|thread| thread.refresh(out));
             }
-            process.publish(out);
+            process.publish(out, now);
         }
         self.bystanders.sweep(now, &mut self.retired);
         let communicators = recording.shared.take_ended_communicators();

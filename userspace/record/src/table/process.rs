@@ -100,6 +100,8 @@ pub struct Process {
     /// What recording has cost the threads that have ended: the most affected of them, and all.
     ended_overhead: (Nanos, Nanos),
     most_threads: usize,
+    /// When its first thread was seen.
+    first_seen: Option<Nanos>,
     /// Its variables, arguments and stacks may be read.
     pub is_detailed: bool,
     /// It was running when the recording began.
@@ -155,6 +157,7 @@ impl Process {
         // A thread that was seen to start is in no call yet.
         thread.calls.has_history = true;
         thread.emit(out, time, Kind::ThreadBegin { state, cpu });
+        self.first_seen.get_or_insert(time);
         self.most_threads = self.most_threads.max(self.threads.len() + 1);
         self.threads.entry(tid).insert_entry(thread).into_mut()
     }
@@ -189,8 +192,8 @@ impl Process {
         most.max(all / self.most_threads.max(1) as u64)
     }
 
-    /// Writes its definition, if that has changed.
-    pub fn publish(&mut self, out: &mut Output) {
+    /// Writes its definition as of `time`, if that has changed.
+    pub fn publish(&mut self, out: &mut Output, time: Nanos) {
         let mpi = &self.calls.mpi;
         // A rank's wrapper scripts and helpers have its variables too, so the variables alone make no rank.
         if mpi.is_used || self.about.joined_late {
@@ -207,6 +210,7 @@ impl Process {
         let (overhead, written) = (self.overhead_ns(), self.about.overhead_ns);
         if self.threads.is_empty() || overhead > written + written / OVERHEAD_STEP {
             self.about.overhead_ns = overhead;
+            self.about.overhead_span_ns = time.saturating_sub(self.first_seen.unwrap_or(time));
         }
         if self.about != self.written {
             self.written.clone_from(&self.about);

@@ -86,6 +86,8 @@ fn tiles(report: &Report) -> String {
         ("working threads", counted(threads, ranks.max(1) + 1)),
         ("parallel efficiency", report.efficiency.parallel.map(units::percent)),
         ("largest predicted gain", gain.map(units::duration)),
+        ("estimated overhead", report.quality.estimated_overhead.map(units::percent)),
+        ("recorder's CPU time", report.quality.recorder_cpu_ns.map(units::duration)),
     ];
     let mut html = String::from("<div class=\"tiles\">");
     for (name, value) in tiles.into_iter().filter_map(|(name, value)| Some((name, value?))) {

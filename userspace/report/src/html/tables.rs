@@ -80,14 +80,23 @@ pub(super) fn calls(page: &mut Page, report: &Report) {
         page.rest(report.waits.len(), MAX_ROWS, "shorter waits");
     }
     let cells = |(rows, total): &(Vec<&CallRow>, u64)| {
-        let about = if rows.iter().any(|row| row.extrapolated) { "about " } else { "" };
+        let any = |is: fn(&CallRow) -> bool| rows.iter().any(|row| is(row));
+        let mark = |is_low| {
+            if any(|row| row.extrapolated) {
+                "about "
+            } else if any(is_low) {
+                "at least "
+            } else {
+                ""
+            }
+        };
         let longest = rows.iter().max_by_key(|row| row.total_ns).unwrap_or(&rows[0]);
         let unless_none =
             |value: u64, unit: fn(u64) -> String| if value > 0 { unit(value) } else { String::new() };
         [
             rows[0].name.clone(),
-            format!("{about}{}", units::count(sum(rows.iter().map(|row| row.count)))),
-            format!("{about}{}", units::duration(*total)),
+            format!("{}{}", mark(|row| row.lower_bound), units::count(sum(rows.iter().map(|row| row.count)))),
+            format!("{}{}", mark(|row| row.lower_bound || row.counted > 0), units::duration(*total)),
             format!("{} ({})", units::duration(longest.total_ns), who(longest.rank, longest.pid)),
             unless_none(sum(rows.iter().map(|row| row.wait_ns)), units::duration),
             unless_none(sum(rows.iter().map(|row| row.bytes)), units::bytes),
