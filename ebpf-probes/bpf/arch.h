@@ -20,6 +20,7 @@ struct registers {
 #define REG_FP(regs) ((regs)->bp)
 #define REG_LR(regs) 0
 #define REG_RESULT(regs) ((regs)->ax)
+#define THREAD_POINTER(task) BPF_CORE_READ(task, thread.fsbase)
 
 static __always_inline void register_args(const struct registers *regs, u64 *args) {
     args[0] = regs->di;
@@ -51,6 +52,7 @@ struct registers {
 #define REG_FP(regs) ((regs)->x[29])
 #define REG_LR(regs) ((regs)->x[30])
 #define REG_RESULT(regs) ((regs)->x[0])
+#define THREAD_POINTER(task) BPF_CORE_READ(task, thread.uw.tp_value)
 
 static __always_inline void register_args(const struct registers *regs, u64 *args) {
 #pragma unroll

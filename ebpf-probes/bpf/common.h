@@ -7,7 +7,8 @@
 
 #define TASK_WORDS 4
 #define MAX_PID_LEVELS 8
-#define SHALLOW_STACK_BYTES 8192
+#define SHALLOW_STACK_BYTES 3072
+#define MIDDLING_STACK_BYTES 12288
 
 // Set by the recorder before it loads the programs.
 const volatile struct {
@@ -164,20 +165,28 @@ static __always_inline void put_task(u64 *words, struct task_struct *task, u64 i
     bpf_probe_read_kernel(words + 2, sizeof(task->comm), task->comm);
 }
 
-// Copies the user stack from `sp` up, as far as it is mapped, and at most `room` bytes. `room` must be a constant.
-static __always_inline void copy_stack(u64 ids, u8 reason, const u64 *registers, u64 room) {
-    enum { PAGE = 4096 };
+// Reserves a stack's record, with `room` bytes for its copy. `room` must be a constant.
+static __always_inline u64 *begin_stack(u64 ids, u8 reason, const u64 *registers, u64 room) {
     u64 *body = begin_record(ids, STACK, reason, 0, 6 + room / 8);
+    if (body) {
+        __builtin_memcpy(body, registers, 5 * sizeof(u64));
+    }
+    return body;
+}
+
+// Copies the user stack from `sp` up, as far as it is mapped.
+static __always_inline void copy_deep_stack(u64 ids, u8 reason, const u64 *registers) {
+    enum { PAGE = 4096 };
+    u64 *body = begin_stack(ids, reason, registers, STACK_BYTES);
     if (!body) {
         return;
     }
-    __builtin_memcpy(body, registers, 5 * sizeof(u64));
     u64 sp = registers[1];
     u64 bytes = (PAGE - 1 - sp % PAGE) % PAGE + 1;
     if (bpf_probe_read_user(body + 6, bytes, (void *)sp) != 0) {
         bytes = 0;
     }
-    for (u64 page = 1; page < room / PAGE && bytes; page++) {
+    for (u64 page = 1; page < STACK_BYTES / PAGE && bytes; page++) {
         if (bpf_probe_read_user((char *)(body + 6) + bytes, PAGE, (void *)(sp + bytes)) != 0) {
             break;
         }
@@ -187,13 +196,36 @@ static __always_inline void copy_stack(u64 ids, u8 reason, const u64 *registers,
     submit(body);
 }
 
-// Most stacks are shallow, and a thousand threads may wake at once.
+// Copies a stack of `bytes`, unless that is more than `room` or some of it is not in memory.
+static __always_inline bool copy_whole_stack(u64 ids, u8 reason, const u64 *registers, u64 bytes, u64 room) {
+    // The verifier must see the bound on this very register.
+    __asm__ volatile("" : "+r"(bytes));
+    if (bytes > room) {
+        return 0;
+    }
+    u64 *body = begin_stack(ids, reason, registers, room);
+    if (!body) {
+        return 1;
+    }
+    if (bpf_probe_read_user(body + 6, bytes, (void *)registers[1]) != 0) {
+        bpf_ringbuf_discard(body - 3, BPF_RB_NO_WAKEUP);
+        return 0;
+    }
+    body[5] = bytes;
+    submit(body);
+    return 1;
+}
+
+// Most stacks are shallow, and a thousand threads may wake at once, so each takes only the room that it needs.
+// The C library puts a thread's descriptor just above its stack.
 static __always_inline void record_stack(u64 ids, u8 reason, u64 ip, u64 sp, u64 fp, u64 lr, u64 span) {
     const u64 registers[] = {ip, sp, fp, lr, span};
-    u8 byte = 0;
-    if (bpf_probe_read_user(&byte, 1, (void *)(sp + SHALLOW_STACK_BYTES)) != 0) {
-        copy_stack(ids, reason, registers, SHALLOW_STACK_BYTES + 4096);
-    } else {
-        copy_stack(ids, reason, registers, STACK_BYTES);
+    struct task_struct *task = current_task();
+    u64 to_descriptor = THREAD_POINTER(task) - sp;
+    u64 to_start = BPF_CORE_READ(task, mm, start_stack) - sp;
+    u64 bytes = to_descriptor < to_start ? to_descriptor : to_start;
+    if (!copy_whole_stack(ids, reason, registers, bytes, SHALLOW_STACK_BYTES) &&
+        !copy_whole_stack(ids, reason, registers, bytes, MIDDLING_STACK_BYTES)) {
+        copy_deep_stack(ids, reason, registers);
     }
 }

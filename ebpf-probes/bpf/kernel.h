@@ -59,6 +59,16 @@ struct thread_info {
 struct seccomp {
     int mode;
 };
+struct mm_struct {
+    unsigned long start_stack;
+};
+// Each architecture has one of these.
+struct thread_struct {
+    unsigned long fsbase;
+    struct {
+        unsigned long tp_value;
+    } uw;
+};
 struct task_struct {
     struct thread_info thread_info;
     unsigned int __state;
@@ -75,6 +85,8 @@ struct task_struct {
     char comm[16];
     struct signal_struct *signal;
     struct seccomp seccomp;
+    struct mm_struct *mm;
+    struct thread_struct thread;
 };
 // Before Linux 5.14 and 5.16, these had other names.
 struct task_struct___old {

@@ -107,6 +107,12 @@ static __always_inline int record_wake(struct task_struct *task) {
                      ? task->thread_info.cpu
                      : BPF_CORE_READ((struct task_struct___old *)task, cpu);
     mark_contended(target);
+    // Waiting for a CPU does not make a sleep long.
+    u32 tid = ids;
+    u64 *since = flags & STACKS ? bpf_map_lookup_elem(&asleep_since, &tid) : 0;
+    if (since && bpf_ktime_get_ns() - *since < LONG_SLEEP_NS) {
+        *since = 0;
+    }
     struct task_struct *waker = bpf_get_current_task_btf();
     u64 waker_ids = ids_of(waker);
     u32 waker_flags = flags_of(waker_ids);

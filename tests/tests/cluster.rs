@@ -20,8 +20,9 @@ fn srun(ranks: u32) -> Cmd {
     Cmd::new("srun").args(["-N2", &format!("--ntasks-per-node={}", ranks / 2)])
 }
 
+/// Ranks that share a core yield it so often that the budget would thin their system calls.
 fn record(output: &str, program: impl Into<Cmd>) -> Cmd {
-    Cmd::weft(["record", "-o", output, "--"]).wrap(program)
+    Cmd::weft(["record", "--budget", "off", "-o", output, "--"]).wrap(program)
 }
 
 fn files(folder: &Path) -> Vec<String> {

@@ -102,7 +102,7 @@ fn calls_that_do_not_wait_are_counted_exactly() {
         (OpenMp::Gnu, "locks", "omp_set_lock", 2 * count),
         (OpenMp::Gnu, "locks", "omp_unset_lock", 2 * count),
         (OpenMp::Llvm, "locks", "omp_set_lock", 2 * count),
-        (OpenMp::Gnu, "chunks", "GOMP_loop_nonmonotonic_dynamic_next", count + 2),
+        (OpenMp::Gnu, "chunks", "GOMP_loop_nonmonotonic_dynamic_next", count),
         (OpenMp::Gnu, "tasks", "GOMP_task", count),
     ];
     for (runtime, mode, function, made) in cases {

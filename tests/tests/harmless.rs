@@ -67,8 +67,8 @@ fn an_overflowing_ring_counts_what_it_loses(lane: Lane) {
     let made: u64 = 300_000;
     let lab = Lab::new();
     let flood = Workload::new("recording/flood.c").openmp(OpenMp::Gnu).cmd().arg(made.to_string());
-    // A ring is a file, so this keeps it to 2 MiB.
-    let flood = Cmd::new("prlimit").arg("--fsize=3000000").wrap(flood);
+    // A ring is a file, so this keeps it small.
+    let flood = Cmd::new("prlimit").arg("--fsize=500000").wrap(flood);
     let flags = [&lane.flags()[..], &["--syscalls", "off"]].concat();
     let mut run = lab.launch(&flags, flood.env("GATES", "start middle"));
     run.recorder.wait_at_gate("start", 1);

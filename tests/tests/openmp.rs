@@ -95,8 +95,11 @@ on_both_lanes! {
 fn teams_that_cannot_be_told_apart_are_said_to_be_guessed() {
     let lab = Lab::new();
     let twins = Workload::new("recording/twins.c").openmp(OpenMp::Gnu).cmd();
-    for (job, is_guess) in [(twins.clone(), true), (twins.arg("own-data"), false)] {
-        let notes = lab.record(Lane::Inline, job).report()["quality"]["notes"].to_string();
+    let own_data = twins.clone().arg("own-data");
+    for (lane, job, is_guess) in
+        [(Lane::Uprobe, &twins, true), (Lane::Uprobe, &own_data, false), (Lane::Inline, &twins, false)]
+    {
+        let notes = lab.record(lane, job).report()["quality"]["notes"].to_string();
         assert_eq!(notes.contains("is a guess"), is_guess, "{notes}");
     }
 }

@@ -107,8 +107,9 @@ fn a_bad_file_in_a_folder_is_named_and_the_others_are_read() {
 
 /// A valid message of `size` bytes, all in a field that no reader knows. Only its `noise` does not compress.
 fn bomb(kind: ChunkKind, size: usize, noise: u32, claimed: usize) -> Chunk {
-    let mut raw = vec![15 << 3 | 2];
-    let length = size - 1 - prost::length_delimiter_len(size);
+    let mut raw = Vec::new();
+    prost::encoding::encode_key(1000, prost::encoding::WireType::LengthDelimited, &mut raw);
+    let length = size - raw.len() - prost::length_delimiter_len(size);
     prost::encode_length_delimiter(length, &mut raw).unwrap();
     raw.extend((0..noise / 4).flat_map(|i| crc32fast::hash(i.to_string().as_bytes()).to_le_bytes()));
     raw.resize(size, 0);
@@ -159,7 +160,7 @@ fn deep_cyclic_and_far_flung_definitions_stay_bounded() {
     chunks.insert(2, Chunk::of(ChunkKind::Definitions, &set));
     // Protobuf's groups nest without a schema, so only a limit on depth stops this.
     let header = ChunkHeader { kind: ChunkKind::Definitions.into(), ..Default::default() };
-    chunks.insert(2, sealed(header, vec![15 << 3 | 3; 1 << 20]));
+    chunks.insert(2, sealed(header, [0x83, 0x7f].repeat(1 << 19)));
     let trace = open(&chunks).unwrap();
     let definitions = trace.definitions();
     assert_eq!(definitions.frames_of(StackId(5000)).count(), MAX_STACK_DEPTH);

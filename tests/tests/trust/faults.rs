@@ -215,10 +215,12 @@ fn garbage_in_a_ring_never_breaks_the_recorder_or_its_file() {
         assert!(run.output().stderr.contains("overwrote weft's ring"), "seed {seed}: {}", run.output());
         let trace = run.trace();
         let calls = trace.events().filter(|event| matches!(event.kind, Kind::Enter { .. })).count();
+        // The recorder passes blocks on unread, so the reader finds the damage.
+        let file = &trace.files()[0];
         assert!(
-            calls > 3000 && trace.files()[0].is_whole(),
-            "seed {seed}: {calls} calls, {:?}",
-            trace.files()
+            calls > 3000 && file.ending.is_some() && file.skipped_bytes == 0,
+            "seed {seed}: {calls}, {file:?}"
         );
+        assert_eq!(run.report()["quality"]["complete"], false);
     }
 }

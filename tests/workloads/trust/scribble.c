@@ -1,8 +1,10 @@
 // Writes seeded garbage over its own buffer, as a program with a wild pointer might: scribble SEED BYTES.
 // First it changes bytes of real blocks, so that they reach the decoders. At the end it breaks the header too.
+#define _GNU_SOURCE
 #include "workload.h"
 
 #include <mpi.h>
+#include <sys/mman.h>
 
 enum { HEADER_BYTES = 48 << 10, SLOT_BYTES = 64 << 10, BLOCK_HEADER_BYTES = 64, TIMES = 28 << 10, NOTES = 44 << 10 };
 
@@ -28,7 +30,10 @@ static unsigned char *find_buffer(void) {
     }
     fclose(maps);
     REQUIRE(buffer != 0);
-    return (unsigned char *)buffer; // NOLINT(*-int-to-ptr)
+    // A second mapping stays when the library lets go of its own.
+    void *alias = mremap((void *)buffer, 0, largest, MREMAP_MAYMOVE); // NOLINT(*-int-to-ptr)
+    REQUIRE(alias != MAP_FAILED);
+    return alias;
 }
 
 static void exchange(int count) {

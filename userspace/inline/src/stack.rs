@@ -26,7 +26,7 @@ pub fn range() -> Range<u64> {
     let holds_descriptor = |pair: &&[u64]| {
         let above = pair[0].checked_add(pair[1]).and_then(|end| end.checked_sub(descriptor));
         (1..descriptor).contains(&pair[0])
-            && pair[1] >= libc::PTHREAD_STACK_MIN as u64
+            && (libc::PTHREAD_STACK_MIN as u64..pair[0]).contains(&pair[1])
             && above.is_some_and(|above| (DESCRIPTOR_WORDS as u64 * 8..MAX_ABOVE_DESCRIPTOR).contains(&above))
     };
     match words.windows(2).rfind(holds_descriptor) {

@@ -125,7 +125,9 @@ impl Blocks {
             if is_new && !is_end && progress != Progress::Notes {
                 break;
             }
-            self.read_notes(drain, &block)?;
+            if !self.read_notes(drain, &block, is_end)? {
+                return Ok(Some(block));
+            }
             let is_settled =
                 || drain.clock.time(block.deadline) + SETTLING < drain.clock.time(drain.clock.now());
             if is_end || !is_new && (block.is_closed || progress == Progress::Flush && is_settled()) {
@@ -142,24 +144,29 @@ impl Blocks {
         Ok(None)
     }
 
-    fn read_notes(&mut self, drain: &mut Drain, block: &Block) -> Result<(), Corrupt> {
+    /// Returns whether it has read all. A time that the clock cannot convert yet is left for the next round.
+    fn read_notes(&mut self, drain: &mut Drain, block: &Block, is_end: bool) -> Result<bool, Corrupt> {
         let mut words = Vec::new();
         self.reader.copy_notes(block, self.notes_read, &mut words);
-        (self.notes_read, self.layout.start) = (self.notes_read + words.len(), block.start);
+        self.layout.start = block.start;
         if let Some(Note::Lost { count, since }) = Note::decode(&mut &words[..]) {
             self.write_batch(drain);
             let span = drain.convert(since..=block.start).1;
             drain.with(|scope| scope.cx.lose(*span.start(), *span.end(), count.into()));
         }
         if words.is_empty() {
-            return Ok(());
+            return Ok(true);
         }
         drain.with(|scope| {
             let mut rest = &words[..];
-            while !rest.is_empty() {
-                self.notes.take(scope, &mut self.layout, Note::decode(&mut rest).ok_or(Corrupt)?);
+            while let left @ 1.. = rest.len() {
+                match Note::decode(&mut rest).ok_or(Corrupt)? {
+                    Note::Layer { time, .. } if time > scope.cx.clock.now() && !is_end => return Ok(false),
+                    note => self.notes.take(scope, &mut self.layout, note),
+                }
+                self.notes_read += left - rest.len();
             }
-            Ok(())
+            Ok(true)
         })
     }
 

@@ -45,6 +45,11 @@ impl Decoder {
         }
     }
 
+    /// Whether the layer has spoken.
+    pub fn has_layer(&self) -> bool {
+        self.layered.is_some()
+    }
+
     /// The id of the layer's queue `number`.
     pub fn queue(&mut self, cx: &mut Context, number: u32) -> QueueId {
         self.layered.get_or_insert_default().queue(&mut self.devices, cx, number).id

@@ -124,6 +124,11 @@ impl Ledger {
         orders
     }
 
+    /// Takes `cost` away whatever the debts, unless it is away.
+    pub fn shed(&mut self, cost: Cost, now: Nanos) -> Option<Order> {
+        self.suspended.iter().all(|(suspended, _)| *suspended != cost).then(|| self.take_away(cost, now))
+    }
+
     fn take_away(&mut self, cost: Cost, now: Nanos) -> Order {
         let (returned, absence) = &mut self.syscalls;
         let until = match cost {

@@ -25,6 +25,10 @@ use crate::{Options, clock};
 const MACHINE: u32 = 0;
 /// The APIs whose wrappers can do with counting. The OpenCL layer has to see every call.
 const COUNTABLE: [Api; 2] = [Api::Mpi, Api::OpenMp];
+/// The recorder is woken at a quarter. If it finds a buffer this full, it is falling behind.
+const CROWDED: f32 = 0.35;
+/// This many system calls in a round take room that the scheduler's events may need.
+const FLOOD: u64 = 2000;
 
 /// What the budget acts on.
 pub struct Parts<'a> {
@@ -39,6 +43,8 @@ pub struct Budget {
     percent: f32,
     cpus: f64,
     user_functions: usize,
+    /// How many system calls this round has had.
+    syscalls: u64,
     /// Each source's present or last gap. Its records from then do not count: probes go and come a little at a time.
     gaps: FxHashMap<Cost, Range<Nanos>>,
 }
@@ -50,6 +56,7 @@ impl Budget {
             percent: (options.budget.unwrap_or(0.0) * 100.0) as f32,
             cpus: cpus.max(1) as f64,
             user_functions: options.functions.len(),
+            syscalls: 0,
             gaps: FxHashMap::default(),
         }
     }
@@ -61,6 +68,7 @@ impl Budget {
             ledger.charge(thread.about.tid, cost, ns as f64);
             if cost == Cost::Syscalls {
                 ledger.charge(MACHINE, cost, ns as f64 / self.cpus);
+                self.syscalls += 1;
             }
         }
     }
@@ -87,15 +95,20 @@ impl Budget {
         if self.hides(Cost::Wrappers, Nanos::MAX - 1) { COUNTABLE.map(budget_bit).iter().sum() } else { 0 }
     }
 
-    /// Settles the accounts up to the round at `now`.
-    pub fn enforce(&mut self, parts: &mut Parts, now: Nanos) {
+    /// Settles the accounts up to the round at `now`, in which the kernel's fullest buffer was `fill`.
+    pub fn enforce(&mut self, parts: &mut Parts, now: Nanos, fill: f32) {
         for process in parts.table.all_mut().filter(|process| !process.buffers.is_empty()) {
             for thread in process.threads.values_mut().filter(|thread| thread.unbilled > 0) {
                 let spent = std::mem::take(&mut thread.unbilled);
                 self.charge(thread, Cost::Wrappers, spent);
             }
         }
-        for order in self.ledger.as_mut().map(|ledger| ledger.settle(now)).unwrap_or_default() {
+        let Some(ledger) = &mut self.ledger else { return };
+        let mut orders = ledger.settle(now);
+        if std::mem::take(&mut self.syscalls) > FLOOD && fill > CROWDED {
+            orders.extend(ledger.shed(Cost::Syscalls, now));
+        }
+        for order in orders {
             tracing::info!(?order, "keeping to the budget");
             match order {
                 Order::Drop(cost) | Order::Suspend(cost) if self.hides(cost, now) => {}
@@ -179,7 +192,7 @@ impl Budget {
     fn write_omission(&self, recording: &mut Recording, cost: Cost, span: Range<Nanos>) {
         let (name, what, api) = match cost {
             Cost::Syscalls => {
-                ("System calls", "recorded at times only if they slept", weft_proto::Api::Syscall)
+                ("System calls", "left out at times, unless they slept,", weft_proto::Api::Syscall)
             }
             _ => ("Stack samples", "taken in windows", weft_proto::Api::Unknown),
         };

@@ -1,6 +1,7 @@
 //! Hands each of the kernel's records, and each message of the inline library, to the part that it concerns.
 
-use weft_decode::Context;
+use weft_apis::Api;
+use weft_decode::{Context, Progress};
 use weft_proto::{Lane, Nanos};
 use weft_wire::handshake::{self, SPARE_RINGS, Unrecorded};
 use weft_wire::layout;
@@ -8,7 +9,8 @@ use weft_wire::raw::Record;
 
 use super::Session;
 use crate::budget::Cost;
-use crate::buffers::Buffer;
+use crate::buffers::{Buffer, Until};
+use crate::probes::Class;
 use crate::sources::kernel::Kernel;
 use crate::sources::queue;
 use crate::{injection, table};
@@ -56,6 +58,10 @@ impl Session {
         let Some(process) = table.get_mut(pid) else { return };
         if injection::is_wrapped(process, &recording.shared.code, tid, record) {
             return;
+        }
+        // If the layer tells of this call's command, the call must not.
+        if Class::of(record.head.function).api == Some(Api::OpenCl) && !process.calls.opencl.has_layer() {
+            process.drain(recording, Until::Each(Progress::Notes));
         }
         let Some(thread) = process.threads.get_mut(&tid) else { return };
         if record.head.kind != layout::STACK {

@@ -64,7 +64,7 @@ impl Session {
         while is_writing {
             let is_flush = clock::now() >= self.writer.next_flush();
             let fill = self.round(if is_flush { Progress::Flush } else { Progress::Closed });
-            self.steer();
+            self.steer(fill);
             if is_flush {
                 self.flush();
             }
@@ -126,11 +126,11 @@ impl Session {
     }
 
     /// Acts on what the last round has shown, and then lets the processes that wait for that go on.
-    fn steer(&mut self) {
+    fn steer(&mut self, fill: f32) {
         let Self { recording, table, sources, probes, last_round: now, .. } = self;
         probes.choose_lanes(recording, table, sources);
         sources.rendezvous.iter_mut().for_each(|rendezvous| rendezvous.answer());
-        self.budget.enforce(&mut Parts { recording, table, sources, probes }, *now);
+        self.budget.enforce(&mut Parts { recording, table, sources, probes }, *now, fill);
         self.injector.tend(recording, table, probes, *now);
         self.arrivals.take(&self.options, recording, table, sources, *now);
     }
