@@ -17,6 +17,8 @@ use crate::schema::{self, ChunkHeader, EventBlocks};
 
 /// The field numbers of `EventBlocks`' codes and times.
 const COLUMNS: [u32; 2] = [12, 13];
+/// Times that come faster than this are stored as they are: packing them would take over 1% of a CPU.
+const DENSE_NS_A_BYTE: Nanos = 400;
 
 /// An event of which each record gives only the fields that vary.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
@@ -91,14 +93,14 @@ pub struct PackedBatch {
 }
 
 thread_local! {
-    /// For the codes, which repeat, and for the times, which are noise: looking for matches there is wasted.
-    static COMPRESSORS: RefCell<Option<[Compressor<'static>; 2]>> = RefCell::new(compressors().ok());
+    /// For the codes, which repeat; for the times, in which looking for matches is wasted; and one that only frames.
+    static COMPRESSORS: RefCell<Option<[Compressor<'static>; 3]>> = RefCell::new(compressors().ok());
 }
 
-fn compressors() -> std::io::Result<[Compressor<'static>; 2]> {
+fn compressors() -> std::io::Result<[Compressor<'static>; 3]> {
     let mut times = Compressor::new(-1000)?;
     times.set_parameter(CParameter::LiteralCompressionMode(ParamSwitch::Enable))?;
-    Ok([Compressor::new(1)?, times])
+    Ok([Compressor::new(1)?, times, Compressor::new(-1000)?])
 }
 
 impl Batch {
@@ -161,7 +163,9 @@ impl Batch {
             encode_key(field, WireType::LengthDelimited, lead);
             encode_varint(column.len() as u64, lead);
         }
-        let parts = [(0, &leads[0]), (0, &columns[0]), (0, &leads[1]), (1, &columns[1])];
+        let is_dense = columns[1].len() as Nanos * DENSE_NS_A_BYTE > span.end().saturating_sub(*span.start());
+        let parts =
+            [(0, &leads[0]), (0, &columns[0]), (0, &leads[1]), (1 + usize::from(is_dense), &columns[1])];
         let raw_size = parts.iter().map(|(_, part)| part.len()).sum();
         let compressed = COMPRESSORS.with_borrow_mut(|compressors| {
             let compressors = compressors.as_mut()?;

@@ -3,14 +3,13 @@
 
 use std::mem::MaybeUninit;
 
-use weft_apis::Op;
 use weft_wire::log::{Cell, Mark};
 use weft_wire::note::Slice;
 
 use crate::arch::{Args, Caller, Frame, Next};
 use crate::session::now;
 use crate::sites::SiteId;
-use crate::slot::{self, Slot};
+use crate::slot::{self, Returns, Slot};
 use crate::thread::{self, Thread};
 use crate::{mpi, plan, redirect, sandbox};
 
@@ -62,18 +61,28 @@ pub unsafe extern "C" fn leave(frame: *mut Frame, result: u64) -> u64 {
 /// Runs `work` on the calling thread's state, if it is recorded, and measures that.
 #[inline(always)]
 pub fn on_thread<T>(work: impl FnOnce(&mut Thread) -> Option<T>) -> Option<T> {
-    let thread = &mut *thread::current()?;
-    thread.meter.start();
-    let result = work(thread);
-    thread.meter.stop(&thread.log);
-    result
+    // Only as a parameter is the state known not to alias the log's bytes, so that it can stay in registers.
+    #[inline]
+    fn measured<T>(thread: &mut Thread, work: impl FnOnce(&mut Thread) -> Option<T>) -> Option<T> {
+        thread.meter.start();
+        let result = work(thread);
+        thread.meter.stop(&thread.log);
+        result
+    }
+    measured(&mut *thread::current()?, work)
 }
 
 impl Thread {
     /// Who made the call: for a Fortran binding's C function, the caller of the binding.
     #[inline(always)]
     pub fn caller(&mut self, slot: &Slot, args: Args) -> Caller {
-        self.binding.take_if(|(id, _)| *id == slot.id).map_or(args.caller(), |(_, user)| user)
+        match self.binding {
+            Some((id, user)) if id == slot.id => {
+                self.binding = None;
+                user
+            }
+            _ => args.caller(),
+        }
     }
 
     /// Whether the recorder's budget has the calls of `slot` only counted.
@@ -142,11 +151,10 @@ impl Thread {
 fn error_code(slot: &Slot, result: u64) -> i32 {
     /// A call that returns a null object has this code. Its own is not read, and no code of OpenCL's is positive.
     const NULL_OBJECT: i32 = 1;
-    match slot.row.op {
-        Op::Mpi(_) => result as i32,
-        Op::OpenMp(_) | Op::OpenCl(weft_apis::opencl::ClOp::Silent) => 0,
-        Op::OpenCl(op) if op.returns_object() => NULL_OBJECT * i32::from(result == 0),
-        Op::OpenCl(_) => result as i32,
+    match slot.returns {
+        Returns::Code => result as i32,
+        Returns::Nothing => 0,
+        Returns::Object => NULL_OBJECT * i32::from(result == 0),
     }
 }
 

@@ -7,9 +7,10 @@ use weft_wire::log::Log;
 use weft_wire::note::Template;
 
 use crate::cells::Cells;
+use crate::session::microseconds;
 
-/// A run of polls is cut after this many ticks, which is a few milliseconds.
-const MAX_RUN_TICKS: u64 = 1 << 23;
+/// A run of polls is cut after this long.
+const MAX_RUN_US: u64 = 3000;
 
 #[derive(Default)]
 pub struct Polls {
@@ -25,7 +26,7 @@ impl Polls {
         let mut runs = log.header().polls.iter().take(self.runs);
         match runs.find(|run| run.site.load(Relaxed) == site && run.function.load(Relaxed) == function.into())
         {
-            Some(run) if end.wrapping_sub(run.first.load(Relaxed)) < MAX_RUN_TICKS => {
+            Some(run) if end.wrapping_sub(run.first.load(Relaxed)) < microseconds(MAX_RUN_US) => {
                 run.busy.store(run.busy.load(Relaxed).wrapping_add(end.saturating_sub(start)), Relaxed);
                 run.last.store(end, Relaxed);
                 run.count.store(run.count.load(Relaxed).wrapping_add(1), Relaxed);

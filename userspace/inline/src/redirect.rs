@@ -78,11 +78,12 @@ impl Wrapped {
             // A function that is left out needs a thunk only to reach the OpenCL layer.
             for name in row.symbols().into_iter().filter(|_| kind == Kind::Call || api == Api::OpenCl) {
                 let try_lock = openmp::try_function(object, &name);
+                let is_word = openmp::takes_word(object, &name);
                 let make = |slot: Slot| {
                     let (wrapper, stub) = match row.op {
                         _ if kind == Kind::Skipped => (Wrapper::BYPASS, Stub::None),
-                        Op::Mpi(op) => (mpi::wrapper(row, op, library.is_some()), Stub::None),
-                        Op::OpenMp(op) => openmp::wrapper(row, op, try_lock.is_some()),
+                        Op::Mpi(op) => (mpi::wrapper(row, op, library), Stub::None),
+                        Op::OpenMp(op) => openmp::wrapper(row, op, try_lock.is_some(), is_word),
                         Op::OpenCl(_) => (Wrapper::logged::<Plain>(), Stub::None),
                     };
                     let replacement =

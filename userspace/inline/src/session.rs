@@ -100,7 +100,7 @@ fn measure_tick_rate() -> u64 {
 /// The time, as records carry it.
 #[inline(always)]
 pub fn now() -> u64 {
-    if TICKS.load(Relaxed) { weft_wire::raw::ticks() } else { monotonic() }
+    if TICKS.load(Relaxed) { weft_wire::raw::coarse_ticks() } else { monotonic() }
 }
 
 pub fn monotonic() -> u64 {

@@ -33,10 +33,14 @@ impl Word {
 
 /// One function's calls by one path.
 struct Site {
+    path: Path,
+    cell: Cell<0>,
+}
+
+struct Path {
     return_address: u64,
     /// 0 if the path is the return address alone.
     sp: u64,
-    cell: Cell<0>,
     first_word: u32,
     /// The value of `Log::losses` when the recorder was told the path.
     told: u32,
@@ -105,7 +109,7 @@ impl Sites {
     fn search(&mut self, function: u16, return_address: u64, sp: u64) -> Option<(SiteId, bool)> {
         let mut index = self.buckets[bucket(return_address, sp)];
         loop {
-            let site = self.sites.get_mut(usize::from(index))?;
+            let site = &mut self.sites.get_mut(usize::from(index))?.path;
             if (site.return_address, site.sp, site.function) == (return_address, sp, function) {
                 let words = self.words.get(site.first_word as usize..)?.get(..site.words.into())?;
                 if !words.get(usize::from(site.telltale)).is_some_and(Word::has_changed) {
@@ -160,10 +164,9 @@ impl Sites {
             && !is_internal
             && self.unwinder.walk(caller, |place, value| self.words.push(Word { place, value }));
         let (index, bucket) = (self.sites.len() as u16, &mut self.buckets[bucket(address, sp)]);
-        self.sites.push(Site {
+        let path = Path {
             return_address: address,
             sp,
-            cell: Cell::default(),
             first_word: first_word as u32,
             told: 0,
             function: slot.id,
@@ -172,7 +175,8 @@ impl Sites {
             telltale: 0,
             is_whole,
             is_internal,
-        });
+        };
+        self.sites.push(Site { path, cell: Cell::default() });
         Some((SiteId(index), is_internal))
     }
 
@@ -180,19 +184,21 @@ impl Sites {
     #[inline(always)]
     pub fn write_entry(&mut self, log: &mut Log, SiteId(number): SiteId, time: u64) {
         let Some(site) = self.sites.get_mut(usize::from(number)) else { return };
-        let Site { return_address, cell, first_word, told, function, words, is_whole, .. } = site;
-        log.event(cell, time, [], |log| {
-            if std::mem::replace(told, log.losses()) != log.losses() {
-                let mut addresses = [*return_address; MAX_FRAMES];
-                let own = self.words.iter().skip(*first_word as usize).take((*words).into());
-                addresses[1..]
-                    .iter_mut()
-                    .zip(own)
-                    .for_each(|(to, word)| *to = arch::code_address(word.value));
-                let addresses = addresses.get(..=(*words).into()).unwrap_or_default();
-                log.note(time, Note::Path { number, whole: *is_whole, addresses });
-            }
-            Template::Enter { function: *function, path: number }
-        });
+        let (path, words) = (&mut site.path, &self.words);
+        log.event(&mut site.cell, time, [], move |log| path.describe(log, words, number, time));
+    }
+}
+
+impl Path {
+    /// The template of its calls. The recorder is first told the path, unless it knows it as `number`.
+    fn describe(&mut self, log: &mut Log, words: &[Word], number: u16, time: u64) -> Template<'static> {
+        if std::mem::replace(&mut self.told, log.losses()) != log.losses() {
+            let mut addresses = [self.return_address; MAX_FRAMES];
+            let own = words.iter().skip(self.first_word as usize).take(self.words.into());
+            addresses[1..].iter_mut().zip(own).for_each(|(to, word)| *to = arch::code_address(word.value));
+            let addresses = addresses.get(..=self.words.into()).unwrap_or_default();
+            log.note(time, Note::Path { number, whole: self.is_whole, addresses });
+        }
+        Template::Enter { function: self.function, path: number }
     }
 }

@@ -4,6 +4,7 @@ use std::ops::Range;
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicPtr, AtomicU32, AtomicUsize};
 
+use weft_apis::opencl::ClOp;
 use weft_apis::{Function, OmpOp, Op};
 use weft_wire::buffer::{Counter, budget_bit};
 
@@ -28,6 +29,25 @@ pub enum Kind {
     Prctl,
     /// `syscall`, likewise.
     Syscall,
+}
+
+/// What a function's result says of its success.
+#[derive(Clone, Copy)]
+pub enum Returns {
+    Code,
+    Nothing,
+    /// Null if it has failed.
+    Object,
+}
+
+impl Returns {
+    fn of(row: &Function) -> Self {
+        match row.op {
+            Op::OpenMp(_) | Op::OpenCl(ClOp::Silent) => Self::Nothing,
+            Op::OpenCl(op) if op.returns_object() => Self::Object,
+            Op::Mpi(_) | Op::OpenCl(_) => Self::Code,
+        }
+    }
 }
 
 /// The team that runs a region's function now. It has a cache line of its own, as each region changes it.
@@ -58,6 +78,7 @@ pub struct Slot {
     pub row: &'static Function,
     pub mpi: Option<&'static Library>,
     pub id: u16,
+    pub returns: Returns,
     /// The bit by which the recorder's budget has its calls only counted, or 0.
     pub budget_bit: u32,
     /// The runtime's function.
@@ -99,6 +120,7 @@ impl Slot {
             row,
             mpi: None,
             id,
+            returns: Returns::of(row),
             budget_bit: if row.is_structural() { 0 } else { budget_bit(row.api()) },
             real,
             counter_offset: usize::from(id) * size_of::<Counter>(),
@@ -118,7 +140,7 @@ impl Slot {
 }
 
 pub static SLOTS: [AtomicPtr<Slot>; THUNKS] = [const { AtomicPtr::new(std::ptr::null_mut()) }; THUNKS];
-static USED: AtomicUsize = AtomicUsize::new(0);
+static USED: AtomicUsize = AtomicUsize::new(arch::FIRST_THUNK);
 /// A hash table of slot indices plus one. It has no lock, so a fork cannot leave one held.
 static INDEX: [AtomicU32; THUNKS * 2] = [const { AtomicU32::new(0) }; THUNKS * 2];
 
@@ -147,8 +169,9 @@ pub fn thunk_for(
             return Some((arch::thunk(index as usize), slot));
         }
     }
-    let index = USED.try_update(Relaxed, Relaxed, |used| (used < THUNKS).then_some(used + 1)).ok()?;
-    let slot = Box::leak(crate::thread::try_box(|| Some(make()))?);
+    let slot = crate::thread::try_box(|| Some(make()))?;
+    let next = || USED.try_update(Relaxed, Relaxed, |used| (used < THUNKS).then_some(used + 1)).ok();
+    let (index, slot) = (arch::take_special_thunk(slot.stub).or_else(next)?, Box::leak(slot));
     SLOTS.get(index)?.store(slot, Release);
     arch::set_stub(index, slot.stub);
     places.find(|place| place.compare_exchange(0, index as u32 + 1, AcqRel, Acquire).is_ok());

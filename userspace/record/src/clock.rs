@@ -2,7 +2,7 @@
 
 use rustix::time::{ClockId, clock_gettime};
 use weft_proto::Nanos;
-use weft_wire::raw::ticks;
+use weft_wire::raw::coarse_ticks;
 
 fn read(clock: ClockId) -> Nanos {
     let time = clock_gettime(clock);
@@ -35,7 +35,7 @@ pub fn ticks_are_usable() -> bool {
 
 /// The inline library's clock and the file's at one moment. Unless it `uses_ticks`, they are the same.
 pub fn reading(uses_ticks: bool) -> (u64, Nanos) {
-    if uses_ticks { paired(ticks) } else { [now(); 2].into() }
+    if uses_ticks { paired(coarse_ticks) } else { [now(); 2].into() }
 }
 
 /// The CPU time of all this process's threads.

@@ -110,6 +110,23 @@ unsafe fn put_varint(mut at: *mut u8, mut value: u64) -> *mut u8 {
     }
 }
 
+/// The same, for a value that mostly takes one byte.
+///
+/// # Safety
+/// As for [`put_varint`].
+#[inline(always)]
+unsafe fn put_small(at: *mut u8, value: u64) -> *mut u8 {
+    // SAFETY: the caller's contract.
+    unsafe {
+        if value < 128 {
+            at.write(value as u8);
+            return at.add(1);
+        }
+        std::hint::cold_path();
+        put_varint(at, value)
+    }
+}
+
 #[inline(always)]
 fn zigzag(delta: u64) -> u64 {
     (delta << 1) ^ ((delta as i64) >> 63) as u64
@@ -175,8 +192,14 @@ impl Log {
     }
 
     #[inline(always)]
+    fn has_room(&self, time: u64) -> bool {
+        self.at.codes < self.codes_limit
+            && (time <= self.at.last || self.at.times < self.times_limit && time <= self.deadline)
+    }
+
+    #[inline(always)]
     fn make_room(&mut self, time: u64) {
-        if self.at.codes >= self.codes_limit || self.at.times >= self.times_limit || time > self.deadline {
+        if !self.has_room(time) {
             self.start_block(time);
         }
     }
@@ -280,6 +303,10 @@ impl Log {
         time: u64,
         describe: impl FnOnce(&mut Self) -> Template<'a>,
     ) {
+        self.make_room(time);
+        if cell.block == self.at.block {
+            return;
+        }
         let template = describe(self);
         self.note(time, Note::Template(template));
         *cell = Cell { block: self.at.block, code: self.next_code, previous: [0; N] };
@@ -296,7 +323,7 @@ impl Log {
                 self.at.times = put_varint(self.at.times, time - self.at.last);
                 self.at.last = time;
             }
-            self.at.codes = put_varint(self.at.codes, u64::from(code << 1 | u32::from(is_later)));
+            self.at.codes = put_small(self.at.codes, u64::from(code << 1 | u32::from(is_later)));
         }
         self.at.tally += 1;
     }
@@ -312,25 +339,25 @@ impl Log {
         describe: impl FnOnce(&mut Self) -> Template<'a>,
     ) {
         const { assert!(10 * (N + 1) < RECORD_BYTES[0]) };
-        self.make_room(time);
-        if cell.block != self.at.block {
-            self.introduce(cell, time, describe);
+        if cell.block != self.at.block || !self.has_room(time) {
+            // A new closure, so that what it holds is put in memory only here.
+            self.introduce(cell, time, move |log: &mut Self| describe(log));
         }
         self.put_head(cell.code, time);
-        let mut codes = self.at.codes;
-        for (field, previous) in fields.into_iter().zip(&mut cell.previous) {
-            let delta = zigzag(field.wrapping_sub(std::mem::replace(previous, field)));
-            // SAFETY: as in `put_head`.
-            unsafe {
-                if delta < 128 {
-                    codes.write(delta as u8);
-                    codes = codes.add(1);
-                } else {
-                    codes = put_varint(codes, delta);
-                }
+        let (mut deltas, mut any) = ([0; N], 0);
+        for index in 0..N {
+            deltas[index] = zigzag(fields[index].wrapping_sub(cell.previous[index]));
+            (cell.previous[index], any) = (fields[index], any | deltas[index]);
+        }
+        // SAFETY: as in `put_head`.
+        unsafe {
+            if any < 128 {
+                (0..N).for_each(|index| self.at.codes.add(index).write(deltas[index] as u8));
+                self.at.codes = self.at.codes.add(N);
+            } else {
+                self.at.codes = deltas.iter().fold(self.at.codes, |at, delta| put_varint(at, *delta));
             }
         }
-        self.at.codes = codes;
     }
 
     /// Adds to the count of the block's calls, for an event that stands for `count` of them.
@@ -351,7 +378,7 @@ impl Log {
         if self.open.last().is_some_and(|open| open.sp <= sp) {
             self.abandon(self.open.iter().rposition(|open| open.sp > sp).map_or(0, |index| index + 1), time);
         }
-        self.open.len() < self.open.capacity().min(MAX_DEPTH)
+        self.open.len() < MAX_DEPTH
     }
 
     /// The event just written, after [`Self::prepare`], has begun `slice`.
@@ -380,14 +407,20 @@ impl Log {
     #[cold]
     fn abandon(&mut self, depth: usize, time: u64) {
         while self.open.len() > depth {
-            self.end_with(time, Some([0, UNSEEN]));
+            self.end_oddly(time, [0, UNSEEN]);
         }
     }
 
     /// Ends the innermost slice. A call has returned `result`.
     #[inline(always)]
     pub fn end(&mut self, time: u64, result: i32) {
-        self.end_with(time, (result != 0).then(|| [zigzag(result as u64), 0]));
+        if result == 0 { self.end_with(time, None) } else { self.end_oddly(time, [zigzag(result as u64), 0]) }
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn end_oddly(&mut self, time: u64, fields: [u64; 2]) {
+        self.end_with(time, Some(fields));
     }
 
     #[inline(always)]
@@ -403,9 +436,9 @@ impl Log {
     #[inline(always)]
     fn put_end(&mut self, time: u64, fields: Option<[u64; 2]>) {
         self.put_head(if fields.is_some() { END_WITH } else { END }, time);
-        for field in fields.into_iter().flatten() {
+        if let Some([result, outcome]) = fields {
             // SAFETY: as in `put_head`.
-            self.at.codes = unsafe { put_varint(self.at.codes, field) };
+            self.at.codes = unsafe { put_varint(put_varint(self.at.codes, result), outcome) };
         }
     }
 

@@ -140,7 +140,7 @@ pub fn text(words: &[u64]) -> std::borrow::Cow<'_, str> {
     String::from_utf8_lossy(as_bytes(words).split(|&byte| byte == 0).next().unwrap_or_default())
 }
 
-/// Reads the clock of the inline lane's records where the system's clock source is the CPU's counter.
+/// Reads the CPU's counter.
 #[inline(always)]
 pub fn ticks() -> u64 {
     #[cfg(target_arch = "x86_64")]
@@ -153,6 +153,14 @@ pub fn ticks() -> u64 {
         unsafe { std::arch::asm!("mrs {}, cntvct_el0", out(reg) ticks, options(nomem, nostack)) };
         ticks
     }
+}
+
+/// Reads the clock of the inline lane's records where the system's clock source is the CPU's counter.
+///
+/// It steps every few nanoseconds, which is less than a reading takes. Finer bits would be noise in every record.
+#[inline(always)]
+pub fn coarse_ticks() -> u64 {
+    ticks() >> if cfg!(target_arch = "x86_64") { 4 } else { 0 }
 }
 
 /// How many bytes a call instruction pushes: the return address, where it is not kept in a register.

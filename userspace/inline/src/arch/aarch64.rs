@@ -16,6 +16,13 @@ pub fn code_address(pointer: u64) -> u64 {
     pointer & ((1 << 48) - 1)
 }
 
+pub const FIRST_THUNK: usize = 0;
+
+/// All thunks are alike here.
+pub fn take_special_thunk(_: Stub) -> Option<usize> {
+    None
+}
+
 /// Here the wrappers do all the counting.
 pub fn set_stub(_: usize, _: Stub) {}
 

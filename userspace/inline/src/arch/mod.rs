@@ -42,6 +42,10 @@ pub enum Stub {
     Acquire,
     /// Counts the call if no thread waits for a lock.
     Release,
+    /// The same two, for a lock that is a word of 0 while free and of 1 while held with no waiter. They set the word
+    /// themselves, and leave any other value to the runtime.
+    AcquireWord,
+    ReleaseWord,
 }
 
 /// The address of the wrapper for the slot `index`.

@@ -2,7 +2,7 @@
 
 use std::mem::offset_of;
 use std::sync::atomic::AtomicUsize;
-use std::sync::atomic::Ordering::Release;
+use std::sync::atomic::Ordering::{Relaxed, Release};
 
 use super::{Frame, Stub, THUNKS};
 use crate::call::{enter, leave};
@@ -16,6 +16,21 @@ pub const HAS_STUBS: bool = true;
 pub const DWARF_VENDOR: gimli::Vendor = gimli::Vendor::Default;
 pub const DWARF_FP: u16 = 6;
 pub const DWARF_SP: u16 = 7;
+
+/// How many word stubs there are of each kind, and the room of each in thunks. A jump through `ROUTES` would be a
+/// third of their cost.
+const WORD_STUBS: usize = 4;
+const WORD_STUB_THUNKS: usize = 8;
+/// The first thunk that any function can have.
+pub const FIRST_THUNK: usize = 2 * WORD_STUBS * WORD_STUB_THUNKS;
+
+/// Takes the index of a thunk that is `stub` itself, if one is left.
+pub fn take_special_thunk(stub: Stub) -> Option<usize> {
+    static TAKEN: [AtomicUsize; 2] = [const { AtomicUsize::new(0) }; 2];
+    let kind = [Stub::AcquireWord, Stub::ReleaseWord].iter().position(|it| *it == stub)?;
+    let number = TAKEN[kind].fetch_add(1, Relaxed);
+    (number < WORD_STUBS).then_some((2 * number + kind) * WORD_STUB_THUNKS)
+}
 
 /// Where each thunk goes on, with its index in r11.
 static ROUTES: [AtomicUsize; THUNKS] = [const { AtomicUsize::new(0) }; THUNKS];
@@ -36,8 +51,8 @@ pub fn set_stub(index: usize, stub: Stub) {
     let route = match stub {
         Stub::None => weft_wrap,
         Stub::Count => weft_count,
-        Stub::Acquire => weft_count_acquire,
-        Stub::Release => weft_count_release,
+        Stub::Acquire | Stub::AcquireWord => weft_count_acquire,
+        Stub::Release | Stub::ReleaseWord => weft_count_release,
     };
     ROUTES[index].store(route as *const () as usize, Release);
 }
@@ -59,14 +74,50 @@ std::arch::global_asm!(
     // No traced function takes a floating-point argument, and a variadic one is told so here.
     "    xor eax, eax",
     ".endm",
-    ".balign 16",
+    ".balign 64",
     ".globl weft_thunks",
     ".hidden weft_thunks",
     ".type weft_thunks, @function",
     "weft_thunks:",
     ".cfi_startproc",
+    // A whole stub in the place of several thunks. It changes a lock's word from `from` to `to`, and counts that.
+    ".macro weft_word_stub from, to",
+    "    endbr64",
+    ".if \\from",
+    "    cmp dword ptr [rip + {waiters}], 0",
+    "    jne 7f",
+    ".endif",
+    "    mov rax, [rip + weft_local@GOTTPOFF]",
+    "    mov rdx, [rip + {epoch}]",
+    "    cmp rdx, qword ptr fs:[rax + {local_epoch}]",
+    "    jne 7f",
+    "    mov rdx, qword ptr fs:[rax + {local_counters}]",
+    "    test rdx, rdx",
+    "    jz 7f",
+    "    mov rax, [rip + {slots} + 8 * weft_index]",
+    "    add rdx, [rax + {counter_offset}]",
+    "    mov rsi, [rdx]",
+    "    test rsi, rsi",
+    "    jz 7f",
+    "    mov eax, \\from",
+    "    mov ecx, \\to",
+    "    lock cmpxchg [rdi], ecx",
+    "    jne 7f",
+    "    inc rsi",
+    "    mov [rdx], rsi",
+    "    ret",
+    "7:  .byte 0x41, 0xbb",
+    "    .long weft_index",
+    "    jmp weft_wrap",
+    ".set weft_index, weft_index + {word_stub_thunks}",
+    ".org weft_thunks + 16 * weft_index",
+    ".endm",
     ".set weft_index, 0",
-    ".rept {thunks}",
+    ".rept {word_stubs}",
+    "    weft_word_stub 0, 1",
+    "    weft_word_stub 1, 0",
+    ".endr",
+    ".rept {thunks} - {first_thunk}",
     "    endbr64",
     // mov r11d, weft_index; jmp [ROUTES + 8 * weft_index]. As bytes, so that the assembler has no sizes to work out.
     "    .byte 0x41, 0xbb",
@@ -180,6 +231,9 @@ std::arch::global_asm!(
     ".size weft_thunks, . - weft_thunks",
     ".popsection",
     thunks = const THUNKS,
+    first_thunk = const FIRST_THUNK,
+    word_stubs = const WORD_STUBS,
+    word_stub_thunks = const WORD_STUB_THUNKS,
     frame = const size_of::<Frame>() - 16,
     routes = sym ROUTES,
     slots = sym SLOTS,

@@ -1,18 +1,23 @@
 //! The wrappers of the calls that end requests, or look for messages.
 
+use std::marker::PhantomData;
+
 use weft_apis::{Arg, MpiOp, Op};
 
 use super::objects;
 use super::pending::Call;
+use super::requests::Active;
+use super::signature::{self, General, Signature};
 use crate::arch::Args;
 use crate::call::{Logged, Open, Poll};
 use crate::thread::Thread;
 
 #[inline(always)]
-fn keep(thread: &mut Thread, open: &mut Open, args: Args) {
-    let call = Call::new(open, args);
-    let pending = open.start_pending();
-    call.into_iter().for_each(|call| pending.keep(call, call.length(), &mut thread.mpi.spill));
+fn keep<S: Signature>(thread: &mut Thread, open: &mut Open, args: Args) {
+    let (call, pending) = (Call::of::<S>(open, args), open.start_pending());
+    if let Some(call) = call {
+        pending.keep(call, call.length(), &mut thread.mpi.spill);
+    }
 }
 
 #[inline(always)]
@@ -23,28 +28,36 @@ fn release(thread: &mut Thread, open: &mut Open) {
 
 /// Ends the requests that a wait or a test has completed.
 #[inline(always)]
-fn complete(Thread { log, mpi, .. }: &mut Thread, open: &mut Open, args: Args, time: u64) {
-    let Some(call) = Call::new(open, args) else { return };
+fn complete<S: Signature>(Thread { log, mpi, .. }: &mut Thread, open: &mut Open, args: Args, time: u64) {
+    let Some(call) = Call::of::<S>(open, args) else { return };
     // SAFETY: as in `release`.
     let pending = unsafe { open.pending() };
-    let (kept, length, requests) = (pending.scratch(), pending.requests, &mut objects::lock().requests);
+    let (kept, length) = (pending.scratch(), pending.requests);
     // SAFETY: `keep` has put `length` handles there.
-    let handle = |index: usize| (index < length).then(|| unsafe { call.library.handle_at(kept, index) });
+    let handle = |index: usize| (index < length).then(|| unsafe { call.handle_in(kept, index) });
     let has_indices = call.get(Arg::Indices).is_some();
     let count = match has_indices {
         true => call.int_at(Arg::Done, 0).map_or(1, |done| length.min(done.max(0) as usize)),
         false => length.max(call.get(Arg::Requests).is_none().into()),
     };
-    for place in 0..count {
-        let handle = match has_indices {
-            true => call.int_at(Arg::Indices, place).and_then(|index| handle(index.try_into().ok()?)),
-            // `MPI_Request_get_status` takes the handle itself.
-            false => handle(place).or(Some(call.library.abi.handle(args.get(0)))),
-        };
-        if let Some(request) = handle.and_then(|handle| requests.take(handle)) {
-            mpi.endings.complete(log, time, request, || call.status(place));
-        }
-    }
+    objects::with_requests(
+        #[inline(always)]
+        |requests| {
+            for place in 0..count {
+                let handle = match has_indices {
+                    true => call.int_at(Arg::Indices, place).and_then(|index| handle(index.try_into().ok()?)),
+                    // `MPI_Request_get_status` takes the handle itself.
+                    false => handle(place).or(Some(call.abi.handle(args.get(0)))),
+                };
+                let Some(handle) = handle else { continue };
+                requests.finish(
+                    handle,
+                    #[inline(always)]
+                    |request| mpi.endings.complete(log, time, request, call, place),
+                );
+            }
+        },
+    );
 }
 
 /// Writes the message that a probe has found, and claims it if the probe does.
@@ -56,17 +69,17 @@ fn probed(Thread { log, mpi, .. }: &mut Thread, open: &Open, args: Args, time: u
     channel.probed(log, time, &receive);
     let (message, id) = (call.handle_at(Arg::NewHandle, 0)?, mpi.ids.take());
     channel.post(log, time, &receive, id);
-    let claimed = &mut objects::lock().requests.claimed;
+    let claimed = &mut objects::lock().claimed;
     claimed.try_reserve(1).ok().map(|()| _ = claimed.insert(message, (id, receive)))
 }
 
 /// Waits for requests, or with `PROBE` for a message.
-pub struct Wait<const PROBE: bool>;
+pub struct Wait<const PROBE: bool, S = General>(PhantomData<S>);
 
-impl<const PROBE: bool> Logged for Wait<PROBE> {
+impl<const PROBE: bool, S: Signature> Logged for Wait<PROBE, S> {
     #[inline(always)]
     fn entered(thread: &mut Thread, open: &mut Open, args: Args) {
-        keep(thread, open, args);
+        keep::<S>(thread, open, args);
     }
 
     #[inline(always)]
@@ -74,24 +87,32 @@ impl<const PROBE: bool> Logged for Wait<PROBE> {
         match (succeeded, PROBE) {
             (false, _) => {}
             (true, true) => _ = probed(thread, open, args, time),
-            (true, false) => complete(thread, open, args, time),
+            (true, false) => complete::<S>(thread, open, args, time),
         }
         release(thread, open);
     }
 }
 
 /// Any of MPI's polls.
-pub struct Test;
+pub struct Test<S = General>(PhantomData<S>);
 
-impl Poll for Test {
+impl<S: Signature> Poll for Test<S> {
     #[inline(always)]
     fn before(thread: &mut Thread, open: &mut Open, args: Args) {
-        keep(thread, open, args);
+        keep::<S>(thread, open, args);
     }
 
     #[inline(always)]
     fn is_news(open: &Open, args: Args, result: u64) -> bool {
-        let int = |arg| super::pending::int_at(args, open.slot.row.position(arg)?, 0);
+        #[inline(always)]
+        fn int_of<S: Signature>(open: &Open, args: Args, arg: Arg) -> Option<i32> {
+            let position = match S::KNOWN {
+                Some((known, _)) => signature::position(known, arg),
+                None => open.slot.row.position(arg),
+            };
+            super::pending::int_at(args, position?, 0)
+        }
+        let int = |arg| int_of::<S>(open, args, arg);
         // With no active request, MPI_Testany succeeds with an undefined index.
         result as i32 != 0
             || match int(Arg::Flag) {
@@ -103,7 +124,7 @@ impl Poll for Test {
     #[inline(always)]
     fn found(thread: &mut Thread, open: &mut Open, args: Args, time: u64) {
         match open.slot.row.op {
-            Op::Mpi(MpiOp::Test) => complete(thread, open, args, time),
+            Op::Mpi(MpiOp::Test) => complete::<S>(thread, open, args, time),
             Op::Mpi(MpiOp::Iprobe) => _ = probed(thread, open, args, time),
             _ => {}
         }
@@ -126,15 +147,20 @@ impl<const FREE: bool> Logged for Abandon<FREE> {
 
     fn returned(Thread { log, mpi, .. }: &mut Thread, open: &mut Open, _: Args, time: u64, succeeded: bool) {
         // SAFETY: `entered` has started it.
-        let (handle, requests) = (unsafe { open.pending() }.handle, &mut objects::lock().requests);
+        let handle = unsafe { open.pending() }.handle;
         if succeeded && !FREE {
-            requests.cancel(handle);
+            objects::with_requests(|requests| requests.cancel(handle));
         } else if succeeded {
-            requests.persistent.remove(&handle);
-            if let Some(request) = requests.take(handle) {
-                let was_cancelled = request.is_cancelling && request.receive.is_some();
-                mpi.endings.drop_unseen(log, time, request, was_cancelled);
-            }
+            objects::lock().persistent.remove(&handle);
+            let dropped = |request: &Active| {
+                mpi.endings.drop_unseen(
+                    log,
+                    time,
+                    request,
+                    request.is_cancelling && request.receive.is_some(),
+                )
+            };
+            objects::with_requests(|requests| requests.finish(handle, dropped));
         }
     }
 }

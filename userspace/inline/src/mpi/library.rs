@@ -82,27 +82,6 @@ impl Library {
         })
     }
 
-    /// The size of a handle.
-    #[inline(always)]
-    pub fn handle_bytes(&self) -> usize {
-        if self.abi == Abi::Mpich { 4 } else { 8 }
-    }
-
-    /// The handle at `index` of the array at `address`.
-    ///
-    /// # Safety
-    /// The array has that many.
-    #[inline(always)]
-    pub unsafe fn handle_at(&self, address: u64, index: usize) -> u64 {
-        // SAFETY: the caller's contract.
-        unsafe {
-            match self.abi {
-                Abi::Mpich => (address as *const u32).add(index).read_unaligned().into(),
-                _ => (address as *const u64).add(index).read_unaligned(),
-            }
-        }
-    }
-
     /// This process's world rank and the world's size. A program that uses only sessions has no world.
     pub fn place(&self) -> Option<(u32, u32)> {
         (ask_state(self.initialized)? != 0 && ask_state(self.finalized)? == 0).then_some(())?;

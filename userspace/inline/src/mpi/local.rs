@@ -10,6 +10,7 @@ use weft_wire::note::{COMMS, MAX_EXTRA_WORDS, Note, Template};
 
 use super::Library;
 use super::objects::{self, COMM_CHANGES, Comm, TYPE_CHANGES};
+use super::pending::Call;
 use super::requests::{Active, Receive, Send};
 use crate::ids::Ids;
 use crate::sandbox;
@@ -67,25 +68,29 @@ impl Channel {
 
     #[inline(always)]
     pub fn send(&mut self, log: &mut Log, time: u64, [peer, tag, bytes]: Send, request: u32) {
-        let describe = |log: &mut Log| Template::Send { comm: self.numbered.tell(log, time) };
+        let numbered = &mut self.numbered;
+        let describe = move |log: &mut Log| Template::Send { comm: numbered.tell(log, time) };
         log.event(&mut self.send, time, [peer, tag, bytes, request.into()], describe);
     }
 
     #[inline(always)]
     pub fn post(&mut self, log: &mut Log, time: u64, receive: &Receive, request: u32) {
-        let describe = |log: &mut Log| Template::Post { comm: self.numbered.tell(log, time) };
+        let numbered = &mut self.numbered;
+        let describe = move |log: &mut Log| Template::Post { comm: numbered.tell(log, time) };
         log.event(&mut self.post, time, [receive.peer as u64, receive.tag as u64, request.into()], describe);
     }
 
     pub fn probed(&mut self, log: &mut Log, time: u64, receive: &Receive) {
-        let describe = |log: &mut Log| Template::Probed { comm: self.numbered.tell(log, time) };
+        let numbered = &mut self.numbered;
+        let describe = move |log: &mut Log| Template::Probed { comm: numbered.tell(log, time) };
         log.event(&mut self.probed, time, [receive.peer as u64, receive.tag as u64], describe);
     }
 
     #[inline(always)]
     pub fn collective(&mut self, log: &mut Log, time: u64, collective: Collective, request: u32) {
         let Collective { pattern, root, sent, received } = collective;
-        let describe = |log: &mut Log| Template::Collective { comm: self.numbered.tell(log, time) };
+        let numbered = &mut self.numbered;
+        let describe = move |log: &mut Log| Template::Collective { comm: numbered.tell(log, time) };
         log.event(
             &mut self.collective,
             time,
@@ -196,17 +201,12 @@ impl Endings {
         });
     }
 
-    /// Writes the completion of `request`.
+    /// Writes the completion of `request`, whose status is at `place` among those of `call`.
     #[inline(always)]
-    pub fn complete(
-        &mut self,
-        log: &mut Log,
-        time: u64,
-        request: Active,
-        status: impl Fn() -> Option<Status>,
-    ) {
+    pub fn complete(&mut self, log: &mut Log, time: u64, request: &Active, call: Call, place: usize) {
         // With no word on whether a cancel worked, claim no message.
-        if request.is_cancelling && status().and_then(|it| it.cancelled).unwrap_or(request.receive.is_some())
+        if request.is_cancelling
+            && call.status(place).and_then(|it| it.cancelled).unwrap_or(request.receive.is_some())
         {
             return self.drop_unseen(log, time, request, true);
         }
@@ -216,13 +216,13 @@ impl Endings {
         }
         if let Some(receive) = &request.receive {
             // The status of a combined send and receive is not to be relied on.
-            self.received(log, time, receive, received, if own == 0 { status() } else { None });
+            self.received(log, time, receive, received, if own == 0 { call.status(place) } else { None });
         }
     }
 
     /// Writes that `request` has ended without its completion being seen.
     #[cold]
-    pub fn drop_unseen(&mut self, log: &mut Log, time: u64, request: Active, was_cancelled: bool) {
+    pub fn drop_unseen(&mut self, log: &mut Log, time: u64, request: &Active, was_cancelled: bool) {
         for id in request.ids.into_iter().filter(|id| *id != 0) {
             log.event(&mut self.dropped, time, [id.into(), was_cancelled.into()], |_| Template::Dropped);
         }
@@ -265,7 +265,7 @@ impl Local {
         if is_new_order {
             let mut objects = objects::lock();
             if std::mem::replace(&mut objects.control, control) & !control & super::BUDGET_BIT != 0 {
-                objects.requests.forget_active();
+                objects::forget_requests();
             }
         }
     }

@@ -7,10 +7,11 @@ mod objects;
 mod pending;
 mod requests;
 mod setup;
+mod signature;
 mod transfers;
 mod translate;
 
-use weft_apis::{Api, Arg, CommOp, Function, MpiOp, TypeOp};
+use weft_apis::{Abi, Api, Arg, CommOp, Function, MpiOp, TypeOp};
 
 use self::completions::{Abandon, Test, Wait};
 pub use self::library::Library;
@@ -18,13 +19,38 @@ pub use self::local::Local;
 pub use self::objects::reset;
 pub use self::pending::Pending;
 use self::setup::{Control, Object, Place};
+use self::signature::{ALLREDUCE, COMMON, Common, General, IRECV, ISEND, RECV, SEND, TEST, WAIT, WAITALL};
 use self::transfers::{Collective, MatchedReceive, Move, Prepare, Start, Transfer};
 use crate::call::{Plain, Wrapper};
 
 const BUDGET_BIT: u32 = weft_wire::buffer::budget_bit(Api::Mpi);
 
-/// The wrapper of `row`. Unless the library's ABI `is_known`, the arguments are left alone.
-pub fn wrapper(row: &Function, op: MpiOp, is_known: bool) -> Wrapper {
+/// The wrapper that is made for `row` alone, if it has one.
+fn common_wrapper<const MPICH: bool>(row: &Function, op: MpiOp) -> Option<Wrapper> {
+    Some(match (op, COMMON.iter().position(|args| *args == row.args && !row.large)?) {
+        (MpiOp::Transfer, SEND) => Wrapper::logged::<Transfer<true, false, false, Common<SEND, MPICH>>>(),
+        (MpiOp::Transfer, ISEND) => Wrapper::logged::<Transfer<true, false, true, Common<ISEND, MPICH>>>(),
+        (MpiOp::Transfer, RECV) => Wrapper::logged::<Transfer<false, true, false, Common<RECV, MPICH>>>(),
+        (MpiOp::Transfer, IRECV) => Wrapper::logged::<Transfer<false, true, true, Common<IRECV, MPICH>>>(),
+        (MpiOp::Wait, WAIT) => Wrapper::logged::<Wait<false, Common<WAIT, MPICH>>>(),
+        (MpiOp::Wait, WAITALL) => Wrapper::logged::<Wait<false, Common<WAITALL, MPICH>>>(),
+        (MpiOp::Test, TEST) => Wrapper::poll::<Test<Common<TEST, MPICH>>>(),
+        (MpiOp::Collective(_), ALLREDUCE) => Wrapper::logged::<Collective<false, Common<ALLREDUCE, MPICH>>>(),
+        _ => return None,
+    })
+}
+
+/// The wrapper of `row` in `library`. Without one of a known ABI, the arguments are left alone.
+pub fn wrapper(row: &Function, op: MpiOp, library: Option<&Library>) -> Wrapper {
+    let common = match library.map(|library| library.abi) {
+        Some(Abi::OpenMpi) => common_wrapper::<false>(row, op),
+        Some(Abi::Mpich) => common_wrapper::<true>(row, op),
+        _ => None,
+    };
+    common.unwrap_or_else(|| general_wrapper(row, op, library.is_some()))
+}
+
+fn general_wrapper(row: &Function, op: MpiOp, is_known: bool) -> Wrapper {
     let has = |arg| row.position(arg).is_some();
     let by_request = |with: Wrapper, without: Wrapper| if has(Arg::NewRequest) { with } else { without };
     macro_rules! transfer {
@@ -37,7 +63,7 @@ pub fn wrapper(row: &Function, op: MpiOp, is_known: bool) -> Wrapper {
     }
     let object = by_request(Wrapper::logged::<Object<true>>(), Wrapper::logged::<Object<false>>());
     match op {
-        _ if row.is_poll() => Wrapper::poll::<Test>(),
+        _ if row.is_poll() => Wrapper::poll::<Test<General>>(),
         MpiOp::Control => Wrapper::logged::<Control>(),
         _ if !is_known => Wrapper::logged::<Plain>(),
         MpiOp::Init | MpiOp::Rank | MpiOp::Size => Wrapper::logged::<Place>(),

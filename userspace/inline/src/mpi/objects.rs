@@ -1,8 +1,9 @@
 //! The process's communicators, datatypes and requests, which any of its threads may use.
 
+use std::cell::UnsafeCell;
 use std::ptr::null_mut;
-use std::sync::atomic::Ordering::{AcqRel, Acquire, Release};
-use std::sync::atomic::{AtomicPtr, AtomicU32};
+use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
+use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicU32, AtomicUsize};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use rustc_hash::FxHashMap;
@@ -11,8 +12,8 @@ use weft_wire::mpi::{Group, Lineages, Members};
 use weft_wire::note::CommOrigin;
 
 use super::Library;
-use super::requests::Requests;
-use crate::session;
+use super::requests::{Operation, Receive, Requests};
+use crate::{session, tls};
 
 /// A communicator, as this process sees it.
 #[derive(Default)]
@@ -38,7 +39,9 @@ impl Comm {
 
 #[derive(Default)]
 pub struct Objects {
-    pub requests: Requests,
+    pub persistent: FxHashMap<u64, Operation>,
+    /// The messages that matching probes have claimed.
+    pub claimed: FxHashMap<u64, (u32, Receive)>,
     /// The last order of the recorder's that a thread has acted on.
     pub control: u32,
     /// The world rank and the world's size, once MPI has started.
@@ -48,23 +51,68 @@ pub struct Objects {
     sizes: FxHashMap<u64, u64>,
 }
 
-static OBJECTS: AtomicPtr<Mutex<Objects>> = AtomicPtr::new(null_mut());
+#[derive(Default)]
+struct Process {
+    /// The one thread that has used the requests so far, if the program has promised MPI to call it from one thread at
+    /// a time. It does without the lock, whose atomic write would wait for the message that MPI has just stored.
+    sole_user: AtomicUsize,
+    /// Calls have gone unseen since the requests were last used.
+    are_requests_stale: AtomicBool,
+    requests: UnsafeCell<Requests>,
+    requests_lock: Mutex<()>,
+    objects: Mutex<Objects>,
+}
+
+static OBJECTS: AtomicPtr<Process> = AtomicPtr::new(null_mut());
 /// How often a handle has lost its meaning, so that threads must ask for it again.
 pub static COMM_CHANGES: AtomicU32 = AtomicU32::new(0);
 pub static TYPE_CHANGES: AtomicU32 = AtomicU32::new(0);
 
-/// The lock is never held across a call into MPI, which may call the program back.
 #[inline(always)]
-pub fn lock() -> MutexGuard<'static, Objects> {
+fn process() -> &'static Process {
     // SAFETY: it is null, or from a box that is never freed.
-    let objects = unsafe { OBJECTS.load(Acquire).as_ref() }.unwrap_or_else(create);
-    objects.lock().unwrap_or_else(PoisonError::into_inner)
+    unsafe { OBJECTS.load(Acquire).as_ref() }.unwrap_or_else(create)
+}
+
+/// The lock is never held across a call into MPI, which may call the program back.
+pub fn lock() -> MutexGuard<'static, Objects> {
+    process().objects.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+#[inline(always)]
+fn this_thread() -> usize {
+    std::ptr::from_ref(tls::local()) as usize
+}
+
+/// Runs `work` on the requests in flight. Only a wrapper of an MPI call may.
+#[inline(always)]
+pub fn with_requests<T>(work: impl FnOnce(&mut Requests) -> T) -> T {
+    #[inline(never)]
+    fn share(process: &Process) -> MutexGuard<'_, ()> {
+        let turn = process.requests_lock.lock().unwrap_or_else(PoisonError::into_inner);
+        process.sole_user.store(0, Relaxed);
+        turn
+    }
+    let process = process();
+    let _turn = (process.sole_user.load(Relaxed) != this_thread()).then(|| share(process));
+    // SAFETY: this thread has the lock, or is the only one inside MPI.
+    let requests = unsafe { &mut *process.requests.get() };
+    if process.are_requests_stale.load(Relaxed) {
+        process.are_requests_stale.store(false, Relaxed);
+        requests.forget_active();
+    }
+    work(requests)
+}
+
+/// Calls have gone unseen, so any request's handle may have been freed and used again.
+pub fn forget_requests() {
+    process().are_requests_stale.store(true, Relaxed);
 }
 
 #[cold]
-fn create() -> &'static Mutex<Objects> {
+fn create() -> &'static Process {
     let new = Box::into_raw(Box::default());
-    // SAFETY: as in `lock`.
+    // SAFETY: as in `process`.
     unsafe {
         &*OBJECTS.compare_exchange(null_mut(), new, AcqRel, Acquire).map_or_else(|other| other, |_| new)
     }
@@ -91,7 +139,9 @@ pub fn place(library: &Library) -> Option<(u32, u32)> {
     let own = Comm::new(intra(Group::of([Some(rank)])), rank, CommOrigin::Own, Lineages::of_self(rank));
     let mut objects = lock();
     objects.comms.extend([(library.world, world), (library.own, own)]);
-    (objects.place, objects.requests.is_serial) = (Some((rank, size)), !is_concurrent);
+    objects.place = Some((rank, size));
+    with_requests(|requests| requests.is_serial = !is_concurrent);
+    process().sole_user.store(if is_concurrent { 0 } else { this_thread() }, Relaxed);
     changed(&COMM_CHANGES);
     objects.place
 }

@@ -2,13 +2,14 @@
 
 use std::mem::MaybeUninit;
 
-use weft_apis::{Arg, Item, Status};
+use weft_apis::{Abi, Arg, Item, Status};
 use weft_wire::mpi::{ANY_RANK, ANY_TAG};
 
 use super::Library;
 use super::local::Types;
 use super::objects::Comm;
 use super::requests::{Active, Receive};
+use super::signature::{self, General, Signature};
 use crate::arch::Args;
 use crate::call::Open;
 use crate::slot::Slot;
@@ -66,14 +67,14 @@ impl Pending {
     /// a status holds a wildcard's true source, and the true size. `spare` is the thread's spill.
     #[inline(always)]
     pub fn keep(&mut self, call: Call, requests: usize, spare: &mut Vec<u64>) {
-        let (abi, from) = (call.library.abi, call.get(Arg::Requests).unwrap_or(0));
+        let (abi, from) = (call.abi, call.get(Arg::Requests).unwrap_or(0));
         let requests = if from < FIRST_ADDRESS { 0 } else { requests };
-        let (position, statuses) = match call.slot.row.position(Arg::Statuses) {
+        let (position, statuses) = match call.position(Arg::Statuses) {
             Some(position) => (Some(position), requests),
-            None => (call.slot.row.position(Arg::OneStatus), 1),
+            None => (call.position(Arg::OneStatus), 1),
         };
         let ignored = position.filter(|position| abi.ignores_status(call.args.get(*position)));
-        let kept = (requests * call.library.handle_bytes()).div_ceil(8);
+        let kept = (requests * abi.size_of(Item::Handle)).div_ceil(8);
         let words = kept + ignored.map_or(0, |_| (statuses * abi.size_of(Item::Status)).div_ceil(8));
         if words > SCRATCH_WORDS && self.spill.insert(std::mem::take(spare)).try_reserve(words).is_err() {
             return;
@@ -81,7 +82,10 @@ impl Pending {
         let scratch = self.scratch();
         self.requests = requests;
         // SAFETY: the program passed this many requests, and the scratch space has `words` words.
-        unsafe { (scratch as *mut u8).copy_from(from as *const u8, requests * call.library.handle_bytes()) };
+        unsafe {
+            (scratch as *mut u8)
+                .copy_from_nonoverlapping(from as *const u8, requests * abi.size_of(Item::Handle))
+        };
         ignored.into_iter().for_each(|position| call.args.set(position, scratch + kept as u64 * 8));
     }
 
@@ -94,6 +98,17 @@ impl Pending {
     }
 }
 
+/// An MPI call, with its arguments by name.
+#[derive(Clone, Copy)]
+pub struct Call {
+    pub slot: &'static Slot,
+    pub library: &'static Library,
+    pub abi: Abi,
+    pub args: Args,
+    /// Its parameters, where the compiler knows them.
+    known: Option<&'static [Arg]>,
+}
+
 /// The `int` at `index` of what the argument at `position` points to.
 #[inline(always)]
 pub fn int_at(args: Args, position: usize, index: usize) -> Option<i32> {
@@ -102,25 +117,48 @@ pub fn int_at(args: Args, position: usize, index: usize) -> Option<i32> {
     (address >= FIRST_ADDRESS).then(|| unsafe { (address as *const i32).add(index).read_unaligned() })
 }
 
-/// An MPI call, with its arguments by name.
-#[derive(Clone, Copy)]
-pub struct Call {
-    pub slot: &'static Slot,
-    pub library: &'static Library,
-    pub args: Args,
-}
-
 impl Call {
     /// `None` for a library of an unknown ABI, which gets no wrapper that asks.
     #[inline(always)]
     pub fn new(open: &Open, args: Args) -> Option<Self> {
-        Some(Self { slot: open.slot, library: open.slot.mpi?, args })
+        Self::of::<General>(open, args)
+    }
+
+    /// The same, for a function of the signature `S`.
+    #[inline(always)]
+    pub fn of<S: Signature>(open: &Open, args: Args) -> Option<Self> {
+        let (slot, library) = (open.slot, open.slot.mpi?);
+        let (known, abi) = S::KNOWN.unzip();
+        Some(Self { slot, library, abi: abi.unwrap_or(library.abi), args, known })
+    }
+
+    #[inline(always)]
+    fn position(self, arg: Arg) -> Option<usize> {
+        match self.known {
+            Some(known) => signature::position(known, arg),
+            None => self.slot.row.position(arg),
+        }
+    }
+
+    /// The handle at `index` of the array at `address`.
+    ///
+    /// # Safety
+    /// The array has that many.
+    #[inline(always)]
+    pub unsafe fn handle_in(self, address: u64, index: usize) -> u64 {
+        // SAFETY: the caller's contract.
+        unsafe {
+            match self.abi {
+                Abi::Mpich => (address as *const u32).add(index).read_unaligned().into(),
+                _ => (address as *const u64).add(index).read_unaligned(),
+            }
+        }
     }
 
     /// The parameter `arg`, if the function has it. Above a 32-bit parameter's own bits lies garbage.
     #[inline(always)]
     pub fn get(self, arg: Arg) -> Option<u64> {
-        Some(self.args.get(self.slot.row.position(arg)?))
+        Some(self.args.get(self.position(arg)?))
     }
 
     #[inline(always)]
@@ -130,7 +168,7 @@ impl Call {
 
     #[inline(always)]
     pub fn handle(self, arg: Arg) -> Option<u64> {
-        self.get(arg).map(|register| self.library.abi.handle(register))
+        self.get(arg).map(|register| self.abi.handle(register))
     }
 
     #[inline(always)]
@@ -142,20 +180,19 @@ impl Call {
     #[inline(always)]
     pub fn handle_at(self, arg: Arg, index: usize) -> Option<u64> {
         // SAFETY: the program passed this pointer for the library to use in this way.
-        self.pointer(arg).map(|address| unsafe { self.library.handle_at(address, index) })
+        self.pointer(arg).map(|address| unsafe { self.handle_in(address, index) })
     }
 
     /// Likewise an `int`.
     #[inline(always)]
     pub fn int_at(self, arg: Arg, index: usize) -> Option<i32> {
-        int_at(self.args, self.slot.row.position(arg)?, index)
+        int_at(self.args, self.position(arg)?, index)
     }
 
     /// Likewise a status.
     #[inline(always)]
     pub fn status(self, index: usize) -> Option<Status> {
-        let (abi, address) =
-            (self.library.abi, self.pointer(Arg::Statuses).or(self.pointer(Arg::OneStatus))?);
+        let (abi, address) = (self.abi, self.pointer(Arg::Statuses).or(self.pointer(Arg::OneStatus))?);
         let size = abi.size_of(Item::Status);
         // SAFETY: as in `handle_at`.
         abi.status(unsafe { std::slice::from_raw_parts((address as *const u8).add(index * size), size) }, 0)
@@ -171,8 +208,13 @@ impl Call {
     #[inline(always)]
     pub fn bytes(self, types: &mut Types, count: Arg, datatype: Arg) -> Option<u64> {
         let datatype = self.handle(datatype)?;
-        let elements =
-            |register| if self.slot.row.large { register as i64 } else { (register as i32).into() };
+        let elements = |register| {
+            if self.known.is_none() && self.slot.row.large {
+                register as i64
+            } else {
+                (register as i32).into()
+            }
+        };
         match u64::try_from(self.get(count).map_or(1, elements)).ok()? {
             0 => Some(0),
             count => count.checked_mul(types.size(self.library, datatype)?),
@@ -182,7 +224,7 @@ impl Call {
     /// What it receives on `comm`.
     #[inline(always)]
     pub fn receive(self, comm: &std::sync::Arc<Comm>) -> Option<Receive> {
-        let abi = self.library.abi;
+        let abi = self.abi;
         let source = self.int(Arg::Source).filter(|source| *source != abi.proc_null())?;
         let tag = self.int(Arg::RecvTag)?.max(ANY_TAG);
         Some(match source == abi.any_source() {

@@ -2,7 +2,6 @@
 
 use std::sync::Arc;
 
-use rustc_hash::FxHashMap;
 use weft_wire::mpi::Collective;
 
 use super::objects::Comm;
@@ -59,9 +58,6 @@ pub struct Requests {
     first_free: Option<u32>,
     /// No thread can be freeing a handle while another gets it again.
     pub is_serial: bool,
-    pub persistent: FxHashMap<u64, Operation>,
-    /// The messages that matching probes have claimed.
-    pub claimed: FxHashMap<u64, (u32, Receive)>,
 }
 
 impl Requests {
@@ -76,7 +72,18 @@ impl Requests {
         Some(place)
     }
 
+    /// Makes room for one more request.
     #[cold]
+    #[inline(never)]
+    fn grow(&mut self) -> Option<()> {
+        if self.first_free.is_none() {
+            (self.active.len() < MAX_ACTIVE && self.active.try_reserve(1).is_ok()).then_some(())?;
+            self.first_free = Some(self.active.len() as u32);
+            self.active.push((Active::default(), NONE));
+        }
+        if self.used_queues * 2 < self.queues.len() { Some(()) } else { self.rebuild() }
+    }
+
     fn rebuild(&mut self) -> Option<()> {
         let live = self.queues.iter().filter(|queue| queue.first != NONE).count();
         let (mut queues, size) = (Vec::new(), (live * 4).next_power_of_two().max(self.queues.len()).max(256));
@@ -90,46 +97,54 @@ impl Requests {
         Some(())
     }
 
-    /// Notes that `handle` now stands for `request`. Returns a request whose end cannot be seen: an older one that
-    /// must be over, or this one if there is no room for it.
+    /// Notes that `handle` now stands for `request`, and takes what that owns. `unseen` gets a request whose end cannot
+    /// be seen: an older one that must be over, or this one if there is no room for it.
     #[inline(always)]
-    pub fn activate(&mut self, handle: u64, request: Active) -> Option<Active> {
-        let has_place = self.used_queues * 2 < self.queues.len() || self.rebuild().is_some();
+    pub fn activate(
+        &mut self,
+        handle: u64,
+        request: &mut Active,
+        unseen: impl FnOnce(&Active),
+    ) -> Option<()> {
         let has_room =
-            self.first_free.is_some() || self.active.len() < MAX_ACTIVE && self.active.try_reserve(1).is_ok();
-        let Some(place) = self.place(handle).filter(|_| has_place && has_room && handle != 0) else {
-            return Some(request);
+            self.used_queues * 2 < self.queues.len() && self.first_free.is_some() || self.grow().is_some();
+        let Some(place) = self.place(handle).filter(|_| has_room && handle != 0) else {
+            unseen(&std::mem::take(request));
+            return None;
         };
         // A receive's handle is never shared.
         let oldest = self.active.get(self.queues.get(place)?.first as usize);
-        let is_stale = oldest
-            .is_some_and(|(old, _)| self.is_serial && (old.receive.is_some() || request.receive.is_some()));
-        let stale = if is_stale { self.take(handle) } else { None };
-        let index = self.first_free.unwrap_or(self.active.len() as u32);
-        match self.active.get_mut(index as usize) {
-            Some(free) => {
-                self.first_free = Some(std::mem::replace(free, (request, NONE)).1).filter(|it| *it != NONE)
-            }
-            None => self.active.push((request, NONE)),
+        if oldest
+            .is_some_and(|(old, _)| self.is_serial && (old.receive.is_some() || request.receive.is_some()))
+        {
+            self.finish(handle, unseen);
         }
+        let index = self.first_free?;
+        let (free, next) = self.active.get_mut(index as usize)?;
+        (free.ids, free.is_cancelling) = (request.ids, request.is_cancelling);
+        // A free entry has no receive, so there is nothing to drop.
+        std::mem::forget(std::mem::replace(&mut free.receive, request.receive.take()));
+        self.first_free = Some(std::mem::replace(next, NONE)).filter(|it| *it != NONE);
         let queue = self.queues.get_mut(place)?;
         self.used_queues += usize::from(std::mem::replace(&mut queue.handle, handle) == 0);
         match std::mem::replace(&mut queue.last, index) {
             _ if queue.first == NONE => queue.first = index,
             last => self.active.get_mut(last as usize)?.1 = index,
         }
-        stale
+        Some(())
     }
 
-    /// The oldest request behind `handle`, which is then no longer in flight.
+    /// Gives `ended` the oldest request behind `handle`, which is then no longer in flight.
     #[inline(always)]
-    pub fn take(&mut self, handle: u64) -> Option<Active> {
+    pub fn finish(&mut self, handle: u64, ended: impl FnOnce(&Active)) -> Option<()> {
         let place = self.place(handle)?;
         let queue = self.queues.get_mut(place)?;
         let (request, next) = self.active.get_mut(queue.first as usize)?;
         let free = self.first_free.replace(queue.first).unwrap_or(NONE);
         queue.first = std::mem::replace(next, free);
-        Some(std::mem::take(request))
+        ended(request);
+        request.receive = None;
+        Some(())
     }
 
     pub fn cancel(&mut self, handle: u64) -> Option<()> {
@@ -139,11 +154,7 @@ impl Requests {
 
     /// Calls went unseen, so any handle may have been freed and used again.
     pub fn forget_active(&mut self) {
-        *self = Self {
-            is_serial: self.is_serial,
-            persistent: std::mem::take(&mut self.persistent),
-            ..Self::default()
-        };
+        *self = Self { is_serial: self.is_serial, ..Self::default() };
     }
 }
 
@@ -155,14 +166,29 @@ mod tests {
         Active { ids: [id, 0], ..Active::default() }
     }
 
+    impl Requests {
+        /// The ids of the request that has ended unseen.
+        fn start(&mut self, handle: u64, mut request: Active) -> Option<[u32; 2]> {
+            let mut ids = None;
+            self.activate(handle, &mut request, |unseen| ids = Some(unseen.ids));
+            ids
+        }
+
+        fn take(&mut self, handle: u64) -> Option<[u32; 2]> {
+            let mut ids = None;
+            self.finish(handle, |ended| ids = Some(ended.ids));
+            ids
+        }
+    }
+
     #[test]
     fn requests_that_share_a_handle_complete_in_order_among_many_others() {
         let mut requests = Requests::default();
         let handle = |id: u32| if id.is_multiple_of(3) { 8 } else { u64::from(id) * 64 };
         for round in 0..3 {
             let ids = round * 5000 + 1..(round + 1) * 5000;
-            assert!(ids.clone().all(|id| requests.activate(handle(id), send(id)).is_none()));
-            assert!(ids.clone().all(|id| requests.take(handle(id)).unwrap().ids[0] == id));
+            assert!(ids.clone().all(|id| requests.start(handle(id), send(id)).is_none()));
+            assert!(ids.clone().all(|id| requests.take(handle(id)).unwrap()[0] == id));
             assert!(requests.take(8).is_none() && requests.active.len() < 5000);
         }
     }
@@ -172,8 +198,8 @@ mod tests {
         let mut requests = Requests { is_serial: true, ..Requests::default() };
         let receive =
             Active { ids: [0, 1], receive: Some(Receive { peer: 0, tag: 0, comm: None }), ..send(0) };
-        assert!(requests.activate(64, receive).is_none());
-        assert_eq!(requests.activate(64, send(2)).unwrap().ids, [0, 1]);
-        assert_eq!((requests.take(64).unwrap().ids, requests.take(64).is_none()), ([2, 0], true));
+        assert!(requests.start(64, receive).is_none());
+        assert_eq!(requests.start(64, send(2)).unwrap(), [0, 1]);
+        assert_eq!((requests.take(64).unwrap(), requests.take(64).is_none()), ([2, 0], true));
     }
 }

@@ -6,6 +6,7 @@ use weft_wire::note::{Note, Template};
 
 use super::objects;
 use super::pending::Call;
+use super::signature::General;
 use super::transfers::finish;
 use crate::arch::Args;
 use crate::call::{Logged, Open};
@@ -79,6 +80,6 @@ impl<const REQUEST: bool> Logged for Object<REQUEST> {
     }
 
     fn returned(thread: &mut Thread, open: &mut Open, args: Args, time: u64, succeeded: bool) {
-        finish::<REQUEST>(thread, open, args, time, succeeded);
+        finish::<REQUEST, General>(thread, open, args, time, succeeded);
     }
 }

@@ -1,5 +1,7 @@
 //! The wrappers of the calls that start messages and collectives.
 
+use std::marker::PhantomData;
+
 use weft_apis::{Arg, MpiOp, Op};
 use weft_wire::mpi::{self, ANY_TAG, CollectiveArgs, UNKNOWN_BYTES};
 use weft_wire::note::Template;
@@ -8,6 +10,7 @@ use super::local::Types;
 use super::objects::{self, Comm};
 use super::pending::Call;
 use super::requests::{Active, Operation, Send};
+use super::signature::{General, Signature};
 use crate::arch::Args;
 use crate::call::{Logged, Open};
 use crate::thread::Thread;
@@ -15,7 +18,7 @@ use crate::thread::Thread;
 impl Call {
     #[inline(always)]
     fn send(self, comm: &Comm, types: &mut Types) -> Option<Send> {
-        let dest = self.int(Arg::Dest).filter(|dest| *dest != self.library.abi.proc_null())?;
+        let dest = self.int(Arg::Dest).filter(|dest| *dest != self.abi.proc_null())?;
         let bytes = self.bytes(types, Arg::Elements, Arg::Type).unwrap_or(UNKNOWN_BYTES);
         Some([comm.members.peer(dest) as u64, self.int(Arg::Tag).unwrap_or(ANY_TAG) as u64, bytes])
     }
@@ -25,7 +28,7 @@ impl Call {
         let Op::Mpi(MpiOp::Collective(shape) | MpiOp::CollectiveInit(shape)) = self.slot.row.op else {
             return None;
         };
-        let in_place = |buffer| self.get(buffer) == Some(self.library.abi.in_place());
+        let in_place = |buffer| self.get(buffer) == Some(self.abi.in_place());
         let args = CollectiveArgs {
             send: (self.bytes(types, Arg::Elements, Arg::Type), in_place(Arg::Buffer)),
             receive: (self.bytes(types, Arg::RecvElements, Arg::RecvType), in_place(Arg::RecvBuffer)),
@@ -37,25 +40,26 @@ impl Call {
 
 /// Ties `request` to `handle`.
 #[inline(always)]
-fn activate(thread: &mut Thread, handle: u64, request: Active, time: u64) {
-    let unseen = objects::lock().requests.activate(handle, request);
-    if let Some(unseen) = unseen {
-        thread.mpi.endings.drop_unseen(&mut thread.log, time, unseen, false);
-    }
+fn activate(Thread { log, mpi, .. }: &mut Thread, handle: u64, request: &mut Active, time: u64) {
+    let unseen = |unseen: &Active| mpi.endings.drop_unseen(log, time, unseen, false);
+    objects::with_requests(
+        #[inline(always)]
+        |requests| requests.activate(handle, request, unseen),
+    );
 }
 
 /// Ends a call that has started something: with `REQUEST` it has made a handle for that, and otherwise finished it.
 #[inline(always)]
-pub fn finish<const REQUEST: bool>(
+pub fn finish<const REQUEST: bool, S: Signature>(
     thread: &mut Thread,
     open: &mut Open,
     args: Args,
     time: u64,
     succeeded: bool,
 ) {
-    let Some(call) = Call::new(open, args) else { return };
+    let Some(call) = Call::of::<S>(open, args) else { return };
     // SAFETY: each wrapper that comes here has started it, given a `Call`.
-    let request = std::mem::take(&mut unsafe { open.pending() }.request);
+    let request = &mut unsafe { open.pending() }.request;
     match (succeeded, &request.receive) {
         (true, _) if REQUEST => {
             if let Some(handle) = call.handle_at(Arg::NewRequest, 0) {
@@ -67,15 +71,18 @@ pub fn finish<const REQUEST: bool>(
         }
         _ => {}
     }
+    request.receive = None;
 }
 
 /// Sends, receives or both. With `REQUEST` it does not block.
-pub struct Transfer<const SEND: bool, const RECEIVE: bool, const REQUEST: bool>;
+pub struct Transfer<const SEND: bool, const RECEIVE: bool, const REQUEST: bool, S = General>(PhantomData<S>);
 
-impl<const SEND: bool, const RECEIVE: bool, const REQUEST: bool> Logged for Transfer<SEND, RECEIVE, REQUEST> {
+impl<const SEND: bool, const RECEIVE: bool, const REQUEST: bool, S: Signature> Logged
+    for Transfer<SEND, RECEIVE, REQUEST, S>
+{
     #[inline(always)]
     fn entered(Thread { log, mpi, .. }: &mut Thread, open: &mut Open, args: Args) {
-        let (Some(call), time) = (Call::new(open, args), open.time) else { return };
+        let (Some(call), time) = (Call::of::<S>(open, args), open.time) else { return };
         let (channel, pending) =
             (mpi.channels.get(call.library, call.handle(Arg::Comm).unwrap_or(0)), open.start_pending());
         if RECEIVE && let Some(receive) = call.receive(channel.comm()) {
@@ -95,18 +102,18 @@ impl<const SEND: bool, const RECEIVE: bool, const REQUEST: bool> Logged for Tran
     #[inline(always)]
     fn returned(thread: &mut Thread, open: &mut Open, args: Args, time: u64, succeeded: bool) {
         if RECEIVE || REQUEST {
-            finish::<REQUEST>(thread, open, args, time, succeeded);
+            finish::<REQUEST, S>(thread, open, args, time, succeeded);
         }
     }
 }
 
 /// A collective. With `REQUEST` it does not block.
-pub struct Collective<const REQUEST: bool>;
+pub struct Collective<const REQUEST: bool, S = General>(PhantomData<S>);
 
-impl<const REQUEST: bool> Logged for Collective<REQUEST> {
+impl<const REQUEST: bool, S: Signature> Logged for Collective<REQUEST, S> {
     #[inline(always)]
     fn entered(Thread { log, mpi, .. }: &mut Thread, open: &mut Open, args: Args) {
-        let (Some(call), time) = (Call::new(open, args), open.time) else { return };
+        let (Some(call), time) = (Call::of::<S>(open, args), open.time) else { return };
         let (channel, pending) =
             (mpi.channels.get(call.library, call.handle(Arg::Comm).unwrap_or(0)), open.start_pending());
         if let Some(collective) = call.collective(channel.comm(), &mut mpi.types) {
@@ -118,7 +125,7 @@ impl<const REQUEST: bool> Logged for Collective<REQUEST> {
     #[inline(always)]
     fn returned(thread: &mut Thread, open: &mut Open, args: Args, time: u64, succeeded: bool) {
         if REQUEST {
-            finish::<true>(thread, open, args, time, succeeded);
+            finish::<true, S>(thread, open, args, time, succeeded);
         }
     }
 }
@@ -131,15 +138,14 @@ impl<const REQUEST: bool> Logged for MatchedReceive<REQUEST> {
         let Some(call) = Call::new(open, args) else { return };
         let pending = open.start_pending();
         pending.keep(call, 0, &mut thread.mpi.spill);
-        let claimed =
-            call.handle_at(Arg::OldHandle, 0).and_then(|it| objects::lock().requests.claimed.remove(&it));
+        let claimed = call.handle_at(Arg::OldHandle, 0).and_then(|it| objects::lock().claimed.remove(&it));
         if let Some((id, receive)) = claimed {
             pending.request = Active { ids: [0, id], receive: Some(receive), is_cancelling: false };
         }
     }
 
     fn returned(thread: &mut Thread, open: &mut Open, args: Args, time: u64, succeeded: bool) {
-        finish::<REQUEST>(thread, open, args, time, succeeded);
+        finish::<REQUEST, General>(thread, open, args, time, succeeded);
     }
 }
 
@@ -152,7 +158,7 @@ impl Logged for Prepare {
         let comm = objects::comm(call.library, call.handle(Arg::Comm).unwrap_or(0));
         let (send, collective) = (call.send(&comm, &mut mpi.types), call.collective(&comm, &mut mpi.types));
         let operation = Operation { send, receive: call.receive(&comm), collective, comm };
-        let persistent = &mut objects::lock().requests.persistent;
+        let persistent = &mut objects::lock().persistent;
         if let Some(handle) = call.handle_at(Arg::NewRequest, 0).filter(|_| persistent.try_reserve(1).is_ok())
         {
             persistent.insert(handle, operation);
@@ -167,7 +173,7 @@ impl Logged for Start {
     fn entered(thread: &mut Thread, open: &mut Open, args: Args) {
         let (Some(call), time) = (Call::new(open, args), open.time) else { return };
         for handle in (0..call.length()).filter_map(|index| call.handle_at(Arg::Requests, index)) {
-            let operation = objects::lock().requests.persistent.get(&handle).cloned();
+            let operation = objects::lock().persistent.get(&handle).cloned();
             let Some(Operation { comm, send, receive, collective }) = operation else { continue };
             let Thread { log, mpi, .. } = thread;
             let ids = [send.is_some() || collective.is_some(), receive.is_some()];
@@ -176,7 +182,7 @@ impl Logged for Start {
             receive.iter().for_each(|receive| channel.post(log, time, receive, ids[1]));
             send.into_iter().for_each(|send| channel.send(log, time, send, ids[0]));
             collective.into_iter().for_each(|collective| channel.collective(log, time, collective, ids[0]));
-            activate(thread, handle, Active { ids, receive, is_cancelling: false }, time);
+            activate(thread, handle, &mut Active { ids, receive, is_cancelling: false }, time);
         }
     }
 }

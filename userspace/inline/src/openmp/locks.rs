@@ -41,6 +41,19 @@ pub fn try_function(object: &Object, name: &str) -> Option<usize> {
     Some(crate::slot::real_behind(address).unwrap_or(address))
 }
 
+/// Whether the function `name` takes a lock that is one word, as libgomp's simple locks are. The runtime is shown a
+/// lock of weft's own, to be sure.
+pub fn takes_word(object: &Object, name: &str) -> bool {
+    let is_simple = ["omp_set_lock", "omp_unset_lock"].contains(&name.strip_suffix('_').unwrap_or(name));
+    let is_gnu = is_simple && !object.defines("__kmpc_fork_call");
+    let Some(address) = is_gnu.then(|| try_function(object, "omp_set_lock")).flatten() else { return false };
+    // SAFETY: it is `omp_test_lock`, and no runtime's lock is larger than the one below.
+    let test = unsafe { std::mem::transmute::<usize, extern "C" fn(*mut [u32; 16]) -> i32>(address) };
+    let (mut lock, mut held) = ([0; 16], [0; 16]);
+    held[0] = 1;
+    test(&mut lock) != 0 && lock == held && test(&mut lock) == 0
+}
+
 /// The lock's address, or the number of one of the runtime's own.
 #[inline(always)]
 fn lock_of(row: &Function, args: Args) -> u64 {

@@ -10,7 +10,7 @@ mod tasks;
 use weft_apis::{Function, OmpOp};
 use weft_wire::log::{Cell, MAX_DEPTH, Mark};
 
-pub use self::locks::{WAITERS, try_function};
+pub use self::locks::{WAITERS, takes_word, try_function};
 use crate::arch::{Args, Next, Stub};
 use crate::call::{Open, Plain, Wrapper, enter_logged, leave_logged, on_thread};
 use crate::cells::Cells;
@@ -129,11 +129,13 @@ fn enter_chunk(open: &mut Open, args: Args) -> Next {
 }
 
 /// The wrapper of `row`, and the stub that counts its calls once it is hot. A lock `can_try` if the runtime has a
-/// function that takes it without waiting.
-pub fn wrapper(row: &Function, op: OmpOp, can_try: bool) -> (Wrapper, Stub) {
+/// function that takes it without waiting, and `is_word` as [`takes_word`] says.
+pub fn wrapper(row: &Function, op: OmpOp, can_try: bool, is_word: bool) -> (Wrapper, Stub) {
     match op {
         OmpOp::Parallel | OmpOp::ForkCall => (regions::FORK, Stub::None),
         OmpOp::PushThreads => (regions::PUSH_THREADS, Stub::None),
+        OmpOp::Acquire(_) if is_word => (locks::ACQUIRE, Stub::AcquireWord),
+        OmpOp::Release(_) if is_word => (locks::RELEASE, Stub::ReleaseWord),
         OmpOp::Acquire(_) => (locks::ACQUIRE, if can_try { Stub::Acquire } else { Stub::None }),
         OmpOp::Release(_) => (locks::RELEASE, Stub::Release),
         OmpOp::TryLock => (Wrapper::poll::<locks::Try>(), Stub::None),

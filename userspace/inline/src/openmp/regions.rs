@@ -69,7 +69,7 @@ fn enter_fork(open: &mut Open, args: Args) -> Next {
         let (owner, openmp) = (std::ptr::from_ref(thread) as usize + thread.log.depth(), &mut thread.openmp);
         let (team, pushed) = (openmp.teams.take(), std::mem::take(&mut openmp.pushed_threads));
         let requested = threads.map_or(pushed, |threads| (threads as i32).max(0) as u32);
-        thread.log.event(openmp.forks.get(body), open.time, [team.into(), requested.into()], |_| {
+        thread.log.event(openmp.forks.get(body), open.time, [team.into(), requested.into()], move |_| {
             Template::Fork { body }
         });
         thread.log.publish();
@@ -141,9 +141,9 @@ fn enter_share(open: &mut Open, args: Args) -> Next {
     let recorded = on_thread(|thread| {
         (open.sp, open.time) = (args.caller().sp, now());
         thread.prepare(open)?;
-        thread
-            .log
-            .event(thread.openmp.shares.get(body), open.time, [team.into()], |_| Template::Work { body });
+        thread.log.event(thread.openmp.shares.get(body), open.time, [team.into()], move |_| Template::Work {
+            body,
+        });
         thread.log.opened(open.sp, Slice::Work { team, body });
         thread.log.publish();
         Some(())

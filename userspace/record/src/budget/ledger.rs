@@ -13,7 +13,7 @@ const ADVANCE: f64 = 3e9;
 /// The same, before polls under uprobes are dropped.
 const POLL_ADVANCE: f64 = 0.2e9;
 /// The same, before short system calls are.
-const SYSCALL_ADVANCE: f64 = 0.5e9;
+const SYSCALL_ADVANCE: f64 = 0.2e9;
 /// A source returns once this much time's budget is free again.
 const WINDOW: f64 = 0.4e9;
 /// What a thread owes beyond this much time's budget is forgiven, or one costly phase would thin the rest of the run.
@@ -109,7 +109,9 @@ impl Ledger {
         let mut orders = Vec::new();
         for (cost, until) in std::mem::take(&mut self.suspended) {
             if now >= until
-                && self.advance(cost).is_some_and(|advance| deepest < advance - WINDOW * self.share)
+                && self
+                    .advance(cost)
+                    .is_some_and(|advance| deepest <= (advance - WINDOW * self.share).max(advance / 4.0))
             {
                 orders.push(Order::Resume(cost));
                 self.syscalls.0 = if cost == Cost::Syscalls { now } else { self.syscalls.0 };
