@@ -7,7 +7,8 @@
 
 #define TASK_WORDS 4
 #define MAX_PID_LEVELS 8
-#define SHALLOW_STACK_BYTES 3072
+#define CUT_STACK_BYTES 1024
+#define SHALLOW_STACK_BYTES 4096
 #define MIDDLING_STACK_BYTES 12288
 
 // Set by the recorder before it loads the programs.
@@ -123,9 +124,13 @@ static __always_inline void *ring_of(u64 cpu) {
     return bpf_map_lookup_elem(&rings, &index);
 }
 
-static __always_inline bool ring_is_filling(void) {
+static __always_inline u64 bytes_in_ring(void) {
     void *ring = ring_of(bpf_get_smp_processor_id());
-    return ring && bpf_ringbuf_query(ring, BPF_RB_AVAIL_DATA) > settings.ring_bytes / 2;
+    return ring ? bpf_ringbuf_query(ring, BPF_RB_AVAIL_DATA) : 0;
+}
+
+static __always_inline bool ring_is_filling(void) {
+    return bytes_in_ring() > settings.ring_bytes / 2;
 }
 
 // Reserves a record whose body has `words` words, and returns the body. `words` must be a constant.
@@ -196,8 +201,8 @@ static __always_inline void copy_deep_stack(u64 ids, u8 reason, const u64 *regis
     submit(body);
 }
 
-// Copies a stack of `bytes`, unless that is more than `room` or some of it is not in memory.
-static __always_inline bool copy_whole_stack(u64 ids, u8 reason, const u64 *registers, u64 bytes, u64 room) {
+// Copies `bytes` of the stack, unless that is more than `room` or some of it is not in memory.
+static __always_inline bool copy_stack(u64 ids, u8 reason, const u64 *registers, u64 bytes, u64 room) {
     // The verifier must see the bound on this very register.
     __asm__ volatile("" : "+r"(bytes));
     if (bytes > room) {
@@ -224,8 +229,13 @@ static __always_inline void record_stack(u64 ids, u8 reason, u64 ip, u64 sp, u64
     u64 to_descriptor = THREAD_POINTER(task) - sp;
     u64 to_start = BPF_CORE_READ(task, mm, start_stack) - sp;
     u64 bytes = to_descriptor < to_start ? to_descriptor : to_start;
-    if (!copy_whole_stack(ids, reason, registers, bytes, SHALLOW_STACK_BYTES) &&
-        !copy_whole_stack(ids, reason, registers, bytes, MIDDLING_STACK_BYTES)) {
+    // In such a burst, a sleep keeps only its innermost frames.
+    if (reason == STACK_OF_SLEEP && bytes_in_ring() > settings.ring_bytes / 16 &&
+        copy_stack(ids, reason, registers, bytes < CUT_STACK_BYTES ? bytes : CUT_STACK_BYTES, CUT_STACK_BYTES)) {
+        return;
+    }
+    if (!copy_stack(ids, reason, registers, bytes, SHALLOW_STACK_BYTES) &&
+        !copy_stack(ids, reason, registers, bytes, MIDDLING_STACK_BYTES)) {
         copy_deep_stack(ids, reason, registers);
     }
 }

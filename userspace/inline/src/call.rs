@@ -103,6 +103,7 @@ impl Thread {
     #[inline(always)]
     pub fn admit(&mut self, slot: &Slot, caller: Caller) -> Option<SiteId> {
         if self.only_counts(slot) {
+            std::hint::cold_path();
             self.count(slot, caller);
             return None;
         }

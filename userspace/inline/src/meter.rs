@@ -30,6 +30,7 @@ impl Meter {
     pub fn start(&mut self) {
         self.steps += 1;
         if self.steps >= PERIOD {
+            std::hint::cold_path();
             self.started = now();
         }
     }

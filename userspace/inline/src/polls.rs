@@ -51,6 +51,7 @@ impl Polls {
     #[inline(always)]
     pub fn flush(&mut self, log: &mut Log) {
         if self.runs > 0 {
+            std::hint::cold_path();
             self.write(log);
         }
     }

@@ -100,9 +100,14 @@ fn measure_tick_rate() -> u64 {
 /// The time, as records carry it.
 #[inline(always)]
 pub fn now() -> u64 {
-    if TICKS.load(Relaxed) { weft_wire::raw::coarse_ticks() } else { monotonic() }
+    if TICKS.load(Relaxed) {
+        return weft_wire::raw::coarse_ticks();
+    }
+    std::hint::cold_path();
+    monotonic()
 }
 
+#[inline(never)]
 pub fn monotonic() -> u64 {
     let mut time = libc::timespec { tv_sec: 0, tv_nsec: 0 };
     // SAFETY: `time` is writable.

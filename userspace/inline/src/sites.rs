@@ -111,14 +111,18 @@ impl Sites {
         loop {
             let site = &mut self.sites.get_mut(usize::from(index))?.path;
             if (site.return_address, site.sp, site.function) == (return_address, sp, function) {
-                let words = self.words.get(site.first_word as usize..)?.get(..site.words.into())?;
-                if !words.get(usize::from(site.telltale)).is_some_and(Word::has_changed) {
+                let own = site.first_word as usize..site.first_word as usize + usize::from(site.words);
+                // SAFETY: `add` took the range from the words, which are cleared only with the sites.
+                let words = unsafe { self.words.get_unchecked(own) };
+                if site.telltale == 0 || !words.get(usize::from(site.telltale)).is_some_and(Word::has_changed)
+                {
                     match words.iter().position(Word::has_changed) {
                         None => return Some((SiteId(index), site.is_internal)),
                         Some(changed) => site.telltale = changed as u8,
                     }
                 }
             }
+            std::hint::cold_path();
             index = site.next;
         }
     }

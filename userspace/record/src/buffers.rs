@@ -152,6 +152,9 @@ impl Process {
 
     /// Returns whether the buffer is still in use.
     fn drain_buffer(&mut self, buffer: &mut Buffer, trace: &Trace, clock: &TickClock, until: Until) -> bool {
+        if matches!((until, buffer.tid), (Until::ThreadEnd(ended, _), Some(tid)) if tid != ended) {
+            return true;
+        }
         let (now, is_closed) = (clock.time(clock.now()), buffer.header().closed.load(Acquire) != 0);
         let tid = self.resolve(buffer, trace, clock);
         let progress = match until {

@@ -4,6 +4,9 @@
 //! rings, one more word comes first: the current task's pid << 32 | tid.
 //! A `task` is four words: pid << 32 | tid; its birth time, with bit 0 set for a kernel thread and
 //! bit 1 for a traced one; and its name.
+//!
+//! Of the kinds below 16, the kernel writes `ENTER`, `EXIT`, `BINDING` and `STACK`. The others are those of
+//! `weft_ebpf_probes::ring`.
 
 macro_rules! constants {
     ($($(#[$doc:meta])* $name:ident: $type:ty = $value:expr;)*) => {

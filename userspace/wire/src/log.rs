@@ -100,6 +100,7 @@ unsafe fn put_varint(mut at: *mut u8, mut value: u64) -> *mut u8 {
     // SAFETY: the caller's contract.
     unsafe {
         while value >= 1 << 14 {
+            std::hint::cold_path();
             at.write(value as u8 | 128);
             (at, value) = (at.add(1), value >> 7);
         }
@@ -320,7 +321,7 @@ impl Log {
         // SAFETY: `make_room` has left `RECORD_BYTES`.
         unsafe {
             if is_later {
-                self.at.times = put_varint(self.at.times, time - self.at.last);
+                self.at.times = put_small(self.at.times, time - self.at.last);
                 self.at.last = time;
             }
             self.at.codes = put_small(self.at.codes, u64::from(code << 1 | u32::from(is_later)));
@@ -358,6 +359,12 @@ impl Log {
                 self.at.codes = deltas.iter().fold(self.at.codes, |at, delta| put_varint(at, *delta));
             }
         }
+    }
+
+    /// The time of the last record. An event at this time is the cheapest to write.
+    #[inline(always)]
+    pub fn time(&self) -> u64 {
+        self.at.last
     }
 
     /// Adds to the count of the block's calls, for an event that stands for `count` of them.

@@ -141,6 +141,7 @@ impl Caller {
         if self.site != weft_thunk_return as *const () as u64 {
             return Some(self.site);
         }
+        std::hint::cold_path();
         // A wrapped function has ended by jumping to this one, so the frame pointer is that wrapper's again.
         let frame = (self.fp + 16) as usize - size_of::<Frame>();
         // SAFETY: that wrapper's frame is live, and its slot is written first.

@@ -68,7 +68,7 @@ fn probed(Thread { log, mpi, .. }: &mut Thread, open: &Open, args: Args, time: u
     (receive.peer, receive.tag, _) = receive.resolve(call.status(0));
     channel.probed(log, time, &receive);
     let (message, id) = (call.handle_at(Arg::NewHandle, 0)?, mpi.ids.take());
-    channel.post(log, time, &receive, id);
+    channel.post(log, &receive, id);
     let claimed = &mut objects::lock().claimed;
     claimed.try_reserve(1).ok().map(|()| _ = claimed.insert(message, (id, receive)))
 }

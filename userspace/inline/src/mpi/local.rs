@@ -37,7 +37,7 @@ impl Numbered {
     }
 }
 
-/// A communicator that the thread uses, with its templates.
+/// A communicator that the thread uses, with its templates. What a call starts has the time of the record before.
 pub struct Channel {
     /// 0 once the handle may mean another.
     handle: u64,
@@ -67,15 +67,15 @@ impl Channel {
     }
 
     #[inline(always)]
-    pub fn send(&mut self, log: &mut Log, time: u64, [peer, tag, bytes]: Send, request: u32) {
-        let numbered = &mut self.numbered;
+    pub fn send(&mut self, log: &mut Log, [peer, tag, bytes]: Send, request: u32) {
+        let (numbered, time) = (&mut self.numbered, log.time());
         let describe = move |log: &mut Log| Template::Send { comm: numbered.tell(log, time) };
         log.event(&mut self.send, time, [peer, tag, bytes, request.into()], describe);
     }
 
     #[inline(always)]
-    pub fn post(&mut self, log: &mut Log, time: u64, receive: &Receive, request: u32) {
-        let numbered = &mut self.numbered;
+    pub fn post(&mut self, log: &mut Log, receive: &Receive, request: u32) {
+        let (numbered, time) = (&mut self.numbered, log.time());
         let describe = move |log: &mut Log| Template::Post { comm: numbered.tell(log, time) };
         log.event(&mut self.post, time, [receive.peer as u64, receive.tag as u64, request.into()], describe);
     }
@@ -87,9 +87,9 @@ impl Channel {
     }
 
     #[inline(always)]
-    pub fn collective(&mut self, log: &mut Log, time: u64, collective: Collective, request: u32) {
+    pub fn collective(&mut self, log: &mut Log, collective: Collective, request: u32) {
         let Collective { pattern, root, sent, received } = collective;
-        let numbered = &mut self.numbered;
+        let (numbered, time) = (&mut self.numbered, log.time());
         let describe = move |log: &mut Log| Template::Collective { comm: numbered.tell(log, time) };
         log.event(
             &mut self.collective,
@@ -114,6 +114,7 @@ impl Channels {
     #[inline(always)]
     pub fn get(&mut self, library: &Library, handle: u64) -> &mut Channel {
         if self.all.get(self.last_used).is_none_or(|channel| channel.handle != handle) || handle == 0 {
+            std::hint::cold_path();
             self.search(library, handle);
         }
         &mut self.all[self.last_used]
@@ -157,6 +158,7 @@ impl Types {
         let cached =
             &mut self.sizes[(handle.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 48) as usize % CACHED_TYPES];
         if cached.0 != handle || handle == 0 {
+            std::hint::cold_path();
             *cached = (handle, objects::type_size(library, handle)?);
         }
         Some(cached.1)

@@ -87,6 +87,7 @@ fn this_thread() -> usize {
 /// Runs `work` on the requests in flight. Only a wrapper of an MPI call may.
 #[inline(always)]
 pub fn with_requests<T>(work: impl FnOnce(&mut Requests) -> T) -> T {
+    #[cold]
     #[inline(never)]
     fn share(process: &Process) -> MutexGuard<'_, ()> {
         let turn = process.requests_lock.lock().unwrap_or_else(PoisonError::into_inner);

@@ -66,7 +66,7 @@ impl Requests {
     fn place(&self, handle: u64) -> Option<usize> {
         let mask = self.queues.len().wrapping_sub(1);
         let mut place = (handle.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 32) as usize & mask;
-        while ![0, handle].contains(&self.queues.get(place)?.handle) {
+        while self.queues.get(place).map(|queue| queue.handle != handle && queue.handle != 0)? {
             place = (place + 1) & mask;
         }
         Some(place)
@@ -153,6 +153,7 @@ impl Requests {
     }
 
     /// Calls went unseen, so any handle may have been freed and used again.
+    #[cold]
     pub fn forget_active(&mut self) {
         *self = Self { is_serial: self.is_serial, ..Self::default() };
     }

@@ -41,7 +41,7 @@ pub struct Object<const REQUEST: bool>;
 
 impl<const REQUEST: bool> Logged for Object<REQUEST> {
     fn entered(Thread { log, mpi, .. }: &mut Thread, open: &mut Open, args: Args) {
-        let (Some(call), time) = (Call::new(open, args), open.time) else { return };
+        let Some(call) = Call::new(open, args) else { return };
         let pending = open.start_pending();
         pending.handle = call.handle_at(Arg::OldHandle, 0).unwrap_or(0);
         match (call.slot.row.op, call.handle(Arg::Comm)) {
@@ -50,7 +50,7 @@ impl<const REQUEST: bool> Logged for Object<REQUEST> {
             (Op::Mpi(MpiOp::Communicator(_)), Some(parent)) => {
                 pending.request.ids[0] = if REQUEST { mpi.ids.take() } else { 0 };
                 let channel = mpi.channels.get(call.library, parent);
-                channel.collective(log, time, Collective::CONSTRUCTOR, pending.request.ids[0]);
+                channel.collective(log, Collective::CONSTRUCTOR, pending.request.ids[0]);
             }
             // Another thread may get the handle again before this call returns.
             (Op::Mpi(MpiOp::Datatype(TypeOp::Free)), _) => objects::set_type_size(pending.handle, None),

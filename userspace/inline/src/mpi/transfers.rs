@@ -82,12 +82,12 @@ impl<const SEND: bool, const RECEIVE: bool, const REQUEST: bool, S: Signature> L
 {
     #[inline(always)]
     fn entered(Thread { log, mpi, .. }: &mut Thread, open: &mut Open, args: Args) {
-        let (Some(call), time) = (Call::of::<S>(open, args), open.time) else { return };
+        let Some(call) = Call::of::<S>(open, args) else { return };
         let (channel, pending) =
             (mpi.channels.get(call.library, call.handle(Arg::Comm).unwrap_or(0)), open.start_pending());
         if RECEIVE && let Some(receive) = call.receive(channel.comm()) {
             pending.request.ids[1] = if REQUEST { mpi.ids.take() } else { 0 };
-            channel.post(log, time, &receive, pending.request.ids[1]);
+            channel.post(log, &receive, pending.request.ids[1]);
             pending.request.receive = Some(receive);
             if !REQUEST {
                 pending.keep(call, 0, &mut mpi.spill);
@@ -95,7 +95,7 @@ impl<const SEND: bool, const RECEIVE: bool, const REQUEST: bool, S: Signature> L
         }
         if SEND && let Some(send) = call.send(channel.comm(), &mut mpi.types) {
             pending.request.ids[0] = if REQUEST { mpi.ids.take() } else { 0 };
-            channel.send(log, time, send, pending.request.ids[0]);
+            channel.send(log, send, pending.request.ids[0]);
         }
     }
 
@@ -113,12 +113,12 @@ pub struct Collective<const REQUEST: bool, S = General>(PhantomData<S>);
 impl<const REQUEST: bool, S: Signature> Logged for Collective<REQUEST, S> {
     #[inline(always)]
     fn entered(Thread { log, mpi, .. }: &mut Thread, open: &mut Open, args: Args) {
-        let (Some(call), time) = (Call::of::<S>(open, args), open.time) else { return };
+        let Some(call) = Call::of::<S>(open, args) else { return };
         let (channel, pending) =
             (mpi.channels.get(call.library, call.handle(Arg::Comm).unwrap_or(0)), open.start_pending());
         if let Some(collective) = call.collective(channel.comm(), &mut mpi.types) {
             pending.request.ids[0] = if REQUEST { mpi.ids.take() } else { 0 };
-            channel.collective(log, time, collective, pending.request.ids[0]);
+            channel.collective(log, collective, pending.request.ids[0]);
         }
     }
 
@@ -179,9 +179,9 @@ impl Logged for Start {
             let ids = [send.is_some() || collective.is_some(), receive.is_some()];
             let (ids, channel) =
                 (ids.map(|needed| if needed { mpi.ids.take() } else { 0 }), mpi.channels.of(comm));
-            receive.iter().for_each(|receive| channel.post(log, time, receive, ids[1]));
-            send.into_iter().for_each(|send| channel.send(log, time, send, ids[0]));
-            collective.into_iter().for_each(|collective| channel.collective(log, time, collective, ids[0]));
+            receive.iter().for_each(|receive| channel.post(log, receive, ids[1]));
+            send.into_iter().for_each(|send| channel.send(log, send, ids[0]));
+            collective.into_iter().for_each(|collective| channel.collective(log, collective, ids[0]));
             activate(thread, handle, &mut Active { ids, receive, is_cancelling: false }, time);
         }
     }
