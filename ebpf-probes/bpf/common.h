@@ -148,12 +148,13 @@ static __always_inline u64 *begin_record(u64 ids, u64 kind, u8 extra, u16 functi
     return record + 3;
 }
 
-// The recorder comes by on a timer. Waking it costs an interrupt and changes the schedule, so that is done only once
-// a ring is a quarter full.
+// The recorder comes by on a timer. Waking it costs an interrupt and changes the schedule, so that is done
+// only once a ring is a quarter full.
 static __noinline u64 wakeup_flag(void) {
     struct cpu_state *cpu = this_cpu();
     void *ring = ring_of(bpf_get_smp_processor_id());
-    if (!cpu || !ring || cpu->has_signalled || bpf_ringbuf_query(ring, BPF_RB_AVAIL_DATA) < settings.ring_bytes / 4) {
+    if (!cpu || !ring || cpu->has_signalled ||
+        bpf_ringbuf_query(ring, BPF_RB_AVAIL_DATA) < settings.ring_bytes / 4) {
         return BPF_RB_NO_WAKEUP;
     }
     cpu->has_signalled = 1;
@@ -221,8 +222,8 @@ static __always_inline bool copy_stack(u64 ids, u8 reason, const u64 *registers,
     return 1;
 }
 
-// Most stacks are shallow, and a thousand threads may wake at once, so each takes only the room that it needs.
-// The C library puts a thread's descriptor just above its stack.
+// Most stacks are shallow, and a thousand threads may wake at once, so each takes only the room that it
+// needs. The C library puts a thread's descriptor just above its stack.
 static __always_inline void record_stack(u64 ids, u8 reason, u64 ip, u64 sp, u64 fp, u64 lr, u64 span) {
     const u64 registers[] = {ip, sp, fp, lr, span};
     struct task_struct *task = current_task();
@@ -231,7 +232,8 @@ static __always_inline void record_stack(u64 ids, u8 reason, u64 ip, u64 sp, u64
     u64 bytes = to_descriptor < to_start ? to_descriptor : to_start;
     // In such a burst, a sleep keeps only its innermost frames.
     if (reason == STACK_OF_SLEEP && bytes_in_ring() > settings.ring_bytes / 16 &&
-        copy_stack(ids, reason, registers, bytes < CUT_STACK_BYTES ? bytes : CUT_STACK_BYTES, CUT_STACK_BYTES)) {
+        copy_stack(ids, reason, registers, bytes < CUT_STACK_BYTES ? bytes : CUT_STACK_BYTES,
+                   CUT_STACK_BYTES)) {
         return;
     }
     if (!copy_stack(ids, reason, registers, bytes, SHALLOW_STACK_BYTES) &&

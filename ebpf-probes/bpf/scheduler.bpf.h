@@ -47,7 +47,8 @@ static __always_inline u64 long_sleep(u32 tid) {
 static __always_inline u16 syscall_of(struct task_struct *task) {
     s32 number = -1;
     if (bpf_core_enum_value_exists(enum bpf_func_id, BPF_FUNC_task_pt_regs)) {
-        bpf_probe_read_kernel(&number, sizeof(number), (char *)bpf_task_pt_regs(task) + SYSCALL_NUMBER_OFFSET);
+        bpf_probe_read_kernel(&number, sizeof(number),
+                              (char *)bpf_task_pt_regs(task) + SYSCALL_NUMBER_OFFSET);
     }
     return number >= 0 && number < 0xffff ? number + 1 : 0;
 }

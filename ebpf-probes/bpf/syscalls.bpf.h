@@ -43,7 +43,8 @@ int on_syscall_exit(u64 *ctx) {
         if (ring_is_filling()) {
             count_loss(1);
         } else {
-            record_stack(ids, STACK_OF_SLEEP, REG_IP(&regs), REG_SP(&regs), REG_FP(&regs), REG_LR(&regs), span);
+            record_stack(ids, STACK_OF_SLEEP, REG_IP(&regs), REG_SP(&regs), REG_FP(&regs), REG_LR(&regs),
+                         span);
         }
     }
     u64 *body = begin_record(ids, SYSCALL_EXIT, 0, 0, 1);

@@ -84,7 +84,7 @@ static KEEP void descend(long depth) { // NOLINT(misc-no-recursion)
 }
 
 static KEEP void paths(long count) {
-    volatile char frame[BIG_FRAME];
+    volatile unsigned char frame[BIG_FRAME];
     frame[0] = 0;
     descend(count);
     sink = frame[0];

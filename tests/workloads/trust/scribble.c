@@ -1,12 +1,19 @@
 // Writes seeded garbage over its own buffer, as a program with a wild pointer might: scribble SEED BYTES.
-// First it changes bytes of real blocks, so that they reach the decoders. At the end it breaks the header too.
+// First it changes bytes of real blocks, so that they reach the decoders. At the end it breaks the header
+// too.
 #define _GNU_SOURCE
 #include "workload.h"
 
 #include <mpi.h>
 #include <sys/mman.h>
 
-enum { HEADER_BYTES = 48 << 10, SLOT_BYTES = 64 << 10, BLOCK_HEADER_BYTES = 64, TIMES = 28 << 10, NOTES = 44 << 10 };
+enum {
+    HEADER_BYTES = 48 << 10,
+    SLOT_BYTES = 64 << 10,
+    BLOCK_HEADER_BYTES = 64,
+    TIMES = 28 << 10,
+    NOTES = 44 << 10
+};
 
 static uint64_t state;
 

@@ -231,6 +231,8 @@ impl Log {
             return;
         }
         if since != 0 {
+            // The ends of the slices that are open now are lost too.
+            let lost = lost.saturating_add((self.open.len() - self.hidden) as u64);
             (self.losses, self.hidden) = (self.losses.wrapping_add(1).max(1), self.open.len());
             self.put_note(Note::Lost { count: lost.try_into().unwrap_or(u32::MAX), since });
         }

@@ -115,13 +115,15 @@ pub fn lammps(bench: &Bench) -> Result<()> {
         std::fs::write(lab.path("in.melt"), script.collect::<String>())?;
         let program = Cmd::new("lmp").args("-in in.melt -log none -screen none".split(' '));
         let job = Mpi::OpenMpi.run(2, &program);
-        let variants = vec![
+        let mut variants = vec![
             plain(&lab, "untraced", job.clone(), seconds),
             weft(&lab, "weft, inline", INLINE, job.clone(), seconds),
             weft(&lab, "weft, uprobes", UPROBE, job.clone(), seconds),
             eztrace(&lab, 2, &program, seconds),
             plain(&lab, "perf record", perf(&job), seconds),
         ];
+        // The peers differ in their fixed costs, which only the short run shows.
+        variants.truncate(if steps > 250 { 2 } else { usize::MAX });
         bench.compare(&format!("lmp melt, 2 ranks, {steps} steps, the whole command"), "s", variants)?;
     }
     Ok(())

@@ -148,7 +148,7 @@ impl Budget {
         match cost {
             Cost::Uprobes(class) => parts.probes.resume(parts.sources, class),
             Cost::Syscalls
-                if !parts.sources.kernel.as_mut().is_some_and(|kernel| kernel.attach_syscalls().is_ok()) =>
+                if parts.sources.kernel.as_mut().is_none_or(|kernel| kernel.attach_syscalls().is_err()) =>
             {
                 return;
             }

@@ -1,12 +1,14 @@
 //! The shared recorder's side: it admits a node's ranks, and keeps the last of them until the file is complete.
 
 use std::collections::BTreeSet;
-use std::io::{ErrorKind, Read, Write};
+use std::io::{self, ErrorKind, Read, Write};
+use std::mem::MaybeUninit;
+use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::net::{UnixListener, UnixStream};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
-use rustix::event::{PollFd, PollFlags, Timespec, poll};
+use rustix::event::{Timespec, epoll};
 use rustix::process::Pid;
 use rustix::thread::{CpuSet, sched_setaffinity};
 
@@ -35,6 +37,8 @@ struct Visitor {
 #[derive(Debug)]
 struct State {
     listener: UnixListener,
+    /// Signals when the listener or a visitor's line has something to read.
+    bell: OwnedFd,
     visitors: Vec<Visitor>,
     /// The processes that have been admitted.
     admitted: BTreeSet<u32>,
@@ -69,21 +73,21 @@ impl Visitor {
     }
 }
 
+fn ring_for(bell: &OwnedFd, socket: impl AsFd) -> io::Result<()> {
+    Ok(epoll::add(bell, socket, epoll::EventData::new_u64(0), epoll::EventFlags::IN)?)
+}
+
 impl State {
     /// Takes the connections and requests that come within `wait`.
     fn serve(&mut self, wait: Duration) {
-        let lines = self.visitors.iter().map(|visitor| PollFd::new(&visitor.line, PollFlags::IN));
-        let mut watched: Vec<_> = lines.chain([PollFd::new(&self.listener, PollFlags::IN)]).collect();
+        let (mut room, wait) = ([MaybeUninit::uninit()], Timespec::try_from(wait).ok());
         // A signal only ends the wait early.
-        let _ = poll(&mut watched, Timespec::try_from(wait).ok().as_ref());
-        let mut ready: Vec<_> = watched.iter().map(|it| !it.revents().is_empty()).collect();
-        if ready.pop() == Some(true) {
+        if epoll::wait(&self.bell, &mut room, wait.as_ref()).is_ok_and(|(events, _)| !events.is_empty()) {
             let lines = self.listener.incoming().map_while(Result::ok);
-            let lines = lines.filter(|line| line.set_nonblocking(true).is_ok());
+            let lines = lines
+                .filter(|line| line.set_nonblocking(true).and_then(|()| ring_for(&self.bell, line)).is_ok());
             self.visitors.extend(lines.map(|line| Visitor { line, stage: Stage::Silent }));
-        }
-        for index in (0..self.visitors.len()).filter(|&index| ready.get(index) != Some(&false)) {
-            self.hear(index);
+            (0..self.visitors.len()).for_each(|index| self.hear(index));
         }
         let others_run = self.is_busy();
         self.visitors.retain(|it| it.stage != Stage::Gone && !(it.stage == Stage::Done && others_run));
@@ -177,9 +181,14 @@ fn usable_cpus(job: &Job) -> Vec<u32> {
 impl Door {
     /// Admits the ranks of `job` that connect to `listener`.
     pub fn new(listener: UnixListener, job: &Job) -> Result<Self, Error> {
-        listener.set_nonblocking(true).map_err(Error::system("listen for the node's ranks"))?;
+        let listen = || {
+            let bell = epoll::create(epoll::CreateFlags::CLOEXEC)?;
+            listener.set_nonblocking(true).and_then(|()| ring_for(&bell, &listener)).map(|()| bell)
+        };
+        let bell = listen().map_err(Error::system("listen for the node's ranks"))?;
         Ok(Self(Arc::new(Mutex::new(State {
             listener,
+            bell,
             visitors: Vec::new(),
             admitted: BTreeSet::new(),
             expected: if job.local_size == 0 { usize::MAX } else { job.local_size as usize },
@@ -208,10 +217,9 @@ impl Door {
         state.admit(follow);
     }
 
-    /// Whether no further rank is expected.
-    pub(crate) fn is_full(&self) -> bool {
-        let state = self.state();
-        state.admitted.len() >= state.expected || state.last_arrival.elapsed() > GRACE
+    /// A descriptor that signals when a rank wants something.
+    pub(crate) fn alarm(&self) -> io::Result<OwnedFd> {
+        self.state().bell.try_clone()
     }
 
     /// Whether the recording is to end.

@@ -112,7 +112,9 @@ impl Session {
                     .get_mut(pid)
                     .into_iter()
                     .for_each(|it| self.probes.leave_to_inline_library(recording, it));
-                sources.rendezvous.as_mut().map(|rendezvous| rendezvous.keep_waiting(message));
+                if let Some(rendezvous) = &mut sources.rendezvous {
+                    rendezvous.keep_waiting(message);
+                }
             }
             _ => {}
         }

@@ -91,10 +91,8 @@ impl Session {
     }
 
     fn pause(&self, fill: f32) -> Duration {
-        let is_steady =
-            self.recording.host.probe_cost_ns == 0 && self.options.door.as_ref().is_none_or(Door::is_full);
         let pace = match self.options.target {
-            Target::Launch(_) if is_steady => Pace::Launched,
+            Target::Launch(_) if self.recording.host.probe_cost_ns == 0 => Pace::Launched,
             Target::All => Pace::System,
             _ => Pace::Attached,
         };

@@ -1,5 +1,7 @@
 //! Checks what can be checked, opens every source of events, and takes in the processes that are running.
 
+use std::os::fd::AsFd;
+
 use rustix::process::{Pid, PidfdFlags, pidfd_open};
 use weft_proto::{Mode, ProcessId, StreamKind};
 use weft_wire::layout::{STACKS, TRACED};
@@ -8,7 +10,7 @@ use super::Session;
 use crate::arrivals::{self, Arrivals, may_record};
 use crate::budget::Budget;
 use crate::buffers::Shards;
-use crate::cluster::batch;
+use crate::cluster::{Door, batch};
 use crate::control::Control;
 use crate::injection::Injector;
 use crate::pacing::Pacer;
@@ -169,7 +171,11 @@ impl Session {
         }
         probes.choose_lanes(recording, table, sources);
         probes.has_begun = true;
-        self.control.watch(sources.alarms()).map_err(Error::system("start the event loop"))?;
+        let mut watch = || {
+            let door = options.door.as_ref().map(Door::alarm).transpose()?;
+            self.control.watch(sources.alarms().into_iter().chain(door.as_ref().map(AsFd::as_fd)).collect())
+        };
+        watch().map_err(Error::system("start the event loop"))?;
         // What the buffers could not hold so far is from before the recording.
         sources.skip_losses();
         let (start, is_sampled) = (recording.read_clock(), sources.perf.is_some());
