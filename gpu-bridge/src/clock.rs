@@ -164,7 +164,9 @@ impl Segment {
 
     /// Changes nothing, and gives false, if no line would be left.
     fn narrow(&mut self, limits: &[Limit; 3]) -> bool {
-        if limits.iter().any(|limit| self.corners.iter().any(|&corner| limit.room(corner) < 0.0)) {
+        // It seldom cuts, so this has no early exit, which lets the compiler vectorise it.
+        let cuts = |corner: Line| limits.iter().fold(false, |any, limit| any | (limit.room(corner) < 0.0));
+        if self.corners.iter().fold(false, |any, &corner| any | cuts(corner)) {
             let corners = limits.iter().fold(self.corners.clone(), |corners, limit| limit.clip(&corners));
             if corners.is_empty() {
                 return false;

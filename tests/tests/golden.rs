@@ -25,7 +25,7 @@ fn assert_includes(now: &Value, then: &Value, place: &str) {
 fn earlier_recordings_give_the_same_calls_messages_commands_and_waits() {
     let lab = Lab::new();
     let jobs =
-        [("mpi", "messages"), ("openmp", "waits"), ("opencl", "device_commands"), ("no-trace", "messages")];
+        [("mpi", "messages"), ("openmp", "waits"), ("opencl", "device_commands"), ("no-trace", "waits")];
     for format in ["jobs-2", "jobs-3"] {
         for (job, main_table) in jobs {
             let path = root().join("tests/golden").join(format).join(job);

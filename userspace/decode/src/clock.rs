@@ -46,11 +46,19 @@ impl TickClock {
 
     /// `ticks` on the trace's clock. Outside the readings it goes by their mean rate.
     pub fn time(&self, ticks: u64) -> Nanos {
-        let after = self.0.partition_point(|reading| reading.0 <= ticks);
+        // Nearly every time lies just before the newest reading.
+        let newest = self.0.len() - 1;
+        let after = match (self.0[newest.saturating_sub(1)].0..self.0[newest].0).contains(&ticks) {
+            true => newest,
+            false => self.0.partition_point(|reading| reading.0 <= ticks),
+        };
         let (from, to) = match self.0.get(after).filter(|_| after > 0) {
             Some(&to) => (self.0[after - 1], to),
             None => (self.0[0], self.newest()),
         };
+        if let Some(since) = ticks.checked_sub(from.0).and_then(|ticks| ticks.checked_mul(to.1 - from.1)) {
+            return from.1.saturating_add(since / (to.0 - from.0).max(1)).min(1 << 60);
+        }
         let since = (i128::from(ticks) - i128::from(from.0)) * i128::from(to.1 - from.1);
         (i128::from(from.1) + since / i128::from((to.0 - from.0).max(1))).clamp(0, 1 << 60) as Nanos
     }
