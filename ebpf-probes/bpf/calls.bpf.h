@@ -132,7 +132,7 @@ static __always_inline void record_path(struct registers *regs, u64 ids, u64 sit
     struct place path = {ids, REG_SP(regs), site};
     u8 known = 1;
     // A path can wait for its next call. It must not take the room that the calls themselves need.
-    if (!bpf_map_lookup_elem(&known_paths, &path) && !ring_is_filling()) {
+    if (!bpf_map_lookup_elem(&known_paths, &path) && !ring_is_past(4)) {
         bpf_map_update_elem(&known_paths, &path, &known, BPF_ANY);
         record_stack(ids, STACK_OF_CALL, site, path.sp + CALL_PUSHES, REG_FP(regs), 0, 0);
     }

@@ -129,8 +129,10 @@ static __always_inline u64 bytes_in_ring(void) {
     return ring ? bpf_ringbuf_query(ring, BPF_RB_AVAIL_DATA) : 0;
 }
 
-static __always_inline bool ring_is_filling(void) {
-    return bytes_in_ring() > settings.ring_bytes / 2;
+// Whether this many eighths of the ring are in use. It may have grown past `settings.ring_bytes`.
+static __always_inline bool ring_is_past(u64 eighths) {
+    void *ring = ring_of(bpf_get_smp_processor_id());
+    return ring && bytes_in_ring() * 8 > bpf_ringbuf_query(ring, BPF_RB_RING_SIZE) * eighths;
 }
 
 // Reserves a record whose body has `words` words, and returns the body. `words` must be a constant.

@@ -40,7 +40,7 @@ int on_syscall_exit(u64 *ctx) {
         cpu->slept_ns = 0;
         bpf_probe_read_kernel(&regs, sizeof(regs), (void *)ctx[0]);
         // A stack must not take the room that events need.
-        if (ring_is_filling()) {
+        if (ring_is_past(7)) {
             count_loss(1);
         } else {
             record_stack(ids, STACK_OF_SLEEP, REG_IP(&regs), REG_SP(&regs), REG_FP(&regs), REG_LR(&regs),

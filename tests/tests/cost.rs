@@ -77,7 +77,9 @@ fn a_full_node_loses_nothing_with_any_number_of_shards() {
     for (ranks, steps, shards) in [(128, 50, "1"), (8, 5000, "4")] {
         let lab = Lab::new();
         let job = messages(Mpi::OpenMpi, ranks, "halo", steps).timeout(Duration::from_secs(300));
-        let mut run = lab.start_recorder(&[], |weft| weft.env("WEFT_SHARDS", shards).arg("--").wrap(job));
+        // 64 ranks on a CPU can keep the recorder from it for seconds, and a buffer of samples must last that long.
+        let mut run =
+            lab.start_recorder(&["--rate", "19"], |weft| weft.env("WEFT_SHARDS", shards).arg("--").wrap(job));
         run.finish().ok();
         let report = lossless(&run);
         assert_eq!(report.count("MPI_Waitall"), u64::from(ranks) * steps);

@@ -26,7 +26,7 @@ const MACHINE: u32 = 0;
 /// The APIs whose wrappers can do with counting. The OpenCL layer has to see every call.
 const COUNTABLE: [Api; 2] = [Api::Mpi, Api::OpenMp];
 /// The recorder is woken at a quarter. If it finds a buffer this full, it is falling behind.
-const CROWDED: f32 = 0.35;
+const CROWDED: f32 = 0.3;
 /// This many system calls in a round take room that the scheduler's events may need.
 const FLOOD: u64 = 2000;
 

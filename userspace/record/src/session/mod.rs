@@ -21,9 +21,13 @@ use crate::pacing::{Pace, Pacer};
 use crate::probes::ProbeManager;
 use crate::recording::Recording;
 use crate::sources::Sources;
+use crate::sources::kernel::Kernel;
 use crate::table::{Ended, Ending, ProcessTable};
 use crate::writer::TraceWriter;
 use crate::{Options, Outcome, Target, clock, procfs};
+
+/// This many traced threads for each CPU are a crowd.
+const CROWD: usize = 24;
 
 /// The parts of a running recorder.
 pub struct Session {
@@ -116,6 +120,8 @@ impl Session {
         if status.lost_samples > 0 {
             tracing::warn!(status.lost_samples, "stacks were dropped");
             self.recording.host.lost_samples += status.lost_samples;
+        }
+        if status.lost_mappings {
             self.table.pids().into_iter().for_each(|pid| self.table.read_mappings(&mut self.recording, pid));
         }
         self.last_round = cutoff;
@@ -131,6 +137,18 @@ impl Session {
         self.budget.enforce(&mut Parts { recording, table, sources, probes }, *now, fill);
         self.injector.tend(recording, table, probes, *now);
         self.arrivals.take(&self.options, recording, table, sources, *now);
+        self.brace_for_crowd();
+    }
+
+    /// Among many runnable threads, the recorder can be kept waiting for longer than the rings last.
+    fn brace_for_crowd(&mut self) {
+        let threads: usize = self.table.processes.values().map(|process| process.threads.len()).sum();
+        let is_crowded =
+            threads >= CROWD * self.recording.host.cpus.len() && !matches!(self.options.target, Target::All);
+        if is_crowded && self.sources.kernel.as_mut().is_some_and(Kernel::grow_rings) {
+            // A ring that has no alarm is still read in each round.
+            let _ = self.control.watch(self.sources.alarms());
+        }
     }
 
     /// Has the recorder's other parts let go of the program images that have ended.

@@ -21,8 +21,10 @@ pub struct Status {
     pub fill: f32,
     /// Records that were dropped, and that others depend on.
     pub lost_events: u64,
-    /// Stacks that were dropped. With them may have gone the news that code was mapped.
+    /// Stacks that were dropped.
     pub lost_samples: u64,
+    /// With them may have gone the news that code was mapped.
+    pub lost_mappings: bool,
 }
 
 /// Something that the recorder drains.
@@ -64,10 +66,11 @@ impl Sources {
     pub fn poll(&mut self, cutoff: Nanos) -> (Queue, Status) {
         let ([mut now, mut later], mut all) = (std::mem::take(&mut self.queues), Status::default());
         for source in self.each() {
-            let Status { fill, lost_events, lost_samples } = source.poll(&mut now);
+            let Status { fill, lost_events, lost_samples, lost_mappings } = source.poll(&mut now);
             all.fill = all.fill.max(fill);
             all.lost_events += lost_events;
             all.lost_samples += lost_samples;
+            all.lost_mappings |= lost_mappings;
         }
         now.split_at(cutoff, &mut later);
         self.queues[0] = later;

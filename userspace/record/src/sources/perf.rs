@@ -201,7 +201,12 @@ impl Source for Perf {
         }
         // Without BPF, these buffers hold the scheduler's events too. Their alarm is enough to keep them from filling.
         let (lost_events, lost_samples) = if lifecycle { (lost, 0) } else { (0, lost) };
-        Status { fill: if fill > 0.75 { fill } else { 0.0 }, lost_events, lost_samples }
+        Status {
+            fill: if fill > 0.75 { fill } else { 0.0 },
+            lost_events,
+            lost_samples,
+            lost_mappings: lost > 0,
+        }
     }
 }
 

@@ -40,6 +40,7 @@ pub struct Kernel {
     wanted: Wanted,
     tracepoints: Vec<Link>,
     rings: Rings,
+    has_grown: bool,
     syscall_links: Vec<Link>,
     syscall_cost_ns: u64,
     flags: ProcessFlags,
@@ -127,6 +128,7 @@ impl Kernel {
             wanted: *wanted,
             tracepoints,
             rings,
+            has_grown: false,
             syscall_links: Vec::new(),
             syscall_cost_ns: 0,
             flags: ProcessFlags(map(&object, "processes")?.into()),
@@ -142,6 +144,16 @@ impl Kernel {
             kernel.flags.unmark(pid);
         }
         Ok(kernel)
+    }
+
+    /// Gives the rings a reserve, and returns whether it has just done so. It tries only once.
+    pub fn grow_rings(&mut self) -> bool {
+        if std::mem::replace(&mut self.has_grown, true) {
+            return false;
+        }
+        let grown = map(&self.object, "rings").and_then(|outer| self.rings.grow(&outer));
+        tracing::info!(?grown, "growing the kernel's rings");
+        true
     }
 
     /// Starts recording system calls.

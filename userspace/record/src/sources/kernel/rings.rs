@@ -16,6 +16,8 @@ use crate::sources::queue::Queue;
 /// A ring is mapped twice over, and counts twice towards the recorder's memory.
 const ALL_RINGS_BYTES: u32 = 16 << 20;
 const LEAST_RING_BYTES: u32 = 4 << 20;
+/// How many times as large the rings are once they have grown.
+const GROWTH: u32 = 4;
 
 /// CPUs that share a ring wait for each other's caches, so they share only where there are more than this.
 const OWN_RINGS: u32 = 8;
@@ -52,7 +54,10 @@ pub struct Rings {
 
 impl Rings {
     pub fn create(cpus: u32) -> libbpf_rs::Result<Vec<MapHandle>> {
-        let (count, bytes) = (ring_count(cpus), ring_bytes(cpus));
+        Self::create_sized(ring_count(cpus), ring_bytes(cpus))
+    }
+
+    fn create_sized(count: u32, bytes: u32) -> libbpf_rs::Result<Vec<MapHandle>> {
         let options = libbpf_sys::bpf_map_create_opts {
             sz: size_of::<libbpf_sys::bpf_map_create_opts>() as _,
             ..Default::default()
@@ -68,26 +73,38 @@ impl Rings {
         cpu_states: &MapHandle,
         cpus: u32,
     ) -> libbpf_rs::Result<Self> {
-        let (queue, taken) = (Rc::new(RefCell::new(Queue::default())), Rc::new(Cell::new(0)));
-        let ring_bytes = buffers[0].max_entries() as usize;
-        let mut readers = Vec::new();
-        for (index, buffer) in (0u32..).zip(&buffers) {
-            outer.update(&index.to_ne_bytes(), &buffer.as_fd().as_raw_fd().to_ne_bytes(), MapFlags::ANY)?;
-            let (queue, taken) = (queue.clone(), taken.clone());
-            let mut reader = RingBufferBuilder::new();
-            reader.add(buffer, move |record: &[u8]| {
-                push(&mut queue.borrow_mut(), record);
-                taken.set(taken.get() + record.len());
-                // A flood must not keep the reader here for ever.
-                -i32::from(taken.get() > ring_bytes)
-            })?;
-            readers.push(reader.build()?);
-        }
-        let state_bytes = cpu_states.value_size() as usize;
+        let (ring_bytes, state_bytes) = (buffers[0].max_entries() as usize, cpu_states.value_size() as usize);
         let cpu_states = memmap2::MmapOptions::new()
             .len(state_bytes * cpus as usize)
             .map_raw(cpu_states.as_fd().as_raw_fd())?;
-        Ok(Self { readers, queue, taken, ring_bytes, cpu_states, state_bytes, lost: [0; 2], buffers })
+        let (readers, queue, taken, lost) = Default::default();
+        let mut rings =
+            Self { readers, queue, taken, ring_bytes, cpu_states, state_bytes, lost, buffers: Vec::new() };
+        rings.install(buffers, outer).map(|()| rings)
+    }
+
+    /// Has the programs write to `buffers`. Earlier ones are still read.
+    fn install(&mut self, buffers: Vec<MapHandle>, outer: &MapHandle) -> libbpf_rs::Result<()> {
+        for (index, buffer) in (0u32..).zip(buffers) {
+            let (queue, taken, size) =
+                (self.queue.clone(), self.taken.clone(), buffer.max_entries() as usize);
+            let mut reader = RingBufferBuilder::new();
+            reader.add(&buffer, move |record: &[u8]| {
+                push(&mut queue.borrow_mut(), record);
+                taken.set(taken.get() + record.len());
+                // A flood must not keep the reader here for ever.
+                -i32::from(taken.get() > size)
+            })?;
+            self.readers.push(reader.build()?);
+            let descriptor = self.buffers.push_mut(buffer).as_fd().as_raw_fd();
+            outer.update(&index.to_ne_bytes(), &descriptor.to_ne_bytes(), MapFlags::ANY)?;
+        }
+        Ok(())
+    }
+
+    /// Changes to larger rings. Their alarms and their fill still go by the first size, so the rest is a reserve.
+    pub fn grow(&mut self, outer: &MapHandle) -> libbpf_rs::Result<()> {
+        self.install(Self::create_sized(self.buffers.len() as u32, self.ring_bytes as u32 * GROWTH)?, outer)
     }
 
     /// The programs signal on these when a ring is a quarter full.
@@ -115,7 +132,12 @@ impl Rings {
             .map(|index| field(index).map(|count| count.load(Ordering::Relaxed)).sum());
         let before = std::mem::replace(&mut self.lost, lost);
         let fill = fullest as f32 / self.ring_bytes as f32;
-        Status { fill, lost_events: lost[0] - before[0], lost_samples: lost[1] - before[1] }
+        Status {
+            fill,
+            lost_events: lost[0] - before[0],
+            lost_samples: lost[1] - before[1],
+            lost_mappings: false,
+        }
     }
 }
 
