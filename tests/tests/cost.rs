@@ -21,8 +21,9 @@ fn limited(limit: &str, job: Cmd) -> Cmd {
 
 /// The report of a run in which no record of any kind was lost. The budget may have thinned some.
 #[track_caller]
-fn lossless(run: &Recording) -> Report {
-    let report = run.report();
+fn lossless(lab: &Lab, run: &Recording) -> Report {
+    let slow = Cmd::weft(["report", "--format", "json"]).arg(&run.path).timeout(Duration::from_secs(300));
+    let report = Report(lab.run(slow).ok().json());
     let quality = &report["quality"];
     let losses = ["lost_events", "lost_samples", "unmatched_messages"].map(|key| quality.int(key));
     assert!(losses == [0; 3] && quality.rows("unrecorded").is_empty(), "{quality:#}");
@@ -42,7 +43,7 @@ fn a_halo_exchange_at_full_speed_is_whole_and_small() {
     for mpi in Mpi::DEBIAN {
         let (lab, steps) = (Lab::new(), 200_000);
         let run = lab.record_with(&[], messages(mpi, 2, "halo", steps));
-        let report = lossless(&run);
+        let report = lossless(&lab, &run);
         let counts = ["MPI_Irecv", "MPI_Isend", "MPI_Waitall"].map(|name| report.count(name));
         assert_eq!(counts, [4 * steps, 4 * steps, 2 * steps]);
         let sent = (2 * steps, 128 * steps);
@@ -55,7 +56,7 @@ fn a_halo_exchange_at_full_speed_is_whole_and_small() {
 fn thousands_of_open_requests_are_exact() {
     for (mode, count, waitany) in [("waitany", 5000, 20_000), ("wildcards", 10_000, 0)] {
         let lab = Lab::new();
-        let report = lossless(&lab.record_with(&[], messages(Mpi::OpenMpi, 2, mode, count)));
+        let report = lossless(&lab, &lab.record_with(&[], messages(Mpi::OpenMpi, 2, mode, count)));
         assert_eq!((report.count("MPI_Isend"), report.count("MPI_Waitany")), (2 * count, waitany));
         assert_eq!(report.messages(), [((0, 1), (count, 4 * count)), ((1, 0), (count, 4 * count))].into());
     }
@@ -65,7 +66,7 @@ fn thousands_of_open_requests_are_exact() {
 fn asking_for_a_status_is_a_poll_and_its_wait_is_found() {
     let lab = Lab::new();
     let run = lab.record_with(&[], messages(Mpi::OpenMpi, 2, "status", 500));
-    let (report, truth) = (lossless(&run), run.output().fact("polls"));
+    let (report, truth) = (lossless(&lab, &run), run.output().fact("polls"));
     assert_eq!(report.count("MPI_Request_get_status"), truth.int("polls"));
     let waited = sum(&report, "waits", ("kind", "late_sender"), "total_ns");
     assert_close("the wait", waited as f64, truth.float("waited"), 0.3);
@@ -81,7 +82,7 @@ fn a_full_node_loses_nothing_with_any_number_of_shards() {
         let mut run =
             lab.start_recorder(&["--rate", "19"], |weft| weft.env("WEFT_SHARDS", shards).arg("--").wrap(job));
         run.finish().ok();
-        let report = lossless(&run);
+        let report = lossless(&lab, &run);
         assert_eq!(report.count("MPI_Waitall"), u64::from(ranks) * steps);
         assert_eq!(
             Vec::from_iter(report.messages().into_values()),
@@ -93,7 +94,7 @@ fn a_full_node_loses_nothing_with_any_number_of_shards() {
 #[test]
 fn a_thousand_threads_lose_nothing() {
     let lab = Lab::new();
-    let report = lossless(&lab.record_with(&[], threads(OpenMp::Gnu, "team", 1000)));
+    let report = lossless(&lab, &lab.record_with(&[], threads(OpenMp::Gnu, "team", 1000)));
     assert_eq!(report.count("GOMP_barrier"), 5000);
 }
 
@@ -110,7 +111,7 @@ fn calls_that_do_not_wait_are_counted_exactly() {
     for (runtime, mode, function, made) in cases {
         let lab = Lab::new();
         let run = lab.record_with(&[], threads(runtime, mode, count));
-        let report = lossless(&run);
+        let report = lossless(&lab, &run);
         assert_eq!(report.count(function), made, "{function}");
         let counted = sum(&report, "calls", ("name", function), "counted");
         assert!(
@@ -130,7 +131,7 @@ fn a_real_wait_among_counted_locks_is_timed_and_explained() {
     for runtime in OpenMp::BOTH {
         let lab = Lab::new();
         let run = lab.record_with(&[], threads(runtime, "one_wait", 500_000));
-        let report = lossless(&run);
+        let report = lossless(&lab, &run);
         assert_eq!(report.count("omp_set_lock"), 1_000_002);
         let found = report.rows("findings").iter().find(|it| it["kind"] == "omp_contention");
         let found = found.unwrap_or_else(|| panic!("{}", run.text()));
@@ -142,7 +143,7 @@ fn a_real_wait_among_counted_locks_is_timed_and_explained() {
 #[test]
 fn no_call_is_dropped_for_a_stack() {
     let lab = Lab::new();
-    let report = lossless(&lab.record_with(&[], threads(OpenMp::Gnu, "paths", 6000)));
+    let report = lossless(&lab, &lab.record_with(&[], threads(OpenMp::Gnu, "paths", 6000)));
     assert_eq!(report.count("GOMP_barrier"), 6000);
 }
 
@@ -163,7 +164,7 @@ fn the_callers_of_a_wrapper_keep_their_own_paths() {
 fn recording_takes_no_room_from_the_programs_allocator() {
     let lab = Lab::new();
     let job = limited("-v 2000000", threads(OpenMp::Gnu, "allocate", 1000));
-    assert_eq!(lossless(&lab.record_with(&[], job)).count("GOMP_barrier"), 80);
+    assert_eq!(lossless(&lab, &lab.record_with(&[], job)).count("GOMP_barrier"), 80);
 }
 
 #[test]
@@ -243,7 +244,7 @@ fn injection_into_a_busy_job_loses_nothing() {
     run.finish().ok();
     std::fs::write(lab.path("stop"), "").unwrap();
     let made = job.wait().ok().fact("made").int("made");
-    let report = lossless(&run);
+    let report = lossless(&lab, &run);
     assert_eq!(report.process(job.pid().into())["probes"], "inline");
     assert!((1000..=made).contains(&report.count("GOMP_parallel")));
 }

@@ -4,9 +4,11 @@
 //! stack, the lazy binder keeps its frame in `rbx`, and a signal handler has its caller in a `ucontext`.
 
 use addr2line::gimli::{CfaRule, EvaluationResult, RegisterRule, UnwindContext, UnwindExpression, Value};
+use object::LittleEndian as LE;
 use rustc_hash::FxHashMap;
 
 use crate::cfi::Rule;
+use crate::elf::Section;
 use crate::{AddressSpace, Elf, arch};
 
 const MAX_FRAMES: usize = 512;
@@ -73,6 +75,9 @@ impl AddressSpace {
                 }
                 Some((elf, rule)) => frame.caller(elf, rule, &stack),
                 None if place.is_some_and(|(_, elf, own)| is_entry_code(elf, own)) => return true,
+                None if !interrupted && place.is_some_and(|(_, elf, own)| is_init_code(elf, own)) => {
+                    frame.caller_of_init(&stack)
+                }
                 None => {
                     let leads_to_code = |caller: &Frame| self.find(caller.ip.wrapping_sub(1)).is_some();
                     let as_leaf = frame.caller_of_leaf(&stack).filter(|it| interrupted && leads_to_code(it));
@@ -98,6 +103,12 @@ impl AddressSpace {
 
 fn is_entry_code(elf: &Elf, address: u64) -> bool {
     elf.entry() != 0 && address.wrapping_sub(elf.entry()) < ENTRY_CODE && elf.path().contains("/ld-")
+}
+
+/// `_init` has no table. It is on the stack while the inline library looks at a new object.
+fn is_init_code(elf: &Elf, address: u64) -> bool {
+    let holds = |init: &Section| address.wrapping_sub(init.sh_addr.get(LE)) < init.sh_size.get(LE);
+    !arch::LINK_REGISTER && elf.section(".init").is_some_and(holds)
 }
 
 struct Stack<'a> {
@@ -178,6 +189,13 @@ impl Frame {
             false => (stack.read(self.sp())?, self.sp().checked_add(8)?),
         };
         Some(Self::new(Registers { ip: arch::code_address(ip), sp, fp: self.get(arch::FP)?, lr: 0 }))
+    }
+
+    /// On x86-64, `_init` only aligns the stack.
+    fn caller_of_init(&self, stack: &Stack) -> Option<Self> {
+        let mut entered = self.clone();
+        entered.set(arch::SP, self.sp().checked_add(8));
+        entered.caller_of_leaf(stack)
     }
 
     fn caller_by_frame_pointer(&self, stack: &Stack) -> Option<Self> {
