@@ -1,6 +1,7 @@
 //! The commands that have not been seen to end, and the collection of their times.
 //!
-//! Times are read when the program has waited anyway, so the layer needs no thread and never waits itself.
+//! Times are read when the program has waited anyway, so the layer needs no thread, and waits for nothing
+//! that the program does not.
 
 use std::collections::VecDeque;
 use std::sync::atomic::{AtomicU32, Ordering};
@@ -18,6 +19,8 @@ const LOOK_EVERY: u32 = 64;
 const MOST_UNFINISHED: usize = 32;
 const IDLE_BACKLOGS_KEPT: usize = 8;
 const PREFETCH_AHEAD: usize = 3;
+/// From this many commands on, reading their times takes longer than waking once more.
+const LONG_BACKLOG: usize = 32;
 
 /// The process whose commands these are.
 static OWNER: AtomicU32 = AtomicU32::new(0);
@@ -86,6 +89,18 @@ impl Backlogs {
         let own = is_owner();
         for backlog in &mut self.queues {
             backlog.commands.retain(|pending| own && matches!(pending.evidence, Evidence::Held(_)));
+        }
+    }
+
+    /// The command three quarters of the way along a long in-order backlog, as its event and its enqueue call.
+    fn milestone(&self, queue: &Queue) -> Option<(Handle, (u64, u64))> {
+        let Backlog { commands, .. } = self.queues.iter().find(|backlog| backlog.queue.id == queue.id)?;
+        if queue.is_out_of_order() || commands.len() < LONG_BACKLOG {
+            return None;
+        }
+        match commands[commands.len() * 3 / 4] {
+            Pending { evidence: Evidence::Held(event), call, .. } => Some((event, call)),
+            _ => None,
         }
     }
 
@@ -211,6 +226,26 @@ fn collect(waited: Waited) {
 pub(super) fn collect_after(waited: Waited) {
     let _turn = lock(&COLLECTING);
     collect(waited);
+}
+
+/// Starts a wait for all of `queue`, which `began` at those ticks: collects most of a long backlog while the device
+/// still runs the rest, so that little is left to do once it has finished.
+pub(super) fn collect_ahead(queue: &Queue, began: u64) {
+    let Ok(turn) = COLLECTING.try_lock() else { return };
+    let milestone = with_state(|state| state.backlogs.milestone(queue));
+    // A command that another thread has added since is none that the program waits for.
+    let Some((event, (enqueued, _))) = milestone.filter(|(_, call)| call.1 <= began) else { return };
+    // SAFETY: only the holder of `turn` gives up the layer's reference, and this takes another before it lets go.
+    let status = unsafe {
+        driver::clRetainEvent(event);
+        drop(turn);
+        let status = driver::clWaitForEvents(1, &event);
+        driver::clReleaseEvent(event);
+        status
+    };
+    if status == driver::SUCCESS {
+        collect_after(Waited::Queue { id: queue.id, began: enqueued });
+    }
 }
 
 /// Collects unless another thread is at it. A driver's callback may get here, and must not be kept waiting.

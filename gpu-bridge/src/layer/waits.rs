@@ -20,6 +20,7 @@ pub(super) unsafe extern "C-unwind" fn finish(handle: Handle) -> i32 {
         let Some(queue) = queues::find(handle) else { return driver::clFinish(handle) };
         let began = now();
         emit(began, Record::AwaitQueue { queue: queue.id });
+        backlog::collect_ahead(&queue, began);
         collect(driver::clFinish(handle), Waited::Queue { id: queue.id, began })
     }
 }
