@@ -66,7 +66,7 @@ impl Session {
         let deadline = self.recording.host.start_ns.saturating_add(length.unwrap_or(Nanos::MAX));
         let mut is_writing = TraceWriter::hand_over(&mut self.recording, &inlet, true);
         while is_writing {
-            let is_flush = clock::now() >= self.writer.next_flush();
+            let is_flush = clock::now() >= self.writer.next_flush() || self.table.has_many_retired();
             let fill = self.round(if is_flush { Progress::Flush } else { Progress::Closed });
             self.steer(fill);
             if is_flush {

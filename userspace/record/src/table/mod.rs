@@ -72,6 +72,11 @@ impl ProcessTable {
         self.processes.keys().copied().collect()
     }
 
+    /// Whether so many threads have ended that the trace's readers should be told now, and let go of them.
+    pub fn has_many_retired(&self) -> bool {
+        self.retired.threads.len() >= 256
+    }
+
     /// Writes the definitions that have changed, and says which are out of use as of `now`.
     pub fn publish(&mut self, recording: &mut Recording, now: Nanos) {
         let out = &mut recording.out;
