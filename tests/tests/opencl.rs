@@ -218,6 +218,19 @@ fn names_stay_right_when_addresses_are_reused() {
 }
 
 #[test]
+fn a_sycl_kernels_name_is_demangled() {
+    let (lab, program) = (Lab::new(), workload("tangled").arg("mangled"));
+    for trace in [lab.record(Lane::Inline, &program).trace(), attached(&lab, &[], program).0] {
+        let [kernel] = &commands(&trace)[..] else { panic!("not one command") };
+        assert!(
+            kernel.name.starts_with("main::") && kernel.name.ends_with("::vector_add"),
+            "{}",
+            kernel.name
+        );
+    }
+}
+
+#[test]
 fn commands_that_overlap_on_one_queue_both_reach_perfetto() {
     let lab = Lab::new();
     let run = lab.record(Lane::Inline, workload("tangled").arg("overlap").env("POCL_MAX_PTHREAD_COUNT", "3"));

@@ -8,6 +8,7 @@
 #include "workload.h"
 
 #define OK(call) REQUIRE((call) == CL_SUCCESS)
+#define SYCL_KERNEL "_ZTSZZ4mainENKUlRN4sycl3_V17handlerEE_clES2_E10vector_add"
 
 static cl_device_id device;
 static cl_context context;
@@ -24,7 +25,7 @@ static inline void open_device(void) {
 static inline void build_program(void) {
     const char *source = "#define KERNEL(name) kernel void name(global float *x, int n) {"
                          "  float y = x[0]; for (int i = 0; i < n; i++) y = y * 0.5f + 1.0f; x[0] = y; }\n"
-                         "KERNEL(first) KERNEL(second)";
+                         "KERNEL(first) KERNEL(second) KERNEL(" SYCL_KERNEL ")";
     program = clCreateProgramWithSource(context, 1, &source, NULL, NULL);
     OK(clBuildProgram(program, 0, NULL, NULL, NULL, NULL));
 }

@@ -67,12 +67,20 @@ static void abandon(void) {
     sleep_ns(200 * MS);
 }
 
+// A kernel with the kind of name that a SYCL compiler gives.
+static void mangled(void) {
+    build_program();
+    cl_command_queue queue = new_queue(0);
+    launch(queue, new_kernel(SYCL_KERNEL, new_buffer(CL_MEM_READ_WRITE, 64), 1), NULL);
+    OK(clFinish(queue));
+}
+
 int main(int argc, char **argv) {
-    const char *const names[] = {"reuse", "overlap", "threads", "abandon"};
-    void (*const ways[])(void) = {reuse, overlap, threads, abandon};
+    const char *const names[] = {"reuse", "overlap", "threads", "abandon", "mangled"};
+    void (*const ways[])(void) = {reuse, overlap, threads, abandon, mangled};
     open_device();
     gate("start");
-    for (int i = 0; i < 4; i++) {
+    for (int i = 0; i < 5; i++) {
         if (argc > 1 && strcmp(argv[1], names[i]) == 0) {
             ways[i]();
             gate("end");

@@ -107,6 +107,20 @@ impl Output {
         *self.names.entry(text.into()).or_insert(id)
     }
 
+    /// The name of a kernel as its source has it. SYCL and C++ for OpenCL mangle theirs.
+    pub fn kernel_name(&mut self, bytes: &[u8]) -> NameId {
+        let text = String::from_utf8_lossy(bytes);
+        if !text.starts_with("_Z") {
+            return self.name(&text);
+        }
+        // Demangling is too slow to repeat for each launch.
+        if let Some(&id) = self.names.get(&*text) {
+            return id;
+        }
+        let id = self.name(&weft_symbols::demangle(&text));
+        *self.names.entry(text.into()).or_insert(id)
+    }
+
     /// Notes something that the recorder could not do, for the file and the user.
     pub fn notice(&mut self, process: ProcessId, text: String) {
         if self.tell(text.clone()) {

@@ -3,16 +3,37 @@
 //! A candidate counts only if its build id or checksum is the expected one: lines from another build are
 //! worse than none.
 
+use std::io::Read;
 use std::path::{Path, PathBuf};
 
-use crate::source::c_str;
+use crate::source::{Source, c_str};
 use crate::{Elf, open_regular};
 
 const SYSTEM_ROOT: &str = "/usr/lib/debug";
+/// The most that an embedded symbol table may unpack to.
+const MAX_EMBEDDED: u64 = 128 << 20;
 
 /// The separate debug file of `elf`.
 pub(crate) fn separate(elf: &Elf, roots: &[PathBuf]) -> Option<Elf> {
-    by_build_id(elf.build_id(), roots).or_else(|| by_link(elf, roots))
+    by_build_id(elf.build_id(), roots).or_else(|| by_link(elf, roots)).or_else(|| embedded(elf))
+}
+
+/// The symbol table that Fedora and RHEL keep, compressed, in their stripped files.
+fn embedded(elf: &Elf) -> Option<Elf> {
+    let (packed, mut bytes) = (elf.contents(elf.section(".gnu_debugdata")?)?, Vec::new());
+    lzma_rust2::XzReader::new(&packed[..], false).take(MAX_EMBEDDED).read_to_end(&mut bytes).ok()?;
+    Elf::new(Source::memory(bytes), elf.path()).ok()
+}
+
+/// The package into which `dwp` gathered the split units of the program at `path`.
+pub(crate) fn package(path: &Path) -> Option<Elf> {
+    open(&path.with_added_extension("dwp"))
+}
+
+/// The files that may hold one split unit: where the compiler wrote it, and beside the program.
+pub(crate) fn split_units(written: &Path, program: &Path) -> impl Iterator<Item = Elf> {
+    let beside = written.file_name().map(|name| program.with_file_name(name));
+    [written.to_owned()].into_iter().chain(beside).filter_map(|path| open(&path))
 }
 
 /// The file into which `dwz` moved what `elf` shares with others of its package.

@@ -54,7 +54,8 @@ fn cpp(symbol: &str, options: DemangleOptions) -> Option<String> {
     }
     let mut out = Bounded(String::new());
     cpp_demangle::Symbol::new(symbol).ok()?.structured_demangle(&mut out, &options).ok()?;
-    Some(out.0)
+    // SYCL names a kernel by the name of a type.
+    Some(out.0.strip_prefix("typeinfo name for ").unwrap_or(&out.0).into())
 }
 
 /// Module procedures of gfortran, Flang and Intel Fortran. A lone trailing underscore could as well be C.
@@ -145,6 +146,7 @@ mod tests {
             ("_ZN4Grid5relaxEid", "Grid::relax"),
             ("_ZN4Grid5relaxEid._omp_fn.0", "Grid::relax._omp_fn.0"),
             ("_Z3dotIdET_PKS0_", "dot<double>"),
+            ("_ZTSZ4mainE10vector_add", "main::vector_add"),
             ("__ocean_MOD_step", "ocean::step"),
             ("_QMoceanPstep", "ocean::step"),
             ("ocean_mp_step_", "ocean::step"),

@@ -94,7 +94,7 @@ impl Elf {
         Self::new(Source::memory(bytes), &mapping.path).ok()
     }
 
-    fn new(source: Source, path: &str) -> Result<Self, Error> {
+    pub(crate) fn new(source: Source, path: &str) -> Result<Self, Error> {
         static NEXT_ID: AtomicU64 = AtomicU64::new(0);
         let bytes = source.read(0, size_of::<Header>() as u64).ok_or(Error::NotElf)?;
         if !bytes.starts_with(b"\x7fELF") {
@@ -230,6 +230,11 @@ impl Elf {
     pub fn address_at(&self, file_offset: u64) -> Option<u64> {
         let segment = self.loads().find(|it| (it.offset..it.offset + it.size).contains(&file_offset))?;
         Some(segment.address + (file_offset - segment.offset))
+    }
+
+    /// Whether `address` lies in a segment that can be executed.
+    pub fn is_code(&self, address: u64) -> bool {
+        self.segment_at(address).is_some_and(|segment| segment.executable)
     }
 
     /// The `len` bytes at `address`, or fewer where their segment ends.

@@ -10,6 +10,7 @@ mod demangle;
 mod dwarf;
 mod elf;
 pub mod maps;
+mod scopes;
 mod source;
 mod space;
 mod symbolizer;

@@ -27,8 +27,15 @@ pub struct Location {
 struct DebugInfo {
     separate: Option<Elf>,
     dwarf: Option<Dwarf>,
-    bytes: usize,
     last_use: u64,
+}
+
+impl DebugInfo {
+    /// It grows as split units are read.
+    fn bytes(&self) -> usize {
+        self.dwarf.as_ref().map_or(0, Dwarf::bytes)
+            + self.separate.as_ref().map_or(0, |it| it.symtab().bytes())
+    }
 }
 
 /// Holds the debug information of the files that were asked about lately. Asking file by file is cheapest.
@@ -87,20 +94,20 @@ impl Symbolizer {
 
     fn load(&mut self, elf: &Elf) {
         let stripped = !elf.has_section(".debug_info");
-        let separate = stripped.then(|| debug_file::separate(elf, &self.roots)).flatten();
+        let separate = stripped.then(|| guarded(|| debug_file::separate(elf, &self.roots))).flatten();
         let holder = separate.as_ref().unwrap_or(elf);
-        let read = || Dwarf::load(holder, debug_file::supplement(holder, &self.roots).as_ref());
+        let supplement = || debug_file::supplement(holder, &self.roots);
+        let read = || Dwarf::load(holder, supplement().as_ref(), elf.path().as_ref());
         let dwarf =
             if self.without_lines.is_some_and(|unwanted| unwanted(elf)) { None } else { guarded(read) };
-        let bytes =
-            dwarf.as_ref().map_or(0, Dwarf::bytes) + separate.as_ref().map_or(0, |it| it.symtab().bytes());
+        let new = DebugInfo { separate, dwarf, last_use: 0 };
         while (self.files.len() >= MAX_FILES
-            || bytes + self.files.values().map(|info| info.bytes).sum::<usize>() > MAX_BYTES)
+            || new.bytes() + self.files.values().map(DebugInfo::bytes).sum::<usize>() > MAX_BYTES)
             && let Some((&oldest, _)) = self.files.iter().min_by_key(|(_, info)| info.last_use)
         {
             self.files.remove(&oldest);
         }
-        self.files.insert(elf.id, DebugInfo { separate, dwarf, bytes, last_use: 0 });
+        self.files.insert(elf.id, new);
     }
 }
 

@@ -1,5 +1,6 @@
 //! Symbols, lines and stacks of a really compiled and really run program.
 
+use std::collections::BTreeSet;
 use std::fs;
 use std::path::PathBuf;
 use std::process::Command;
@@ -131,6 +132,47 @@ fn debug_files_are_found_by_link_and_by_build_id() {
     assert_eq!(program.elf().build_id(), [0xab, 0xcd, 0xef, 1]);
     let mut symbolizer = Symbolizer::with_debug_roots(vec![program.path("")]);
     assert_chain(&program.snapshot("").locations(&mut symbolizer), "main");
+}
+
+#[test]
+fn split_units_give_inlined_frames_unless_they_are_of_another_build() {
+    let compile = |flags: &str| format!("cc -g -gsplit-dwarf {flags} -c snapshot.c -o unit.o");
+    for (version, afterwards) in [("-gdwarf-5", ""), ("-gdwarf-4", "dwp -e prog -o prog.dwp; rm unit.dwo")] {
+        let link = "cc -pthread unit.o -o prog";
+        let program =
+            Program::build("", &format!("{}; {link}; {afterwards}", compile(&format!("-O2 {version}"))));
+        assert_chain(&program.snapshot("").locations(&mut Symbolizer::default()), "main");
+
+        program.shell(&format!("rm -f prog.dwp; {}", compile(&format!("-O1 {version}"))));
+        let locations = program.snapshot("").locations(&mut Symbolizer::default());
+        assert_eq!(Vec::from_iter(locations.iter().map(|it| &it.function)), ["handler", "realigned", "main"]);
+    }
+}
+
+#[test]
+fn an_embedded_symbol_table_names_a_stripped_programs_functions() {
+    let program = Program::build("", "");
+    let hidden = program.elf().symbols_named("thread")[0].address;
+    program.shell("objcopy --only-keep-debug prog table; strip --strip-debug table; xz table; strip prog");
+    program.shell("objcopy --add-section .gnu_debugdata=table.xz prog");
+    assert_eq!(Symbolizer::default().locate(&program.elf(), hidden + 4)[0].function, "thread");
+}
+
+#[test]
+fn a_lambda_is_named_after_the_function_that_holds_it() {
+    let program = Program(TempDir::new().unwrap());
+    fs::write(program.path("lambdas.cpp"), include_str!("lambdas.cpp")).unwrap();
+    for flags in ["", "-gsplit-dwarf"] {
+        program.shell(&format!("g++ -O2 -g {flags} lambdas.cpp -o prog"));
+        let (elf, mut symbolizer) = (program.elf(), Symbolizer::default());
+        let code = elf.symbols_named("each").into_iter().flat_map(|it| it.address..it.address + it.size);
+        let names = code.flat_map(|address| symbolizer.locate(&elf, address)).map(|it| it.function);
+        assert_eq!(
+            Vec::from_iter(BTreeSet::from_iter(names.filter(|name| name.ends_with("operator()")))),
+            ["fluid::Grid::relax::{lambda}::operator()", "pressure::{lambda}::operator()"],
+            "{flags}"
+        );
+    }
 }
 
 #[test]

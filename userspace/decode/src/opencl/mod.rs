@@ -57,7 +57,7 @@ impl Decoder {
 
     /// The event of an enqueue that the layer saw, without its command's id.
     pub fn enqueue(&mut self, cx: &mut Context, queue: u32, work: Work, blocking: bool, name: &[u8]) -> Kind {
-        let name = if name.is_empty() { NameId::NONE } else { cx.out.name(&String::from_utf8_lossy(name)) };
+        let name = if name.is_empty() { NameId::NONE } else { cx.out.kernel_name(name) };
         enqueue_events(self.queue(cx, queue), CommandId::NONE, work, name, blocking).0
     }
 

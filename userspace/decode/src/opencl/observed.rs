@@ -157,7 +157,7 @@ impl Observed {
             ClOp::CreateQueue => self.created_queue(devices, cx, call, end.result),
             ClOp::CreateKernel | ClOp::CloneKernel => {
                 let text = call.memory(1).split(|byte| *byte == 0).next().filter(|text| !text.is_empty());
-                let name = text.map(|text| cx.out.name(&String::from_utf8_lossy(text)));
+                let name = text.map(|text| cx.out.kernel_name(text));
                 match name.or_else(|| self.kernels.get(&call.at(0)).copied()) {
                     Some(name) => remember(&mut self.kernels, end.result, name),
                     None => drop(self.kernels.remove(&end.result)),
