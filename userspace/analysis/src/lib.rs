@@ -26,6 +26,7 @@ mod rows;
 mod stored;
 pub mod summary;
 mod tallies;
+mod toml_fault;
 pub mod tune;
 pub mod units;
 mod usage;

@@ -139,18 +139,22 @@ fn check_builds(plan: &Plan, command: &[OsString]) -> anyhow::Result<()> {
 
 /// A mistyped address would silently match no region.
 fn check_addresses(module: &PlanModule, path: &Path) -> anyhow::Result<()> {
-    let Some(elf) = open_elf(path).filter(|elf| elf.has_section(".eh_frame_hdr")) else { return Ok(()) };
-    for region in module.regions.iter().filter(|region| region.threads.is_some()) {
-        let start = weft_symbols::function_start(&elf, region.address);
-        // Code built without unwind tables has no known start.
-        if start.map_or(elf.code(region.address, 1).is_none(), |start| start != region.address) {
-            bail!(
-                "line {} of the plan: no function of {} starts at {:#x}\nPut back the address that `weft tune` wrote.",
-                region.line,
-                safe(&file_name(path)),
-                region.address
-            );
-        }
+    let Some(elf) = open_elf(path) else { return Ok(()) };
+    // Code built without unwind tables has no known start.
+    let starts_function = |address| {
+        weft_symbols::function_start(&elf, address).map_or(elf.is_code(address), |start| start == address)
+    };
+    let mut steered = module.regions.iter().filter(|region| region.threads.is_some());
+    if let Some(region) = steered.find(|region| !starts_function(region.address)) {
+        // `nm` prints addresses without 0x, and TOML then reads them as decimal.
+        let fix = match u64::from_str_radix(&region.address.to_string(), 16) {
+            Ok(meant) if starts_function(meant) => {
+                format!("{} is read as a decimal number. Write address = {meant:#x}", region.address)
+            }
+            _ => "Put back the address that `weft tune` wrote.".into(),
+        };
+        let (line, name) = (region.line, safe(&file_name(path)));
+        bail!("line {line} of the plan: no function of {name} starts at {:#x}\n{fix}", region.address);
     }
     Ok(())
 }

@@ -1,15 +1,29 @@
 //! The conditions and formulas of rules.
 
+use wildmatch::WildMatchPattern;
+
 /// The figures that a rule can name. docs/rules.md describes them.
 pub(super) const NUMBERS: [&str; 9] =
     ["cost", "run_time", "threads", "severity", "share", "count", "rate", "mean", "efficiency"];
 /// The names that a rule can compare.
 pub(super) const TEXTS: [&str; 3] = ["name", "function", "file"];
 
+/// The figures that run from 0 to 1.
+const SHARES: [&str; 3] = ["severity", "share", "efficiency"];
+
+const COMPARISONS: &[&str] = &["<=", ">=", "==", "!=", "<", ">"];
 /// From the loosest to the tightest.
-const OPERATORS: [&[&str]; 5] =
-    [&["or"], &["and"], &["<=", ">=", "==", "!=", "<", ">"], &["+", "-"], &["*", "/"]];
-const UNITS: [(&str, f64); 5] = [("%", 0.01), ("ns", 1e-9), ("us", 1e-6), ("ms", 1e-3), ("s", 1.0)];
+const OPERATORS: [&[&str]; 5] = [&["or"], &["and"], COMPARISONS, &["+", "-"], &["*", "/"]];
+/// Keyboards give either the micro sign or the Greek letter.
+const UNITS: [(&str, f64); 7] = [
+    ("%", 0.01),
+    ("ns", 1e-9),
+    ("us", 1e-6),
+    ("\u{b5}s", 1e-6),
+    ("\u{3bc}s", 1e-6),
+    ("ms", 1e-3),
+    ("s", 1.0),
+];
 const MAX_LENGTH: usize = 500;
 
 pub(super) struct Facts {
@@ -21,9 +35,13 @@ pub(super) struct Facts {
 #[derive(Clone, Debug)]
 pub(super) enum Expression {
     Number(f64),
+    /// A number that was written without a unit.
+    Bare(f64),
     Variable(usize),
-    /// A text equals, or with a closing `*` starts with, this.
-    Matches(usize, String),
+    /// `?` is no wildcard, since it occurs in names.
+    Matches(usize, WildMatchPattern<'*', '\0'>),
+    /// Each operator holds between its two neighbours, as in `5% < share < 99%`.
+    Comparisons(Vec<&'static str>, Vec<Self>),
     Not(Box<Self>),
     Binary(&'static str, Box<[Self; 2]>),
 }
@@ -45,11 +63,20 @@ impl Expression {
 
     pub fn value(&self, facts: &Facts) -> f64 {
         match self {
-            Self::Number(number) => *number,
+            Self::Number(number) | Self::Bare(number) => *number,
             Self::Variable(index) => facts.numbers[*index],
-            Self::Matches(index, pattern) => {
-                let text = &facts.texts[*index];
-                pattern.strip_suffix('*').map_or(text == pattern, |prefix| text.starts_with(prefix)).into()
+            Self::Matches(index, pattern) => pattern.matches(&facts.texts[*index]).into(),
+            Self::Comparisons(operators, terms) => {
+                let values = Vec::from_iter(terms.iter().map(|term| term.value(facts)));
+                let holds = |(operator, pair): (&&str, &[f64])| match *operator {
+                    "<" => pair[0] < pair[1],
+                    "<=" => pair[0] <= pair[1],
+                    ">" => pair[0] > pair[1],
+                    ">=" => pair[0] >= pair[1],
+                    "==" => pair[0] == pair[1],
+                    _ => pair[0] != pair[1],
+                };
+                operators.iter().zip(values.windows(2)).all(holds).into()
             }
             Self::Not(inner) => (!inner.holds(facts)).into(),
             Self::Binary(operator, sides) => {
@@ -60,13 +87,7 @@ impl Expression {
                     "*" => left * right,
                     "/" => left / right,
                     "or" => (left > 0.0 || right > 0.0).into(),
-                    "and" => (left > 0.0 && right > 0.0).into(),
-                    "<" => (left < right).into(),
-                    "<=" => (left <= right).into(),
-                    ">" => (left > right).into(),
-                    ">=" => (left >= right).into(),
-                    "==" => (left == right).into(),
-                    _ => (left != right).into(),
+                    _ => (left > 0.0 && right > 0.0).into(),
                 }
             }
         }
@@ -74,6 +95,21 @@ impl Expression {
 
     pub fn holds(&self, facts: &Facts) -> bool {
         self.value(facts) > 0.0
+    }
+
+    /// A bare number that no share could reach is a percentage, as in `share > 20`.
+    fn comparisons(operators: Vec<&'static str>, mut terms: Vec<Self>) -> Self {
+        for (at, operator) in operators.iter().enumerate() {
+            for (share, limit, exceeds) in [(at, at + 1, ">"), (at + 1, at, "<")] {
+                if matches!(terms[share], Self::Variable(index) if SHARES.contains(&NUMBERS[index]))
+                    && let Self::Bare(number) = terms[limit]
+                    && (number > 1.0 || (number == 1.0 && *operator == exceeds))
+                {
+                    terms[limit] = Self::Number(number / 100.0);
+                }
+            }
+        }
+        Self::Comparisons(operators, terms)
     }
 }
 
@@ -103,14 +139,21 @@ impl<'a> Parser<'a> {
 
     fn level(&mut self, level: usize) -> Result<Expression, String> {
         let Some(operators) = OPERATORS.get(level) else { return self.atom() };
-        if level == 2 && self.eat("not") {
+        if *operators == COMPARISONS && self.eat("not") {
             return Ok(Expression::Not(self.level(level)?.into()));
         }
-        let mut left = self.level(level + 1)?;
-        while let Some(operator) = operators.iter().find(|operator| self.eat(operator)) {
-            left = Expression::Binary(operator, [left, self.level(level + 1)?].into());
+        let first = self.level(level + 1)?;
+        let (mut found, mut rest) = (Vec::new(), Vec::new());
+        while let Some(&operator) = operators.iter().find(|operator| self.eat(operator)) {
+            found.push(operator);
+            rest.push(self.level(level + 1)?);
         }
-        Ok(left)
+        if *operators == COMPARISONS && !found.is_empty() {
+            rest.insert(0, first);
+            return Ok(Expression::comparisons(found, rest));
+        }
+        let join = |left, (operator, right)| Expression::Binary(operator, [left, right].into());
+        Ok(found.into_iter().zip(rest).fold(first, join))
     }
 
     fn atom(&mut self) -> Result<Expression, String> {
@@ -121,9 +164,8 @@ impl<'a> Parser<'a> {
         let digits = self.take(|c| c.is_ascii_digit() || c == '.');
         if !digits.is_empty() {
             let number: f64 = digits.parse().map_err(|_| format!("{digits:?} is not a number"))?;
-            return Ok(Expression::Number(
-                number * UNITS.iter().find(|(unit, _)| self.eat(unit)).map_or(1.0, |unit| unit.1),
-            ));
+            let unit = UNITS.iter().find(|(unit, _)| self.eat(unit));
+            return Ok(unit.map_or(Expression::Bare(number), |unit| Expression::Number(number * unit.1)));
         }
         let word = self.take(is_word);
         if let Some(index) = TEXTS.iter().position(|name| *name == word) {
@@ -134,7 +176,7 @@ impl<'a> Parser<'a> {
                 ["'", "\""].into_iter().find(|quote| compared && self.eat(quote)).ok_or_else(misuse)?;
             let (pattern, rest) = self.0.split_once(quote).ok_or("a closing quote is missing")?;
             self.0 = rest;
-            let matches = Expression::Matches(index, pattern.into());
+            let matches = Expression::Matches(index, WildMatchPattern::new(pattern));
             return Ok(if differs { Expression::Not(matches.into()) } else { matches });
         }
         match (word, NUMBERS.iter().position(|name| *name == word)) {

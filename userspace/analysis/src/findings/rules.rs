@@ -6,6 +6,7 @@ use weft_model::WaitKind;
 
 use super::PROPERTIES;
 use super::expression::Expression;
+use crate::toml_fault;
 
 /// What titles and advice can name in braces.
 pub(super) const PLACEHOLDERS: [&str; 8] =
@@ -78,7 +79,8 @@ impl Rules {
             cause,
         };
         let file: File = toml::from_str(&text).map_err(|error| {
-            fault(error.span().map_or(0, |span| span.start), error.message().trim().into())
+            let (at, cause) = toml_fault::explain(&text, &error);
+            fault(at, cause)
         })?;
         let formula = |written: Spanned<toml::Value>| {
             let parsed = match written.get_ref() {

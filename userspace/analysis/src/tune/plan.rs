@@ -10,6 +10,8 @@ use std::path::PathBuf;
 use serde::Deserialize;
 use toml::{Spanned, Value};
 
+use crate::toml_fault;
+
 const VERSION: i64 = 1;
 
 /// Thread counts for a program's regions.
@@ -108,7 +110,10 @@ impl Plan {
         let text = decode(bytes);
         let line = |offset: usize| 1 + text.bytes().take(offset).filter(|&byte| byte == b'\n').count();
         let at = |offset, cause: &str| PlanError { line: line(offset), cause: without_controls(cause) };
-        let invalid = |error: toml::de::Error| at(error.span().map_or(0, |span| span.start), error.message());
+        let invalid = |error| {
+            let (offset, cause) = toml_fault::explain(&text, &error);
+            at(offset, &cause)
+        };
 
         // A newer plan has keys that would read as typos, so the version comes first.
         let version = toml::from_str::<Versioned>(&text).map_err(invalid)?.version;
@@ -237,6 +242,12 @@ threads = "default"
             ("threads = 1", "threads = default", 11, "quoted"),
             ("threads = 1", "", 9, "missing field `threads`"),
             ("0x1300", "0x11f0", 14, "listed twice"),
+            ("0x11f0", "11f0", 10, "write address = 0x11f0"),
+            ("0x11f0", "11e0", 10, "write address = 0x11e0"),
+            ("0x11f0", "0000000000001190", 10, "write address = 0x1190"),
+            ("0x11f0", "\"0x11F0\"", 10, "write address = 0x11f0"),
+            ("[[module]]", "[module]", 4, "write [[module]]"),
+            ("[[module.region]]", "[module.region]", 13, "write [[module.region]]"),
             ("0a1b", "0a/b", 6, "not a build id"),
             ("version = 1", "version = 2\nplaces = 4", 2, "a newer weft"),
             ("version = 1", "verison = 1", 2, "unknown field `verison`"),

@@ -28,6 +28,43 @@ fn a_file_adds_changes_and_disables_rules() {
 }
 
 #[test]
+fn formulas_mean_what_people_mean_by_them() {
+    // The one wait is in MPI_Recv, and takes 300 ns, which is 30% of the run.
+    for (condition, holds) in [
+        ("5% < share < 99%", true),
+        ("5% < share < 20%", false),
+        ("40% < share < 99%", false),
+        ("share > 20", true),
+        ("share > 1", true),
+        ("share < 20", false),
+        ("20 < share <= 40", true),
+        ("share < 1", true),
+        ("share > 0.4", false),
+        ("share > 200%", false),
+        ("share * 100 > 20", true),
+        ("count < 20", true),
+        ("name == '*Recv'", true),
+        ("name == 'M*_*v'", true),
+        ("name == '*Send'", false),
+        ("name == 'MPI_Rec?'", false),
+        ("0.2\u{b5}s < mean < 0.4 \u{3bc}s", true),
+    ] {
+        let rule = format!(
+            "[[rule]]\nkind = 'ours'\nproperty = 'call'\ncondition = \"{condition}\"\ntitle = '{{name}}'\nadvice = 'Ask.'"
+        );
+        assert_eq!(titles(&rule).contains(&"MPI_Recv".into()), holds, "{condition}");
+    }
+}
+
+#[test]
+fn single_brackets_are_told_to_be_double() {
+    for (text, line) in [("[rule]\nkind = 'a'", 1), ("[[rule]]\nkind = 'a'\n[ rule ] # b\nkind = 'b'", 3)] {
+        let error = Rules::default().extend(text).unwrap_err();
+        assert!(error.line == line && error.cause.ends_with("write [[rule]]"), "{error}");
+    }
+}
+
+#[test]
 fn a_fault_gets_its_line_and_cause() {
     let faults = [
         ("condition = 'shaer > 1%'", "\"shaer\" is no variable"),
