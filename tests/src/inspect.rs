@@ -1,6 +1,8 @@
 //! Questions to a trace's raw events, for what the report does not show.
 
-use weft_proto::{Entry, Kind, Nanos, Outcome, StackId, ThreadId, Trace};
+use std::collections::HashMap;
+
+use weft_proto::{Entry, Kind, Nanos, Outcome, StackId, State, ThreadId, Trace};
 
 /// A library call, from its `Enter` and `Exit`.
 #[derive(Clone, Debug)]
@@ -96,14 +98,22 @@ pub fn assert_unwound(trace: &Trace, stacks: &[StackId]) {
     );
 }
 
-/// Whether each traced thread that leaves a CPU was seen to get it. Some hosted machines' kernels run no BPF
-/// program while their own agent is on the CPU, and so never report the switch away from it.
-pub fn has_every_switch(trace: &Trace) -> bool {
-    let definitions = trace.definitions();
-    let mut off_cpu = std::collections::HashSet::new();
-    trace.events().all(|event| {
-        let Kind::Switch { prev, next, .. } = event.kind else { return true };
-        off_cpu.remove(&next);
-        off_cpu.insert(prev) || !definitions.processes[definitions.process_of(prev)].traced
-    })
+/// For each thread id, the time in which it got a CPU unseen. Some hosted machines' kernels run no BPF program
+/// while their own agent is on the CPU, and so never report the switch away from it.
+pub fn unseen_time(trace: &Trace) -> HashMap<u64, u64> {
+    let (mut off_since, mut unseen) = (HashMap::new(), HashMap::new());
+    for event in trace.events() {
+        let leaving = match event.kind {
+            Kind::ThreadBegin { state: State::Running, .. } => continue,
+            Kind::ThreadBegin { .. } | Kind::ThreadEnd {} => event.thread,
+            Kind::Switch { prev, next, .. } => {
+                off_since.remove(&next);
+                prev
+            }
+            _ => continue,
+        };
+        let gap = off_since.insert(leaving, event.time).map_or(0, |since| event.time - since);
+        *unseen.entry(trace.definitions().threads[leaving].tid.into()).or_default() += gap;
+    }
+    unseen
 }

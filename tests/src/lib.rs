@@ -16,7 +16,7 @@ mod workload;
 
 pub use cluster::Cluster;
 pub use command::Cmd;
-pub use inspect::{Call, assert_unwound, calls_in, has_every_switch, lines_with, samples_of, stack_names};
+pub use inspect::{Call, assert_unwound, calls_in, lines_with, samples_of, stack_names, unseen_time};
 pub use lab::{Lab, Lane, NOBODY, Recording};
 pub use mpi::Mpi;
 pub use paths::{root, target_dir, use_weft, weft_binary, workload_source};

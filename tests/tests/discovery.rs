@@ -74,7 +74,9 @@ fn ids_agree_across_pid_namespaces(lane: Lane) {
         let report = run.report();
         let process = report.process(report.rows("regions")[0].int("pid"));
         // After a switch that the kernel did not report, a thread that runs seems to wait for its CPU.
-        let unseen = if has_every_switch(&trace) { 0 } else { process.int("runnable_ns") };
+        let unseen = unseen_time(&trace);
+        let unseen: u64 =
+            callers.iter().map(|&thread| unseen[&trace.definitions().threads[thread].tid.into()]).sum();
         assert!(process.int("on_cpu_ns") + unseen > 450_000_000 && process["threads"] == 2, "{process:#}");
         assert!(!inside || process.int("pid") < 100, "{process:#}");
     }

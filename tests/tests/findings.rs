@@ -41,67 +41,45 @@ fn own_account(run: &Recording) -> (f64, f64) {
     (gaps.clone().map(|gap| gap.max(0.0)).sum(), gaps.map(f64::abs).sum())
 }
 
-/// From the start of an OpenMP program to its `main`: serial time that its own clock cannot see.
-fn start_up(run: &Recording) -> f64 {
+/// Before an OpenMP program's first step and after its last: serial time that its own clock cannot see.
+fn outside_steps(run: &Recording) -> f64 {
     let trace = run.trace();
     let definitions = trace.definitions();
     let ours = |thread| definitions.processes[definitions.process_of(thread)].name.starts_with("planted");
-    let begun = trace.events().find(|event| ours(event.thread)).expect("the program's first event").time;
-    run.output().fact("started").int("started").saturating_sub(begun) as f64
+    let times = Vec::from_iter(trace.events().filter(|event| ours(event.thread)).map(|event| event.time));
+    let own = run.output().fact("started");
+    (own.int("started").saturating_sub(times[0]) + times[times.len() - 1].saturating_sub(own.int("ended")))
+        as f64
 }
 
-/// Whether a cause is a process that the test did not start. That is a true finding, but not the planted one.
-fn is_foreign(cause: &Value) -> bool {
-    cause.text("kind") == "preempted"
-        && !cause["process"].as_str().is_some_and(|name| name == "hog" || name.starts_with("planted"))
+/// By the kernel's account in the program: how long its threads waited for a CPU.
+fn own_delay(run: &Recording) -> f64 {
+    run.output().facts("delayed").iter().map(|fact| fact.float("delayed")).sum()
 }
 
-fn own_cost(finding: &Value) -> u64 {
-    if finding.text("kind") == "noisy_neighbour" {
-        return finding
-            .rows("causes")
-            .iter()
-            .filter(|cause| !is_foreign(cause))
-            .map(|cause| cause.int("cost_ns"))
-            .sum();
-    }
-    finding.int("cost_ns")
-        - finding
-            .rows("causes")
-            .iter()
-            .filter(|cause| is_foreign(cause))
-            .map(|cause| cause.int("cost_ns"))
-            .sum::<u64>()
-}
-
-/// The top finding's top cause has this kind and name.
+/// The first finding's first cause has this kind and name.
 #[track_caller]
 fn assert_names(run: &Recording, kind: &str, name: &str) -> Value {
-    let report = run.report();
-    let top = report.rows("findings").iter().rev().max_by_key(|finding| own_cost(finding));
-    let top = top.unwrap_or_else(|| panic!("no finding in {}", run.text()));
-    let cause = top.rows("causes").iter().find(|cause| !is_foreign(cause));
-    let named = cause.is_some_and(|cause| {
-        cause["kind"] == kind && (cause["function"] == name || cause["process"] == name) && cause["rank"] != 1
-    });
+    let top = run.report()["findings"][0].clone();
+    let cause = &top["causes"][0];
+    let named = cause["kind"] == kind
+        && (cause["function"] == name || cause["process"] == name)
+        && cause["rank"] != 1;
     assert!(named && top["gain_ns"].as_u64() > Some(0), "expected {kind} {name}:\n{}", run.text());
-    top.clone()
+    top
 }
 
-/// No finding passes 5% of the run, beyond what the twin's own clock shows that the machine did to it.
+/// No finding passes 5% of the run, beyond what the twin itself measured that the machine did to it.
 fn assert_twin_is_quiet(lab: &Lab, mode: &str) {
     let run = lab.record(Lane::Inline, job(mode, true));
     let (report, (_, uneven)) = (run.report(), own_account(&run));
-    let serial_ns = if mode.starts_with("omp") { start_up(&run) } else { 0.0 };
     // In this twin the two marks are not at one place.
-    let allowed =
-        0.05 * report.int("duration_ns") as f64 + if mode == "omp_contention" { 0.0 } else { uneven };
-    let serial = |finding: &Value| if finding["kind"] == "omp_idle" { serial_ns } else { 0.0 };
-    assert!(
-        report.rows("findings").iter().all(|finding| own_cost(finding) as f64 <= allowed + serial(finding)),
-        "{}",
-        run.text()
-    );
+    let uneven = if mode == "omp_contention" { 0.0 } else { uneven };
+    let allowed = 0.05 * report.float("duration_ns") + uneven + own_delay(&run);
+    for finding in report.rows("findings") {
+        let serial = if finding["kind"] == "omp_idle" { outside_steps(&run) } else { 0.0 };
+        assert!(finding.float("cost_ns") <= allowed + serial, "{allowed} + {serial} ns:\n{}", run.text());
+    }
 }
 
 fn wait_state(kind: &str, lane: Lane) {
@@ -112,7 +90,7 @@ fn wait_state(kind: &str, lane: Lane) {
     let alike = |row: &&Value| row["kind"] == kind || kind == "late_sender" && row["kind"] == "wrong_order";
     let waited: u64 = report.rows("waits").iter().filter(alike).map(|row| row.int("total_ns")).sum();
     let (one_way, both_ways) = own_account(&run);
-    let one_way = one_way + if kind == "omp_idle" { start_up(&run) } else { 0.0 };
+    let one_way = one_way + if kind == "omp_idle" { outside_steps(&run) } else { 0.0 };
     let mutual = ["wait_at_nxn", "wait_at_barrier", "wait_at_finalize", "omp_barrier"].contains(&kind);
     assert_close(kind, waited as f64, if mutual { both_ways } else { one_way }, 0.05);
     let top = assert_names(&run, "compute", "rebuild_tables");

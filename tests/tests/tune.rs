@@ -1,7 +1,6 @@
 //! `weft tune` and `weft run --plan`, on real OpenMP runtimes.
 
 use std::fs;
-use std::time::Instant;
 
 use weft_tests::*;
 
@@ -42,24 +41,15 @@ fn assert_fails(lab: &Lab, command: Cmd, parts: &[&str]) {
 }
 
 #[test]
-fn the_plan_beats_every_single_thread_count_with_the_same_output() {
+fn the_plan_shrinks_only_the_contended_region_and_keeps_the_output() {
     let program = Workload::new("tune_contended.c").openmp(OpenMp::Gnu).cmd();
     let lab = Lab::new();
-    let with = |threads: &str| program.clone().env("OMP_NUM_THREADS", threads).env("OMP_PROC_BIND", "spread");
-    assert_has(&lab.run(tune(&[], with("2"))).ok().stdout, &["2 → 1", "The plan saves"]);
-
-    // Disturbances only add time, so the shortest of several runs is the fairest figure.
-    let (mut shortest, mut outputs) = ([f64::MAX; 3], Vec::new());
-    for _ in 0..5 {
-        for (command, shortest) in [planned(with("2")), with("1"), with("2")].into_iter().zip(&mut shortest) {
-            let start = Instant::now();
-            outputs.push(lab.run(command).ok().stdout);
-            *shortest = shortest.min(start.elapsed().as_secs_f64());
-        }
-    }
-    println!("the plan, one thread and two threads take {shortest:?}");
-    assert!(shortest[0] < shortest[1].min(shortest[2]), "{shortest:?}\n{}", plan(&lab));
-    assert!(outputs.iter().all(|output| *output == outputs[0]));
+    let job = program.env("OMP_NUM_THREADS", "2").env("OMP_PROC_BIND", "spread");
+    let tuned = lab.run(tune(&[], &job)).ok().stdout;
+    assert_has(&tuned, &["The plan saves"]);
+    let changed = Vec::from_iter(tuned.lines().filter(|line| line.contains("2 → 1")));
+    assert!(matches!(changed[..], [row] if row.starts_with("count._omp_fn.0")), "{tuned}");
+    assert_eq!(lab.run(planned(&job)).ok().stdout, lab.run(&job).ok().stdout);
 }
 
 #[test]
@@ -140,6 +130,7 @@ fn a_plan_for_another_build_or_with_a_typo_is_refused() {
     for (edited, line, cause) in [
         (plan.replace("threads = 1", "thraeds = 1"), line + 1, "unknown field `thraeds`"),
         (plan.replace(address, &format!("{address}0000")), line, "no function"),
+        (plan.replace(address, &address.replace("0x", "")), line, &format!(" {address}")),
     ] {
         fs::write(lab.path("plan.toml"), edited).unwrap();
         assert_fails(&lab, planned(&job), &[&format!("line {line}"), cause]);

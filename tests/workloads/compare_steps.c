@@ -26,10 +26,15 @@ KEEP static void relax(void) {
 int main(void) {
     // Other work would take its samples away, so it outranks that where it may.
     (void)sched_setscheduler(0, SCHED_RR, &(struct sched_param){.sched_priority = 1});
-    deadline = now_ns();
+    long long start = now_ns();
+    long long parallel = 0;
+    deadline = start;
     for (int step = 0; step < 15; step++) {
         assemble();
+        long long fork = now_ns();
         relax();
+        parallel += now_ns() - fork;
     }
+    SAY("\"whole\": %lld, \"parallel\": %lld", now_ns() - start, parallel);
     return 0;
 }

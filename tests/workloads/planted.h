@@ -27,6 +27,16 @@ KEEP __attribute__((unused)) static void rebuild_tables(void) {
     BURN(25 * MS);
 }
 
+// How long the calling thread has waited for a CPU so far, by the kernel's account.
+static inline long long delayed_ns(void) {
+    char text[128] = "";
+    char *second = NULL;
+    FILE *file = fopen("/proc/thread-self/schedstat", "r");
+    REQUIRE(file != NULL && fgets(text, sizeof text, file) != NULL && fclose(file) == 0);
+    (void)strtoll(text, &second, 10);
+    return strtoll(second, NULL, 10);
+}
+
 // The moments at which one rank or thread reached the place where one waits for the other.
 struct marks {
     long long times[MAX_MARKS];

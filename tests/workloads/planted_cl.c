@@ -30,6 +30,7 @@ int main(int argc, char **argv) {
     REQUIRE(clFinish(queue) == CL_SUCCESS);
     int rank = 0;
     MPI_Init(&argc, &argv);
+    long long delayed_before = delayed_ns();
     MPI_Comm_rank(MPI_COMM_WORLD, &rank);
     struct marks marks = {0};
     for (int step = 0; step < STEPS; step++) {
@@ -40,6 +41,7 @@ int main(int argc, char **argv) {
         MPI_Barrier(MPI_COMM_WORLD);
     }
     MPI_Finalize();
+    SAY("\"delayed\": %lld", delayed_ns() - delayed_before);
     say_marks(rank, &marks);
     return 0;
 }

@@ -82,6 +82,7 @@ int main(int argc, char **argv) {
     }
     int rank = 0, size = 0, early = 0;
     MPI_Init(&argc, &argv);
+    long long delayed_before = delayed_ns();
     MPI_Comm_rank(MPI_COMM_WORLD, &rank);
     MPI_Comm_size(MPI_COMM_WORLD, &size);
     pthread_t server;
@@ -108,6 +109,7 @@ int main(int argc, char **argv) {
         }
     }
     MPI_Finalize();
+    SAY("\"delayed\": %lld", delayed_ns() - delayed_before);
     say_marks(rank, &marks);
     return 0;
 }

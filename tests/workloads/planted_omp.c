@@ -5,6 +5,7 @@
 #include "planted.h"
 
 static struct marks marks[2];
+static long long delayed[2];
 static atomic_int started;
 static omp_lock_t locks[2];
 
@@ -70,9 +71,15 @@ int main(int argc, char **argv) {
             mark(&marks[0]);
         }
 #pragma omp parallel num_threads(2)
-        share(omp_get_thread_num(), step);
+        {
+            share(omp_get_thread_num(), step);
+            if (!planted && step == STEPS - 1) {
+                delayed[omp_get_thread_num()] = delayed_ns();
+            }
+        }
     }
-    SAY("\"started\": %lld", started_at);
+    SAY("\"started\": %lld, \"ended\": %lld", started_at, now_ns());
+    SAY("\"delayed\": %lld", delayed[0] + delayed[1]);
     say_marks(0, &marks[0]);
     say_marks(1, &marks[1]);
     return 0;

@@ -1,14 +1,16 @@
-// Regions that report their team sizes. Each sleeps 10 ms for every thread, so a team of one is always best,
-// however busy the machine is. It fails if `fragile` gets fewer threads than the variable NEEDS asks for.
+// Regions that report their team sizes. Each sleeps 20 ms for every thread, so a team of one is best
+// by more than a busy machine delays it. It fails if `fragile` gets fewer threads than the variable NEEDS
+// asks for.
 
 #include "workload.h"
 
 #include <omp.h>
+#include <sched.h>
 
 static void work(int *team) {
     if (omp_get_thread_num() == 0) {
         *team = omp_get_num_threads();
-        sleep_ns(*team * 10 * MS);
+        sleep_ns(*team * 20 * MS);
     }
 }
 
@@ -48,6 +50,7 @@ KEEP static int conditional(int wanted) {
 
 int main(int argc, char **argv) {
     (void)argv;
+    (void)sched_setscheduler(0, SCHED_RR, &(struct sched_param){.sched_priority = 1});
     int inner = 0;
     int teams[] = {plain(&inner), fragile(), clause(), conditional(argc > 9)};
     const char *needs = getenv("NEEDS");

@@ -7,6 +7,7 @@ mod overhead;
 mod recorder;
 mod startup;
 mod tracers;
+mod tune;
 
 use anyhow::{Result, bail};
 pub use measure::{Bench, Variant};
@@ -29,6 +30,7 @@ const TOPICS: &[Topic] = &[
     ("scale", recorder::scale),
     ("long-runs", long_runs::run),
     ("analysis", analysis::run),
+    ("tune", tune::run),
 ];
 
 /// Runs benchmarks with the optimised build, and prints the best figures and the medians.

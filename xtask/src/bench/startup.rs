@@ -1,11 +1,13 @@
 //! What a recording costs however short the job is.
 
-use anyhow::Result;
-use weft_tests::{Cmd, Lab, Mpi, Workload};
+use std::time::Instant;
 
-use super::Bench;
+use anyhow::Result;
+use weft_tests::{Cmd, Lab, Mpi, OpenMp, Workload};
+
 use super::measure::Samples;
 use super::tracers::*;
+use super::{Bench, Variant};
 
 pub fn run(bench: &Bench) -> Result<()> {
     let lab = Lab::new();
@@ -25,5 +27,23 @@ pub fn run(bench: &Bench) -> Result<()> {
             added(Samples::median)
         );
     }
-    Ok(())
+    attaching(bench, &lab)
+}
+
+fn attaching(bench: &Bench, lab: &Lab) -> Result<()> {
+    let program = Workload::new("recording/hybrid.c").mpi(Mpi::OpenMpi).openmp(OpenMp::Gnu).opencl();
+    let job = lab.start(Mpi::OpenMpi.run(2, program.cmd()).env("GATES", "start").timeout(PATIENCE));
+    job.wait_at_gate("start", 2);
+    let visit = || {
+        let asked = Instant::now();
+        let mut run = lab.attach(job.pid(), &[]);
+        let attached = Instant::now();
+        run.stop();
+        (attached - asked, attached.elapsed())
+    };
+    let variants = vec![
+        Variant::new("attaching", || Ok(visit().0.as_secs_f64())),
+        Variant::new("leaving", || Ok(visit().1.as_secs_f64())),
+    ];
+    bench.compare("A running job with MPI, OpenMP and OpenCL", "s", variants).map(drop)
 }
