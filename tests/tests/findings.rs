@@ -92,7 +92,10 @@ fn wait_state(kind: &str, lane: Lane) {
     let (one_way, both_ways) = own_account(&run);
     let one_way = one_way + if kind == "omp_idle" { outside_steps(&run) } else { 0.0 };
     let mutual = ["wait_at_nxn", "wait_at_barrier", "wait_at_finalize", "omp_barrier"].contains(&kind);
-    assert_close(kind, waited as f64, if mutual { both_ways } else { one_way }, 0.05);
+    let own = if mutual { both_ways } else { one_way };
+    // A worker stays idle after the fork until it gets its CPU.
+    let woken_late = if kind == "omp_idle" { own_delay(&run) } else { 0.0 };
+    assert_close(kind, waited as f64, (waited as f64).clamp(own, own + woken_late), 0.05);
     let top = assert_names(&run, "compute", "rebuild_tables");
     assert!(top["site"]["line"].is_u64() && top["site"].text("file").contains("planted"), "{top}");
     if lane == Lane::Inline {

@@ -73,7 +73,7 @@ int main(int argc, char **argv) {
 #pragma omp parallel num_threads(2)
         {
             share(omp_get_thread_num(), step);
-            if (!planted && step == STEPS - 1) {
+            if ((!planted || is("omp_idle")) && step == STEPS - 1) {
                 delayed[omp_get_thread_num()] = delayed_ns();
             }
         }
