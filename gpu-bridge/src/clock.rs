@@ -122,12 +122,40 @@ fn since(time: u64, origin: u64) -> f64 {
     time.wrapping_sub(origin) as i64 as f64
 }
 
+/// A box that holds all the lines that are left, for a short stretch of device time. Most limits lie clear of it.
+#[derive(Clone, Copy)]
+struct Band {
+    elapsed: (f64, f64),
+    gap: (f64, f64),
+}
+
+impl Band {
+    const NS: f64 = 1e6;
+
+    fn after(start: f64, corners: &[Line]) -> Self {
+        let elapsed = (start, start + Self::NS);
+        Self {
+            elapsed,
+            gap: extent(corners.iter().flat_map(|line| [line.at(elapsed.0), line.at(elapsed.1)])),
+        }
+    }
+
+    fn covers(&self, limit: &Limit) -> bool {
+        (self.elapsed.0..=self.elapsed.1).contains(&limit.elapsed)
+    }
+
+    fn is_clear_of(&self, limit: &Limit) -> bool {
+        self.covers(limit) && if limit.sign > 0.0 { limit.gap < self.gap.0 } else { limit.gap > self.gap.1 }
+    }
+}
+
 struct Segment {
     device_origin: u64,
     host_origin: u64,
     /// How long after its enqueue call a command may be stamped as queued.
     slack: f64,
     corners: Vec<Line>,
+    band: Option<Band>,
     /// The device times seen, from the origin.
     span: (f64, f64),
     announced: Line,
@@ -143,6 +171,7 @@ impl Segment {
             host_origin: first.before,
             slack,
             corners: corners.map(|(offset, drift)| Line { offset, drift }).into(),
+            band: None,
             span: (0.0, 0.0),
             announced: Line::default(),
             count: 0,
@@ -164,14 +193,17 @@ impl Segment {
 
     /// Changes nothing, and gives false, if no line would be left.
     fn narrow(&mut self, limits: &[Limit; 3]) -> bool {
-        // It seldom cuts, so this has no early exit, which lets the compiler vectorise it.
-        let cuts = |corner: Line| limits.iter().fold(false, |any, limit| any | (limit.room(corner) < 0.0));
-        if self.corners.iter().fold(false, |any, &corner| any | cuts(corner)) {
+        self.band.take_if(|band| !band.covers(&limits[0]));
+        let band = self.band.get_or_insert_with(|| Band::after(limits[0].elapsed, &self.corners));
+        let cuts = |limit: &Limit| {
+            !band.is_clear_of(limit) && self.corners.iter().any(|&corner| limit.room(corner) < 0.0)
+        };
+        if limits.iter().any(cuts) {
             let corners = limits.iter().fold(self.corners.clone(), |corners, limit| limit.clip(&corners));
             if corners.is_empty() {
                 return false;
             }
-            self.corners = corners;
+            (self.corners, self.band) = (corners, None);
         }
         self.span = (self.span.0.min(limits[0].elapsed), self.span.1.max(limits[2].elapsed));
         self.count += 1;

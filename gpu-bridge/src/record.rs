@@ -136,7 +136,9 @@ impl Words {
 fn text(words: &[u64]) -> &[u8] {
     // SAFETY: the same memory, as a type with no alignment and no invalid values.
     let bytes = unsafe { std::slice::from_raw_parts(words.as_ptr().cast(), size_of_val(words)) };
-    bytes.split(|byte| *byte == 0).next().unwrap_or_default()
+    // Only the last word is padded.
+    let padding = words.last().map_or(0, |word| word.to_le().leading_zeros() / 8);
+    &bytes[..bytes.len() - padding as usize]
 }
 
 impl<'a> Record<'a> {
@@ -181,6 +183,7 @@ impl<'a> Record<'a> {
     }
 
     /// Reads a record. The traced program can write anything, so this gives `None` for nonsense.
+    #[inline]
     pub fn decode(words: &'a [u64]) -> Option<Self> {
         let (&head, rest) = words.split_first()?;
         let ([tag, first, second, third], queue) = ((head as u32).to_le_bytes(), (head >> 32) as u32);

@@ -5,6 +5,8 @@
 
 use std::collections::VecDeque;
 use std::ops::RangeInclusive;
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::Relaxed;
 
 use weft_proto::Nanos;
 
@@ -13,30 +15,34 @@ const MIN_SPACING: Nanos = 1_000_000;
 const MAX_READINGS: usize = 8192;
 
 /// Rising pairs of ticks and nanoseconds.
-pub struct TickClock(VecDeque<(u64, Nanos)>);
+pub struct TickClock {
+    readings: VecDeque<(u64, Nanos)>,
+    /// The reading after the last time that was converted. The next time nearly always lies before it too.
+    hint: AtomicUsize,
+}
 
 impl TickClock {
     /// Starts from one reading.
     pub fn new(reading: (u64, Nanos)) -> Self {
-        Self([reading].into())
+        Self { readings: [reading].into(), hint: 1.into() }
     }
 
     fn newest(&self) -> (u64, Nanos) {
-        self.0[self.0.len() - 1]
+        self.readings[self.readings.len() - 1]
     }
 
     /// Takes a later reading.
     pub fn update(&mut self, reading: (u64, Nanos)) {
-        let (newest, count) = (self.newest(), self.0.len());
+        let (newest, count) = (self.newest(), self.readings.len());
         if reading.0 <= newest.0 || reading.1 < newest.1 {
             return;
         }
-        if count > 1 && newest.1 - self.0[count - 2].1 < MIN_SPACING {
-            self.0.pop_back();
+        if count > 1 && newest.1 - self.readings[count - 2].1 < MIN_SPACING {
+            self.readings.pop_back();
         } else if count == MAX_READINGS {
-            self.0.pop_front();
+            self.readings.pop_front();
         }
-        self.0.push_back(reading);
+        self.readings.push_back(reading);
     }
 
     /// The ticks of the newest reading.
@@ -46,15 +52,15 @@ impl TickClock {
 
     /// `ticks` on the trace's clock. Outside the readings it goes by their mean rate.
     pub fn time(&self, ticks: u64) -> Nanos {
-        // Nearly every time lies just before the newest reading.
-        let newest = self.0.len() - 1;
-        let after = match (self.0[newest.saturating_sub(1)].0..self.0[newest].0).contains(&ticks) {
-            true => newest,
-            false => self.0.partition_point(|reading| reading.0 <= ticks),
-        };
-        let (from, to) = match self.0.get(after).filter(|_| after > 0) {
-            Some(&to) => (self.0[after - 1], to),
-            None => (self.0[0], self.newest()),
+        let mut after = self.hint.load(Relaxed);
+        let around = (self.readings.get(after.wrapping_sub(1)), self.readings.get(after));
+        if !matches!(around, (Some(from), Some(to)) if (from.0..to.0).contains(&ticks)) {
+            after = self.readings.partition_point(|reading| reading.0 <= ticks);
+            self.hint.store(after, Relaxed);
+        }
+        let (from, to) = match self.readings.get(after).filter(|_| after > 0) {
+            Some(&to) => (self.readings[after - 1], to),
+            None => (self.readings[0], self.newest()),
         };
         if let Some(since) = ticks.checked_sub(from.0).and_then(|ticks| ticks.checked_mul(to.1 - from.1)) {
             return from.1.saturating_add(since / (to.0 - from.0).max(1)).min(1 << 60);
@@ -73,7 +79,10 @@ impl TickClock {
         /// The last stretch also gives durations their rate, so it must not be too short for that.
         const MIN_TICKS: u64 = 1 << 16;
         let (first, last) = (*ticks.start(), ticks.end().saturating_add(MIN_TICKS));
-        let between = self.0.range(self.0.partition_point(|it| it.0 <= first)..).take_while(|it| it.0 < last);
+        let between = self
+            .readings
+            .range(self.readings.partition_point(|it| it.0 <= first)..)
+            .take_while(|it| it.0 < last);
         let edge = |ticks| [(ticks, self.time(ticks))];
         edge(first).into_iter().chain(between.copied()).chain(edge(last)).collect()
     }

@@ -24,10 +24,15 @@ pub fn write(time: u64, words: &[u64]) -> bool {
         match Record::decode(words)? {
             Record::Enqueue { queue, command, work, blocking, name } => {
                 let fields = [command_id(command).into(), work.bytes.unwrap_or(UNKNOWN_BYTES)];
-                let work_alike = Work { bytes: None, size: None, ..work };
-                Record::Enqueue { queue, command: 0, work: work_alike, blocking, name }.encode(|record| {
-                    let cell = opencl.enqueues.get(mix(record.iter().copied()));
-                    log.event(cell, time, fields, |_| Template::Enqueue { record });
+                // The first word has the queue and the kind of work, and the last ones have the name.
+                let name_words = &words[words.len() - name.len().div_ceil(8)..];
+                let cell = opencl.enqueues.get(mix(words[..1].iter().chain(name_words).copied()));
+                let record = &mut Vec::new();
+                log.event(cell, time, fields, |_| {
+                    let (work, record) = (Work { bytes: None, size: None, ..work }, record);
+                    *record =
+                        Record::Enqueue { queue, command: 0, work, blocking, name }.encode(<[u64]>::to_vec);
+                    Template::Enqueue { record }
                 });
                 if let Some(size) = work.size {
                     let ([x, y, z], [a, b, c]) = (size.global, size.local);
