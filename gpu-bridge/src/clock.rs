@@ -192,6 +192,7 @@ impl Segment {
     }
 
     /// Changes nothing, and gives false, if no line would be left.
+    #[inline]
     fn narrow(&mut self, limits: &[Limit; 3]) -> bool {
         self.band.take_if(|band| !band.covers(&limits[0]));
         let band = self.band.get_or_insert_with(|| Band::after(limits[0].elapsed, &self.corners));
@@ -253,6 +254,7 @@ pub struct DeviceClock {
 
 impl DeviceClock {
     /// Takes one command. The fits announced so far always explain every command that was not impossible.
+    #[inline]
     pub fn observe(&mut self, seen: &Observation) -> Update {
         let mut leniency = self.leniency;
         if let Some(segment) = &mut self.segment {

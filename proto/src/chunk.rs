@@ -4,12 +4,13 @@ use std::borrow::Cow;
 use std::io::{self, Write};
 
 use prost::Message;
+use zstd::zstd_safe::{CParameter, ParamSwitch};
 
 use crate::decoder::Decoder;
 use crate::event::Kind;
 use crate::ids::Nanos;
 use crate::remap::Remap;
-use crate::schema::{ChunkHeader, ChunkKind};
+use crate::schema::{ChunkHeader, ChunkKind, StreamKind};
 
 /// The first bytes of every trace.
 pub const MAGIC: &[u8; 8] = b"\x89WEFT\r\n\x1a";
@@ -42,8 +43,16 @@ pub struct Chunk {
 thread_local! {
     static COMPRESSOR: std::cell::RefCell<Option<zstd::bulk::Compressor<'static>>> =
         std::cell::RefCell::new(zstd::bulk::Compressor::new(1).ok());
+    static SKIMMER: std::cell::RefCell<Option<zstd::bulk::Compressor<'static>>> = skimmer().into();
     static DECOMPRESSOR: std::cell::RefCell<Option<zstd::bulk::Decompressor<'static>>> =
         std::cell::RefCell::new(zstd::bulk::Decompressor::new().ok());
+}
+
+/// A compressor that looks only for long repeats. A device's times have no short ones worth the search.
+fn skimmer() -> Option<zstd::bulk::Compressor<'static>> {
+    let mut zstd = zstd::bulk::Compressor::new(-30).ok()?;
+    zstd.set_parameter(CParameter::LiteralCompressionMode(ParamSwitch::Enable)).ok()?;
+    Some(zstd)
 }
 
 impl Chunk {
@@ -54,7 +63,8 @@ impl Chunk {
 
     /// Compresses `raw` where that makes it smaller.
     pub(crate) fn pack(mut header: ChunkHeader, raw: Vec<u8>) -> Self {
-        let packed = COMPRESSOR.with_borrow_mut(|zstd| zstd.as_mut()?.compress(&raw).ok());
+        let compressor = if header.stream() == StreamKind::Queue { &SKIMMER } else { &COMPRESSOR };
+        let packed = compressor.with_borrow_mut(|zstd| zstd.as_mut()?.compress(&raw).ok());
         let body = match packed {
             Some(mut packed) if packed.len() < raw.len() && may_unpack(packed.len(), raw.len()) => {
                 header.raw_size = raw.len() as u32;

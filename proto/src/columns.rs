@@ -14,6 +14,13 @@ const KINDS: usize = 128;
 
 #[inline(always)]
 fn put_varint(out: &mut Vec<u8>, mut value: u64) {
+    // A time's delta has two to four bytes at random, so a loop over them would be mispredicted.
+    if let Ok(small @ 128..0x1000_0000) = u32::try_from(value) {
+        let last = small.ilog2() / 7;
+        let spread = small & 0x7f | small << 1 & 0x7f00 | small << 2 & 0x7f_0000 | small << 3 & 0x7f00_0000;
+        out.extend_from_slice(&(spread | 0x80_8080 >> (24 - 8 * last)).to_le_bytes());
+        return out.truncate(out.len() - 3 + last as usize);
+    }
     while value >= 128 {
         out.push(value as u8 | 128);
         value >>= 7;

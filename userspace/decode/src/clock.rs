@@ -51,6 +51,7 @@ impl TickClock {
     }
 
     /// `ticks` on the trace's clock. Outside the readings it goes by their mean rate.
+    #[inline]
     pub fn time(&self, ticks: u64) -> Nanos {
         let mut after = self.hint.load(Relaxed);
         let around = (self.readings.get(after.wrapping_sub(1)), self.readings.get(after));

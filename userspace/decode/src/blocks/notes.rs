@@ -18,6 +18,8 @@ pub struct Notes {
     comms: Vec<Option<Arc<Comm>>>,
     /// The members of the next communicator.
     members: Vec<u32>,
+    /// The last time of the OpenCL layer, in ticks and converted. All the commands that a wait ended share one.
+    layer_time: Option<(u64, Nanos)>,
 }
 
 /// What a note is looked up in.
@@ -105,7 +107,9 @@ impl Notes {
             }
             Note::Lost { .. } => *self = Self::default(),
             Note::Layer { time, record } => {
-                let time = scope.cx.clock.time(time.min(scope.cx.clock.now()));
+                let (clock, known) = (scope.cx.clock, self.layer_time.filter(|last| last.0 == time));
+                let convert = || (time, clock.time(time.min(clock.now())));
+                let (_, time) = *self.layer_time.insert(known.unwrap_or_else(convert));
                 scope.process.opencl.layer(scope.cx, time, record);
             }
         }
