@@ -5,4 +5,6 @@ fn main() {
     println!("cargo::rustc-link-lib=static:-bundle,+whole-archive=gcc_eh");
     // Redirected functions point into this library for as long as the process lives.
     println!("cargo::rustc-cdylib-link-arg=-Wl,-z,nodelete");
+    // Newer distributions pack relocations by default, which a loader before glibc 2.36 leaves unapplied.
+    println!("cargo::rustc-cdylib-link-arg=-Wl,-z,nopack-relative-relocs");
 }

@@ -2,11 +2,13 @@
 //!
 //! It exports no MPI or OpenMP symbol, which would fool programs that test for them. It redirects a
 //! runtime's functions to its wrappers instead, once that runtime is loaded. In a process with no runtime
-//! it does nothing. It must never panic: that would abort the program.
+//! it only watches `exec`. It must never panic: that would abort the program.
 
 mod arch;
 mod call;
 mod cells;
+mod exec;
+mod glibc;
 mod ids;
 mod loaded;
 mod mapping;
@@ -36,7 +38,15 @@ static ALLOCATOR: dlmalloc::GlobalDlmalloc = dlmalloc::GlobalDlmalloc;
 
 #[used]
 #[unsafe(link_section = ".init_array")]
-static CONSTRUCTOR: extern "C" fn() = __gmon_start__;
+static CONSTRUCTOR: extern "C" fn() = construct;
+
+extern "C" fn construct() {
+    __gmon_start__();
+    if glibc::is_usable() && session::is_preloaded() && !sandbox::is_closed() {
+        let _errno = session::KeepErrno::new();
+        exec::wrap();
+    }
+}
 
 /// Runs whenever code has been loaded.
 ///
@@ -45,6 +55,9 @@ static CONSTRUCTOR: extern "C" fn() = __gmon_start__;
 /// it uses up the static TLS that jemalloc and TSan need, and slows lazy binding before glibc 2.35.
 #[unsafe(no_mangle)]
 pub extern "C" fn __gmon_start__() {
+    if !glibc::is_usable() {
+        return;
+    }
     let _errno = session::KeepErrno::new();
     if session::start_from_environment() && !sandbox::is_closed() {
         loaded::note_unloads();
@@ -65,6 +78,9 @@ pub unsafe extern "C" fn weft_attach(
     count: usize,
     next: &mut usize,
 ) -> bool {
+    if !glibc::is_usable() {
+        return false;
+    }
     // SAFETY: the caller's contract.
     let (restored, settings) =
         unsafe { (redirect::remove_tripwires(first, count), CStr::from_ptr(settings)) };

@@ -253,6 +253,12 @@ impl Object {
         }
     }
 
+    /// The name of the symbol at `index`, if it is an import whose address is not the object's own PLT entry.
+    pub fn import_name(&self, index: usize) -> Option<&[u8]> {
+        let (symbol, name) = self.symbol(index);
+        (symbol.st_shndx == 0 && symbol.st_value == 0).then_some(name)
+    }
+
     /// The indices of the symbols that may be called `name`.
     fn candidates(&self, name: &str, mut visit: impl FnMut(usize)) {
         // SAFETY: this walks the hash tables exactly as the loader does.

@@ -4,7 +4,7 @@ use std::ffi::c_int;
 use std::os::fd::{AsRawFd, BorrowedFd, FromRawFd, OwnedFd};
 use std::sync::Mutex;
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
-use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicU64};
+use std::sync::atomic::{AtomicBool, AtomicI64, AtomicPtr, AtomicU64};
 use std::time::Duration;
 
 use weft_apis::Api;
@@ -31,6 +31,8 @@ pub static EPOCH: AtomicU64 = AtomicU64::new(1);
 /// The clock's ticks in a microsecond, or 0 until that is measured.
 static TICK_RATE: AtomicU64 = AtomicU64::new(0);
 static TICKS: AtomicBool = AtomicBool::new(false);
+/// What the process's time namespace adds to `CLOCK_MONOTONIC`.
+static CLOCK_OFFSET: AtomicI64 = AtomicI64::new(0);
 /// The program was launched with the library, so its wrappers stay whoever comes and goes later.
 static RESIDENT: AtomicBool = AtomicBool::new(false);
 /// Keeps the end of one session apart from the start of the next.
@@ -54,6 +56,11 @@ pub fn skips(function: u16) -> bool {
 /// Whether the user has left all of `api` out.
 pub fn skips_all(api: Api) -> bool {
     session().is_some_and(|session| session.skipped_apis[api as usize])
+}
+
+/// Whether the program was started with the library, by `weft record` or `weft run`.
+pub fn is_preloaded() -> bool {
+    RESIDENT.load(Relaxed) || plan::is_active()
 }
 
 /// Buffers of another generation are out of date.
@@ -112,7 +119,7 @@ pub fn monotonic() -> u64 {
     let mut time = libc::timespec { tv_sec: 0, tv_nsec: 0 };
     // SAFETY: `time` is writable.
     unsafe { libc::clock_gettime(libc::CLOCK_MONOTONIC, &mut time) };
-    time.tv_sec as u64 * 1_000_000_000 + time.tv_nsec as u64
+    (time.tv_sec as u64 * 1_000_000_000 + time.tv_nsec as u64).wrapping_sub_signed(CLOCK_OFFSET.load(Relaxed))
 }
 
 /// Reads the environment, the first time that it can. Returns whether the library has work to do.
@@ -164,6 +171,7 @@ fn start(value: &str) -> bool {
     };
     address.sun_path.iter_mut().zip(path.bytes()).for_each(|(to, from)| *to = from as _);
     TICKS.store(settings.ticks, Relaxed);
+    CLOCK_OFFSET.store(weft_wire::time_namespace::offset_ns("self"), Relaxed);
     let listed = std::fs::read(format!("{path}{}", handshake::SKIPPED_SUFFIX)).unwrap_or_default();
     let mut skipped: Vec<_> = listed.as_chunks().0.iter().map(|pair| u16::from_le_bytes(*pair)).collect();
     skipped.sort_unstable();
@@ -214,8 +222,7 @@ fn leave() {
     if let Some(session) = unsafe { SESSION.swap(std::ptr::null_mut(), AcqRel).as_ref() } {
         advance_generation();
         opencl::reset();
-        if session.settings.injected && !RESIDENT.load(Relaxed) && !plan::is_active() && !sandbox::is_closed()
-        {
+        if session.settings.injected && !is_preloaded() && !sandbox::is_closed() {
             redirect::undo();
         }
     }

@@ -4,6 +4,7 @@ use std::ffi::OsString;
 use std::fs::{self, DirBuilder, Permissions};
 use std::hash::{DefaultHasher, Hasher};
 use std::io::{self, Write};
+use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::os::unix::fs::{DirBuilderExt, MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
@@ -14,6 +15,9 @@ use weft_wire::handshake::{self, Settings};
 use crate::Error;
 
 const LIBRARY: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/libweft_inline.so"));
+
+/// The N of the oldest glibc 2.N on which the library does anything.
+pub(crate) const GLIBC_MINOR: &str = env!("WEFT_GLIBC_MINOR");
 
 /// The library's path. It stays there, because a job's descendants may outlive the recorder.
 pub fn library() -> Result<PathBuf, Error> {
@@ -64,11 +68,17 @@ fn extract(folder: &Path, uid: u32) -> io::Result<PathBuf> {
     let mut hash = DefaultHasher::new();
     hash.write(LIBRARY);
     let path = real.join(format!("{INLINE_LIBRARY_PREFIX}{:016x}.so", hash.finish()));
-    if !(private(&path) && fs::read(&path).is_ok_and(|bytes| bytes == LIBRARY)) {
+    let is_right = || private(&path) && fs::read(&path).is_ok_and(|bytes| bytes == LIBRARY);
+    if !is_right() {
         let mut file = tempfile::NamedTempFile::new_in(&real)?;
         file.write_all(LIBRARY)?;
         file.as_file().set_permissions(Permissions::from_mode(0o644))?;
-        file.persist(&path)?;
+        // Other nodes may be doing the same, and have mapped theirs. On NFS, replacing that would kill their programs.
+        // So this links the file, which the server refuses if the name is taken, whatever this node has cached.
+        file.as_file().sync_all()?;
+        if fs::hard_link(&file, &path).is_err() && !is_right() {
+            file.persist(&path)?;
+        }
     }
     Ok(path)
 }
@@ -85,9 +95,17 @@ pub fn variables(recorder: Option<(Settings, &Path)>) -> Result<Vec<(OsString, O
         list.push(value);
         (name.into(), list)
     };
+    // Inside another weft's job, that one's library would record each call a second time.
+    let inherited = std::env::var_os("LD_PRELOAD").unwrap_or_default();
+    let is_foreign = |entry: &&[u8]| {
+        let name = entry.rsplit(|byte| *byte == b'/').next().unwrap_or_default();
+        !entry.is_empty() && !name.starts_with(INLINE_LIBRARY_PREFIX.as_bytes())
+    };
+    let others = inherited.as_bytes().split(|byte| b": ".contains(byte)).filter(is_foreign);
+    let preloads = Vec::from_iter(others.chain([library.as_os_str().as_bytes()])).join(&b':');
     // ASan refuses to start unless it is the first library, or is told not to check.
     let mut variables = vec![
-        appended("LD_PRELOAD", library.as_os_str()),
+        ("LD_PRELOAD".into(), OsString::from_vec(preloads)),
         appended("ASAN_OPTIONS", "verify_asan_link_order=0".as_ref()),
     ];
     if let Some((settings, socket)) = recorder {

@@ -48,6 +48,8 @@ pub const SANDBOXED: u64 = 3;
 pub const GREETING: u64 = 4;
 /// A thread cannot be recorded. [`Unrecorded::pack`] is in the bits above the low eight.
 pub const UNRECORDED: u64 = 5;
+/// The sender is another weft, whose command will report to that one instead.
+pub const NESTED: u64 = 6;
 /// How many threads can still get a buffer after [`SANDBOXED`].
 pub const SPARE_RINGS: usize = 32;
 

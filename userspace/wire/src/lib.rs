@@ -11,3 +11,4 @@ pub mod log;
 pub mod mpi;
 pub mod note;
 pub mod raw;
+pub mod time_namespace;

@@ -47,6 +47,7 @@ pub fn reset() {
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn clGetLayerInfo(what: u32, size: usize, value: *mut u8, length: *mut usize) -> i32 {
     let answer: &[u8] = match what {
+        _ if !crate::glibc::is_usable() => return CL_INVALID_VALUE,
         CL_LAYER_API_VERSION => &API_VERSION,
         CL_LAYER_NAME => b"weft\0",
         _ => return CL_INVALID_VALUE,
@@ -77,7 +78,7 @@ pub unsafe extern "C" fn clInitLayer(
     own_entries: *mut u32,
     own_table: *mut *const *const c_void,
 ) -> i32 {
-    if target.is_null() || own_entries.is_null() || own_table.is_null() {
+    if !crate::glibc::is_usable() || target.is_null() || own_entries.is_null() || own_table.is_null() {
         return CL_INVALID_VALUE;
     }
     // SAFETY: the caller's contract.
