@@ -167,10 +167,26 @@ static __always_inline void submit(u64 *body) {
     bpf_ringbuf_submit(body - 3, wakeup_flag());
 }
 
+static __always_inline u64 birth_word(u64 start_time, u32 task_flags, u32 flags) {
+    return (start_time & ~3ULL) | ((task_flags & PF_KTHREAD) != 0) | (flags & TRACED) << 1;
+}
+
 static __always_inline void put_task(u64 *words, struct task_struct *task, u64 ids, u32 flags) {
     words[0] = ids;
-    words[1] = (task->start_time & ~3ULL) | ((task->flags & PF_KTHREAD) != 0) | (flags & TRACED) << 1;
+    words[1] = birth_word(task->start_time, task->flags, flags);
     bpf_probe_read_kernel(words + 2, sizeof(task->comm), task->comm);
+}
+
+// Before Linux 5.11, the running task's fields can be read only through a helper.
+static __always_inline void put_current_task(u64 *words, u64 ids, u32 flags) {
+    if (bpf_core_enum_value_exists(enum bpf_func_id, BPF_FUNC_get_current_task_btf)) {
+        put_task(words, bpf_get_current_task_btf(), ids, flags);
+        return;
+    }
+    struct task_struct *task = current_task();
+    words[0] = ids;
+    words[1] = birth_word(BPF_CORE_READ(task, start_time), BPF_CORE_READ(task, flags), flags);
+    bpf_get_current_comm(words + 2, sizeof(task->comm));
 }
 
 // Reserves a stack's record, with `room` bytes for its copy. `room` must be a constant.

@@ -29,8 +29,8 @@ enum { TASK_UNINTERRUPTIBLE = 0x2, TASK_DEAD = 0x80, TASK_NOLOAD = 0x400, PF_KTH
 
 #include <bpf/bpf_core_read.h>
 
-// Linux 5.15 added this helper.
-enum bpf_func_id { BPF_FUNC_task_pt_regs = 175 };
+// Linux 5.11 and 5.15 added these helpers.
+enum bpf_func_id { BPF_FUNC_get_current_task_btf = 158, BPF_FUNC_task_pt_regs = 175 };
 
 #pragma clang attribute push(__attribute__((preserve_access_index)), apply_to = record)
 struct ns_common {

@@ -114,12 +114,11 @@ static __always_inline int record_wake(struct task_struct *task) {
     if (since && bpf_ktime_get_ns() - *since < LONG_SLEEP_NS) {
         *since = 0;
     }
-    struct task_struct *waker = bpf_get_current_task_btf();
-    u64 waker_ids = ids_of(waker);
+    u64 waker_ids = current_ids();
     u32 waker_flags = flags_of(waker_ids);
     u64 *body = begin_record(waker_ids, WAKE, cpu->hard_since || cpu->soft_since, 0, 2 * TASK_WORDS + 1);
     if (body) {
-        put_task(body, waker, waker_ids, waker_flags);
+        put_current_task(body, waker_ids, waker_flags);
         put_task(body + TASK_WORDS, task, ids, flags);
         body[2 * TASK_WORDS] = target;
         submit(body);

@@ -28,7 +28,7 @@ const DEMO: &str = "libopenmpi-dev openmpi-bin ocl-icd-opencl-dev opencl-headers
 const COMPILERS: &str = "gfortran libmpich-dev libomp-dev mpich";
 const PROGRAMS: &str = "clpeak gromacs hpcc lammps lammps-examples libjemalloc2 python3-mpi4py";
 const TEST_TOOLS: &str = "chromium fonts-dejavu-core graphviz iproute2 libcap2-bin libotf2-trace-dev munge \
-    nodejs otf2-tools python3-pip python3-venv slurm-client slurmctld slurmd strace sudo tmux";
+    musl-dev nodejs otf2-tools python3-pip python3-venv slurm-client slurmctld slurmd strace sudo tmux";
 const LINTERS: &str = "clang-format clang-tidy git nodejs npm python3-venv";
 const PEERS: &str = "eztrace liblttng-ust-dev linux-perf lttng-tools";
 

@@ -1,12 +1,13 @@
 //! Takes in the processes that no traced one starts, and keeps count of a job's ranks.
 
-use weft_proto::{Nanos, ProcessId};
+use weft_proto::{Nanos, ProcessId, schema};
 use weft_wire::layout::{STACKS, TRACED};
 
 use crate::cluster::roll::Roll;
 use crate::cluster::{Missed, batch};
 use crate::recording::Recording;
 use crate::sources::Sources;
+use crate::sources::perf_refusal::Refusal;
 use crate::table::{Process, ProcessTable};
 use crate::{Options, Target, clock, privileges, procfs};
 
@@ -38,11 +39,37 @@ pub fn follow(recording: &mut Recording, sources: &mut Sources, pid: u32) {
         }
     } else if let Some(perf) = &mut sources.perf {
         // A thread may exit between the listing and here.
-        let refused = |error: std::io::Error| error.raw_os_error() != Some(libc::ESRCH);
-        if procfs::tids(pid).into_iter().filter_map(|tid| perf.follow(tid).err()).any(refused) {
-            sources.perf = None;
+        let is_gone = |refusal: &Refusal| matches!(refusal, Refusal::Open(it) if it.raw_os_error() == Some(libc::ESRCH));
+        let mut refusals = procfs::tids(pid).into_iter().filter_map(|tid| perf.follow(tid).err());
+        match refusals.find(|refusal| !is_gone(refusal)) {
+            Some(refusal) if !perf.is_open() => {
+                sources.perf = None;
+                note_no_perf(recording, false, &refusal);
+            }
+            Some(refusal) if !std::mem::replace(&mut perf.is_partial, true) => note_partial_perf(recording, &refusal),
+            _ => {}
         }
     }
+}
+
+/// Says what is missing without perf events, and why.
+pub fn note_no_perf(recording: &mut Recording, has_bpf: bool, refusal: &Refusal) {
+    let (what, (cause, fix)) = (if has_bpf { "" } else { "scheduling or " }, refusal.explain());
+    let text = format!(
+        "No {what}stack samples, and a brief process that the inline library does not reach can go unnoticed: {cause}. {fix}"
+    );
+    recording.out.notice(ProcessId::NONE, text);
+}
+
+/// A thread with no switches would seem never to leave its CPU, so the switches of all are given up.
+fn note_partial_perf(recording: &mut Recording, refusal: &Refusal) {
+    let (reason, fix) = refusal.explain();
+    let text = format!("No scheduling, and stack samples of only some threads: {reason}. {fix}");
+    recording.out.notice(ProcessId::NONE, text);
+    let (name, from_ns) = ("Stack samples of some threads".into(), recording.host.start_ns);
+    recording.out.writer.define(schema::Omission { host: 1, name, reason, from_ns, ..Default::default() });
+    recording.host.switches = false;
+    recording.publish_host();
 }
 
 /// Takes in `roots` and their descendants. A child that was forked before its parent was followed shows up on the

@@ -105,6 +105,11 @@ impl Process {
             Some(Unrecorded::Wrappers) => "it has more regions and tasks than weft has wrappers for".into(),
             None => "its buffer could not be made or mapped".into(),
         };
+        self.note_missing_calls(out, own_tid, reason);
+    }
+
+    /// Lists the thread that calls itself `own_tid`, or with 0 the process, among those whose calls are missing.
+    pub fn note_missing_calls(&mut self, out: &mut Output, own_tid: u32, reason: String) {
         let (name, pid) = (&self.about.name, self.about.pid);
         out.tell(format!("Library calls of some threads of {name} (pid {pid}) are not recorded: {reason}."));
         let tid = if own_tid == 0 { 0 } else { self.translate(own_tid) };

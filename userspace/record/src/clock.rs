@@ -1,17 +1,26 @@
 //! The file's clock, and paired readings of the others.
 
+use std::sync::LazyLock;
+
 use rustix::time::{ClockId, clock_gettime};
 use weft_proto::Nanos;
 use weft_wire::raw::coarse_ticks;
+use weft_wire::time_namespace;
 
 fn read(clock: ClockId) -> Nanos {
     let time = clock_gettime(clock);
     time.tv_sec as u64 * 1_000_000_000 + time.tv_nsec as u64
 }
 
-/// `CLOCK_MONOTONIC`.
+/// `CLOCK_MONOTONIC`, as it is outside any time namespace.
 pub fn now() -> Nanos {
-    read(ClockId::Monotonic)
+    static OFFSET: LazyLock<i64> = LazyLock::new(|| time_namespace::offset_ns("self"));
+    read(ClockId::Monotonic).wrapping_sub_signed(*OFFSET)
+}
+
+/// What the `CLOCK_MONOTONIC` of the process `pid` reads at `time`.
+pub fn as_seen_by(pid: u32, time: Nanos) -> Nanos {
+    time.wrapping_add_signed(time_namespace::offset_ns(&pid.to_string()))
 }
 
 /// Readings of `other` and of the file's clock at one moment, from the tightest of a few tries.

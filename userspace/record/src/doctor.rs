@@ -1,6 +1,6 @@
 //! Tries each thing that a recording needs, and gives the fix for each that fails.
 
-use crate::sources::kernel::{Features, Kernel, Uprobes, Wanted};
+use crate::sources::kernel::{Kernel, Uprobes, Wanted};
 use crate::sources::perf::Perf;
 use crate::{clock, preload, privileges, procfs};
 
@@ -28,6 +28,7 @@ fn missing(finding: &str, fix: &str) -> Result<String, (String, String)> {
 
 /// Runs every check. It records nothing, and touches no other process.
 pub fn checks() -> Vec<Check> {
+    privileges::make_room();
     let cpus = procfs::online_cpus();
     let wanted = Wanted {
         syscalls: true,
@@ -42,34 +43,42 @@ pub fn checks() -> Vec<Check> {
             text.split_once('\n')
                 .map_or((text.clone(), String::new()), |(cause, fix)| (cause.into(), fix.into()))
         });
-    let bpf = Kernel::load(&wanted).map(|_| "scheduler, system calls and interrupts can be recorded".into()).map_err(|(why, fix)| {
+    let kernel = Kernel::load(&wanted).map_err(|(why, fix)| {
         let grant = "Add --sudo to `weft record`, or have root run: setcap cap_bpf,cap_perfmon=ep \"$(command -v weft)\"";
-        (format!("no system calls, wake-ups, uprobes or --all: {why}"), if fix == privileges::FIX { grant } else { fix }.into())
+        (why, if fix == privileges::FIX { grant } else { fix })
     });
-    let uprobes = match Features::probe().map(|features| features.uprobes) {
-        Some(Some(Uprobes::Session)) => Ok("session probes: --all sees a new process's first call".into()),
-        Some(Some(Uprobes::Multi)) => {
+    let bpf = match &kernel {
+        Ok(_) => Ok("scheduler, system calls and interrupts can be recorded".into()),
+        Err((why, fix)) => missing(&format!("no system calls, wake-ups or interrupts: {why}"), fix),
+    };
+    let needs_bpf = |_| Err(("they need BPF".into(), "See BPF above."));
+    let uprobes = match kernel.as_ref().map_or_else(needs_bpf, |kernel| kernel.uprobes.clone()) {
+        Ok(Uprobes::Session) => Ok("session probes: --all sees a new process's first call".into()),
+        Ok(Uprobes::Multi) => {
             Ok("multi-uprobe links: --all may miss a new process's first calls, and says so".into())
         }
-        Some(Some(Uprobes::Classic)) => {
+        Ok(Uprobes::Classic) => {
             Ok("classic uprobes: only imported functions are probed, and leaving is slower".into())
         }
-        Some(None) => missing(
-            "--pid, --all and static programs get no library calls",
-            "Use Linux 5.15 or later, built with CONFIG_UPROBE_EVENTS=y.",
+        Err((why, fix)) => missing(
+            &format!("--pid, --all and static programs get no library calls: {why}"),
+            &format!("{fix} With --pid, --inject needs no uprobes."),
         ),
-        None => {
-            missing("the kernel has no BTF to tell by", "Boot a kernel built with CONFIG_DEBUG_INFO_BTF=y.")
+    };
+    let all = match (privileges::only_user(), &kernel) {
+        (Some(_), _) => missing("only root may record other users' processes", "Add --sudo to `weft record`."),
+        (None, Err(_)) => missing("it needs BPF", "See BPF above."),
+        (None, Ok(_)) => Ok("the whole system can be recorded".into()),
+    };
+    let mut perf = Perf::for_own_threads(&cpus, 1);
+    let samples = match perf.follow(rustix::thread::gettid().as_raw_pid() as u32).map(|()| perf.shortfall()) {
+        Ok(None) => Ok("stacks can be sampled".into()),
+        Ok(Some((what, fix))) => missing(&what, fix),
+        Err(refusal) => {
+            let (what, (cause, fix)) = (if kernel.is_ok() { "" } else { "scheduling or " }, refusal.explain());
+            missing(&format!("no {what}stack samples: {cause}"), fix)
         }
     };
-    let samples =
-        match Perf::for_own_threads(&cpus[..1], 1).follow(rustix::thread::gettid().as_raw_pid() as u32) {
-            Ok(()) => Ok("stacks can be sampled".into()),
-            Err(error) => missing(
-                &format!("no samples or switches without BPF: {error}"),
-                "Have root run: sysctl kernel.perf_event_paranoid=2",
-            ),
-        };
     let scope = std::fs::read_to_string("/proc/sys/kernel/yama/ptrace_scope")
         .ok()
         .and_then(|scope| scope.trim().parse().ok())
@@ -99,6 +108,7 @@ pub fn checks() -> Vec<Check> {
         check("inline library", library),
         check("BPF", bpf),
         check("uprobes", uprobes),
+        check("--all", all),
         check("perf events", samples),
         check("ptrace", ptrace),
         check("clock", clock),

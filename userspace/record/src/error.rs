@@ -25,9 +25,7 @@ pub enum Error {
     NoRecorder(String),
     #[error("process {0} belongs to another user.\nRecord it as that user, or add --sudo.")]
     NotOwner(u32),
-    #[error(
-        "--all would record other users' processes, and weft's capabilities do not allow that.\nAdd --sudo."
-    )]
+    #[error("--all would record other users' processes, which only root may do.\nAdd --sudo.")]
     AllNeedsRoot,
     #[error("cannot find the program `{0}`.\nGive its path, such as ./{0}, or add its folder to PATH.")]
     NoProgram(String),

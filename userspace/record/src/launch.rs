@@ -109,6 +109,7 @@ impl Held {
         own_functions: bool,
     ) -> Result<Self, Error> {
         check_program(command)?;
+        crate::sources::rendezvous::tell_outer_recorder();
         let mut child = Command::new(&command[0]);
         child.args(&command[1..]).envs(environment(command, probes, own_functions, &socket)?);
         let invoker = Invoker::find();

@@ -89,6 +89,8 @@ pub struct Options {
     pub inject: bool,
     /// Leave the look-up of source lines until the end, if the recording is short.
     pub defer_symbols: bool,
+    /// Set once the job has been asked to end. SIGKILL may follow, so that look-up then waits no longer.
+    pub terminating: Option<&'static AtomicBool>,
     /// Record system calls.
     pub syscalls: bool,
     /// Stack samples a second on each CPU, or 0.
@@ -120,6 +122,7 @@ impl Options {
             probes: Probes::Auto,
             inject: false,
             defer_symbols: false,
+            terminating: None,
             syscalls: true,
             rate: 199,
             all_stacks: false,

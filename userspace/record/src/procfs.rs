@@ -95,6 +95,17 @@ pub fn with_descendants(roots: &[u32]) -> Vec<u32> {
     found
 }
 
+/// The children of all a process's threads.
+pub fn children(pid: u32) -> Vec<u32> {
+    let lists: String = tids(pid).into_iter().map(|tid| text(pid, &format!("task/{tid}/children"))).collect();
+    lists.split_whitespace().filter_map(|child| child.parse().ok()).collect()
+}
+
+/// The path of its executable.
+pub fn program(pid: u32) -> std::path::PathBuf {
+    fs::read_link(format!("/proc/{pid}/exe")).unwrap_or_default()
+}
+
 /// The value of `name` in a thread's status file.
 pub fn status(pid: u32, tid: u32, name: &str) -> Option<String> {
     let status = text(pid, &format!("task/{tid}/status"));

@@ -34,6 +34,11 @@ impl TraceWriter {
         self.note_host(recording);
     }
 
+    /// Looks source lines up from the next flush on.
+    pub fn stop_deferring_symbols(&mut self) {
+        self.defers_symbols = false;
+    }
+
     /// When the next flush is due.
     pub fn next_flush(&self) -> Nanos {
         self.next_flush

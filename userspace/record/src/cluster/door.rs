@@ -228,6 +228,11 @@ impl Door {
         state.is_stopped || state.is_deserted()
     }
 
+    /// Whether a rank has asked for that.
+    pub(crate) fn is_stopped(&self) -> bool {
+        self.state().is_stopped
+    }
+
     /// The status of the first rank to fail, or 0.
     pub(crate) fn status(&self) -> Option<i32> {
         self.state().status

@@ -22,7 +22,7 @@ pub struct Job {
     pub rank: u32,
     /// Its index among this node's ranks.
     pub local_rank: u32,
-    /// The launcher's process on this node, if it is one that signals all of a rank's processes.
+    /// The launcher's process on this node, if it is known.
     pub launcher: Option<u32>,
     size: u32,
     pub(super) local_size: u32,

@@ -34,6 +34,7 @@ impl Session {
             layout::SWITCH => table::switched(table, recording, record, budget.hides(Cost::Syscalls, time)),
             layout::WAKE => table::woken(table, recording, record),
             layout::INTERRUPT => table::interrupted(table, recording, budget, (pid, tid), record),
+            queue::SWITCH_IN | queue::SWITCH_OUT if !recording.host.switches => {}
             queue::SWITCH_IN | queue::SWITCH_OUT => {
                 table::half_switched(table, recording, (pid, tid), record)
             }
@@ -79,11 +80,12 @@ impl Session {
         let Some(message) = sources.rendezvous.as_mut().and_then(|it| it.take(number)) else { return };
         let pid = message.pid;
         // With no kernel source, a message is the only sign of a process. Only the job's user can send one.
-        if sources.perf.is_none() && !table.contains(pid) {
-            table.adopt(recording, pid, false);
-            table.adopt_threads(recording, pid, message.time);
+        if !sources.sees_mappings() {
+            table.adopt_unannounced(recording, pid, message.time);
+            table.read_name(pid);
         }
         let Some(process) = table.get_mut(pid) else { return };
+        process.has_reported = true;
         match message.kind & 0xff {
             handshake::RING => {
                 match message.attached.as_ref().and_then(|file| Buffer::map(file, message.time)) {
@@ -95,6 +97,10 @@ impl Session {
                 let (reason, tid) = Unrecorded::unpack(message.kind >> 8).unzip();
                 process.note_unrecorded(&mut recording.out, reason, tid.unwrap_or(0));
             }
+            handshake::NESTED => {
+                let reason = "it is another weft, and its command's calls go to that one's trace";
+                process.note_missing_calls(&mut recording.out, 0, reason.into());
+            }
             handshake::SANDBOXED => {
                 let name = &process.about.name;
                 let text = format!(
@@ -105,7 +111,7 @@ impl Session {
             handshake::LOADED => {
                 tracing::debug!(pid, "the inline library has wrapped new code");
                 table.read_setting(pid);
-                if sources.perf.is_none() || recording.out.lost > 0 || recording.host.lost_samples > 0 {
+                if !sources.sees_mappings() || recording.out.lost > 0 || recording.host.lost_samples > 0 {
                     table.read_mappings(recording, pid);
                 }
                 table

@@ -1,5 +1,6 @@
 //! The recording's main loop. Each round polls every source, and hands each record to the part that it concerns.
 
+mod coverage;
 mod dispatch;
 mod start;
 
@@ -74,7 +75,11 @@ impl Session {
             }
             is_writing = TraceWriter::hand_over(&mut self.recording, &inlet, is_flush);
             let now = clock::now();
-            if stop.load(Ordering::Relaxed) || now >= deadline || self.has_target_ended() {
+            if stop.load(Ordering::Relaxed) || now >= deadline {
+                break;
+            }
+            if self.has_target_ended() {
+                self.note_survivors();
                 break;
             }
             let left = Duration::from_nanos(deadline.min(self.writer.next_flush()).saturating_sub(now));
@@ -161,6 +166,7 @@ impl Session {
                 "a process has ended"
             );
             self.budget.release(&mut self.recording, &process, time);
+            self.note_silence(&mut process, ending);
             self.probes.release(&mut self.recording, &mut process, time, ending);
             process.publish(&mut self.recording.out, time);
             self.arrivals.note(&process);
@@ -172,10 +178,16 @@ impl Session {
         if self.sources.kernel.is_none() || self.recording.out.lost > 0 {
             self.sweep();
         }
+        if !self.sources.sees_mappings() {
+            self.poll_processes();
+        }
         self.table.publish(&mut self.recording, self.last_round);
         let ProcessTable { processes, modules, .. } = &mut self.table;
         let used = processes.values().flat_map(|process| process.calls.sites.modules.iter().copied());
         modules.evict(&mut self.recording.shared.code, used.chain(self.probes.modules()));
+        if self.options.terminating.is_some_and(|flag| flag.load(Ordering::Relaxed)) {
+            self.writer.stop_deferring_symbols();
+        }
         self.writer.flush(&mut self.recording, self.last_round);
     }
 

@@ -17,7 +17,7 @@ use crate::pacing::Pacer;
 use crate::probes::{ProbeManager, Uprobes};
 use crate::recording::Recording;
 use crate::sources::Sources;
-use crate::sources::kernel::{self, Kernel};
+use crate::sources::kernel::{self, Kernel, Lack};
 use crate::sources::perf::{self, Perf};
 use crate::sources::rendezvous::Rendezvous;
 use crate::table::ProcessTable;
@@ -52,7 +52,7 @@ impl Session {
             Target::Job(id) => {
                 options.job = Some(batch::describe(id, may_record).ok_or_else(|| Error::NoJob(id.clone()))?);
             }
-            Target::All if privileges::may_trace() && privileges::only_user().is_some() => {
+            Target::All if privileges::only_user().is_some() => {
                 return Err(Error::AllNeedsRoot);
             }
             _ => {}
@@ -83,22 +83,16 @@ impl Session {
             (Err((why, fix)), Some(what)) => return Err(Error::NeedsBpf { what, why, fix }),
             (Err(reason), None) => (None, Some(reason)),
         };
-        let uprobes = kernel
-            .as_ref()
-            .and_then(|kernel| kernel.features.uprobes)
-            .filter(|_| may_probe)
-            .map(Uprobes::new);
-        if uprobes.is_none() && (options.probes == Probes::Uprobe || !options.functions.is_empty()) {
-            let (why, fix) = (
-                "this kernel has no uprobes with BPF cookies".into(),
-                "Use Linux 5.15 or later, or --probes inline.",
-            );
-            return Err(Error::NeedsBpf { what: need_for_bpf(&options).unwrap_or("this"), why, fix });
+        let no_uprobes = kernel.as_ref().and_then(|kernel| kernel.uprobes.clone().err()).filter(|_| may_probe);
+        if let Some((why, fix)) = no_uprobes.clone().filter(|_| options.probes == Probes::Uprobe || own_functions) {
+            let what = if own_functions { "--function" } else { "--probes uprobe" };
+            return Err(Error::NeedsBpf { what, why, fix });
         }
+        let kind = kernel.as_ref().and_then(|kernel| kernel.uprobes.clone().ok());
+        let uprobes = kind.filter(|_| may_probe).map(Uprobes::new);
         let perf = match &kernel {
-            Some(kernel) => Perf::system_wide(&host.cpus, options.rate, kernel.sample_filter())
-                .map_err(Error::system("open perf events"))?,
-            None => Perf::for_own_threads(&host.cpus, options.rate),
+            Some(kernel) => Perf::system_wide(&host.cpus, options.rate, kernel.sample_filter()),
+            None => Ok(Perf::for_own_threads(&host.cpus, options.rate)),
         };
         host.set_mode(match options.target {
             Target::Launch(_) => Mode::Launch,
@@ -113,6 +107,7 @@ impl Session {
         tracing::info!(has_bpf = kernel.is_some(), pauses, "the kernel's sources are open");
         let (cpus, mut recording) = (host.cpus.len(), Recording::new(host, &options.functions));
         options.calls.describe(&mut recording.out);
+        let perf = perf.inspect_err(|refusal| arrivals::note_no_perf(&mut recording, true, refusal)).ok();
         let rendezvous =
             launched.as_ref().map(|it| Rendezvous::listen(&it.socket, &options.calls)).transpose()?;
         let (command, flags) =
@@ -142,9 +137,7 @@ impl Session {
             options,
         };
         session.attach()?;
-        if let Some((why, fix)) = no_bpf {
-            session.note_missing_bpf(&why, fix);
-        }
+        session.note_what_is_missing(no_bpf, no_uprobes);
         Ok(session)
     }
 
@@ -179,7 +172,8 @@ impl Session {
         // What the buffers could not hold so far is from before the recording.
         sources.skip_losses();
         let (start, is_sampled) = (recording.read_clock(), sources.perf.is_some());
-        (recording.host.start_ns, recording.host.switches, self.last_round) = (start, is_sampled, start);
+        (recording.host.start_ns, self.last_round) = (start, start);
+        recording.host.switches = sources.sees_processes();
         recording.host.sample_period_ns = if is_sampled { perf::period(options.rate) } else { 0 };
         self.pacer.note_change(start);
         self.writer.begin(recording);
@@ -188,16 +182,23 @@ impl Session {
         Ok(())
     }
 
-    /// Says in one line what is missing without BPF, and how to get it.
-    fn note_missing_bpf(&mut self, why: &str, fix: &str) {
-        let calls =
-            if self.sources.rendezvous.is_some() || self.options.inject { "" } else { "library calls, " };
-        let rest = match self.sources.perf {
-            Some(_) => "system calls, wake-ups or who took the CPU",
-            None => "system calls, scheduling or stack samples (kernel.perf_event_paranoid is above 2)",
+    /// Says what the kernel does not give, in one line for each cause, and how to get it.
+    fn note_what_is_missing(&mut self, no_bpf: Option<Lack>, no_uprobes: Option<Lack>) {
+        let lacks_calls = self.sources.rendezvous.is_none() && !self.options.inject;
+        let inject = match self.options.target {
+            Target::Pids(_) if lacks_calls => " Or add --inject, which records library calls without that.",
+            _ => "",
         };
-        self.recording
-            .out
-            .notice(ProcessId::NONE, format!("No {calls}{rest}: they need BPF, and {why}. {fix}"));
+        let calls = if lacks_calls { "library calls, " } else { "" };
+        let bpf = no_bpf.map(|(why, fix)| {
+            format!("No {calls}system calls, wake-ups or who took the CPU: they need BPF, and {why}. {fix}{inject}")
+        });
+        let uprobes = no_uprobes.filter(|_| lacks_calls);
+        let uprobes = uprobes.map(|(why, fix)| format!("No library calls: they need uprobes, and {why}. {fix}{inject}"));
+        let stacks = self.sources.perf.as_ref().and_then(Perf::shortfall);
+        let stacks = stacks.map(|(what, fix)| format!("The buffers are small, so {what}. {fix}"));
+        for text in [bpf, uprobes, stacks].into_iter().flatten() {
+            self.recording.out.notice(ProcessId::NONE, text);
+        }
     }
 }

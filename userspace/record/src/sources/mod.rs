@@ -2,6 +2,7 @@
 
 pub mod kernel;
 pub mod perf;
+pub mod perf_refusal;
 pub mod queue;
 pub mod rendezvous;
 
@@ -46,8 +47,18 @@ pub struct Sources {
 }
 
 impl Sources {
-    pub fn new(kernel: Option<Kernel>, perf: Perf, rendezvous: Option<Rendezvous>) -> Self {
-        Self { kernel, perf: Some(perf), rendezvous, queues: Default::default() }
+    pub fn new(kernel: Option<Kernel>, perf: Option<Perf>, rendezvous: Option<Rendezvous>) -> Self {
+        Self { kernel, perf, rendezvous, queues: Default::default() }
+    }
+
+    /// Whether perf events tell of all the code that is loaded.
+    pub fn sees_mappings(&self) -> bool {
+        self.perf.as_ref().is_some_and(|perf| !perf.is_partial)
+    }
+
+    /// Whether the kernel tells of every fork, exec and exit.
+    pub fn sees_processes(&self) -> bool {
+        self.kernel.is_some() || self.sees_mappings()
     }
 
     fn each(&mut self) -> impl Iterator<Item = &mut dyn Source> {

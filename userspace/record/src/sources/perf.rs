@@ -8,14 +8,20 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use memmap2::MmapRaw;
 use perf_event_open_sys::bindings::{self as abi, perf_event_attr, perf_event_mmap_page};
 use perf_event_open_sys::{ioctls, perf_event_open};
+use rustix::process::{Resource, getrlimit};
 use weft_wire::layout::{self, STACK_BYTES};
 use weft_wire::raw::Head;
 
+use super::perf_refusal::Refusal;
 use super::queue::{self, Queue};
 use super::{Source, Status};
 
 const ALL_BUFFERS_BYTES: usize = 64 << 20;
-const BUFFER_BYTES: std::ops::RangeInclusive<usize> = (128 << 10)..=(4 << 20);
+const BUFFER_BYTES: std::ops::RangeInclusive<usize> = (8 << 10)..=(4 << 20);
+/// Stacks are cut so that a buffer holds at least this many.
+const STACKS_PER_BUFFER: usize = 8;
+/// The recorder keeps a quarter of its descriptors, and at most this many, for its other work.
+const SPARE_DESCRIPTORS: u64 = 1024;
 
 /// The registers to sample, and where the instruction, stack, frame and link registers come among them.
 #[cfg(target_arch = "x86_64")]
@@ -31,6 +37,8 @@ struct Buffer {
 
 /// One buffer a CPU, and the events that fill them.
 pub struct Perf {
+    /// Some threads could not be followed.
+    pub is_partial: bool,
     attributes: perf_event_attr,
     period: u64,
     cpus: Vec<u32>,
@@ -69,6 +77,7 @@ impl Perf {
         attributes.set_use_clockid(1);
         attributes.set_exclude_hv(1);
         Self {
+            is_partial: false,
             attributes,
             period: period(rate),
             cpus: cpus.into(),
@@ -79,17 +88,10 @@ impl Perf {
     }
 
     /// Watches every CPU. The BPF program `filter` picks the samples to keep.
-    pub fn system_wide(cpus: &[u32], rate: u32, filter: BorrowedFd) -> io::Result<Self> {
+    pub fn system_wide(cpus: &[u32], rate: u32, filter: BorrowedFd) -> Result<Self, Refusal> {
         let mut perf = Self::new(cpus, rate);
         perf.attributes.set_exclude_idle(1);
-        for &cpu in cpus {
-            let event = perf.open(-1, cpu)?;
-            if rate > 0 {
-                // SAFETY: the request takes a descriptor by value.
-                check(unsafe { ioctls::SET_BPF(event.as_raw_fd(), filter.as_raw_fd() as u32) })?;
-            }
-            perf.add_buffer(cpu, event)?;
-        }
+        perf.open_buffers(-1, Some(filter).filter(|_| rate > 0))?;
         Ok(perf)
     }
 
@@ -104,19 +106,37 @@ impl Perf {
     }
 
     /// Watches the thread `tid`, and all that it starts from now on.
-    pub fn follow(&mut self, tid: u32) -> io::Result<()> {
-        for cpu in self.cpus.clone() {
-            let event = self.open(tid as i32, cpu)?;
-            match self.buffers.iter().find(|buffer| buffer.cpu == cpu) {
-                Some(buffer) => {
-                    // SAFETY: the request takes a descriptor by value.
-                    check(unsafe { ioctls::SET_OUTPUT(event.as_raw_fd(), buffer.event.as_raw_fd()) })?;
-                    self.redirected.push(event);
-                }
-                None => self.add_buffer(cpu, event)?,
-            }
+    pub fn follow(&mut self, tid: u32) -> Result<(), Refusal> {
+        if self.buffers.is_empty() {
+            return self.open_buffers(tid as i32, None);
         }
+        let limit = getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX);
+        let redirect = |buffer: &Buffer| {
+            let event = self.open(tid as i32, buffer.cpu)?;
+            if event.as_raw_fd() as u64 >= limit - (limit / 4).min(SPARE_DESCRIPTORS) {
+                return Err(Refusal::Descriptors);
+            }
+            // SAFETY: the request takes a descriptor by value.
+            check(unsafe { ioctls::SET_OUTPUT(event.as_raw_fd(), buffer.event.as_raw_fd()) })?;
+            Ok(event)
+        };
+        let events: Result<Vec<_>, _> = self.buffers.iter().map(redirect).collect();
+        self.redirected.extend(events?);
         Ok(())
+    }
+
+    /// Whether it watches anything.
+    pub fn is_open(&self) -> bool {
+        !self.buffers.is_empty()
+    }
+
+    /// What samples lack because the buffers are small, if anything, with the cause and the fix.
+    pub fn shortfall(&self) -> Option<(String, &'static str)> {
+        let bytes = self.attributes.sample_stack_user;
+        (self.period > 0 && bytes < STACK_BYTES as u32).then(|| {
+            let (cause, fix) = Refusal::LockedMemory.explain();
+            (format!("only the innermost {} KB of each stack are sampled: {cause}", bytes >> 10), fix)
+        })
     }
 
     fn open(&self, tid: i32, cpu: u32) -> io::Result<OwnedFd> {
@@ -127,25 +147,33 @@ impl Perf {
         }
     }
 
-    fn add_buffer(&mut self, cpu: u32, event: OwnedFd) -> io::Result<()> {
-        // Buffers are locked memory: each CPU's own allowance, and a share of the process's limit.
-        let locked =
-            rustix::process::getrlimit(rustix::process::Resource::Memlock).current.unwrap_or(u64::MAX);
-        let allowed = if rustix::process::geteuid().is_root() {
-            usize::MAX
-        } else {
-            locked as usize / self.cpus.len() + (512 << 10)
+    /// Gives every CPU a buffer of the largest size that all can have.
+    fn open_buffers(&mut self, tid: i32, filter: Option<BorrowedFd>) -> Result<(), Refusal> {
+        // Buffers are locked memory: each CPU's allowance, which a user's processes share, and then the process's limit.
+        let locked = getrlimit(Resource::Memlock).current.unwrap_or(u64::MAX);
+        let allowed = match rustix::process::geteuid().is_root() {
+            true => usize::MAX,
+            false => (locked as usize / self.cpus.len()).saturating_add(512 << 10),
         };
         let wanted = (ALL_BUFFERS_BYTES / self.cpus.len()).max(512 << 10).min(allowed);
-        let mut bytes = 1 << wanted.clamp(*BUFFER_BYTES.start(), *BUFFER_BYTES.end()).ilog2();
-        let memory = loop {
-            match memmap2::MmapOptions::new().len(rustix::param::page_size() + bytes).map_raw(&event) {
-                Err(_) if bytes > *BUFFER_BYTES.start() => bytes /= 2,
-                memory => break memory?,
+        let (page, mut bytes) = (rustix::param::page_size(), 1 << wanted.min(*BUFFER_BYTES.end()).ilog2());
+        while bytes >= page.max(*BUFFER_BYTES.start()) {
+            self.attributes.sample_stack_user = (bytes / STACKS_PER_BUFFER).min(STACK_BYTES as usize) as u32;
+            let open = |&cpu: &u32| {
+                let event = self.open(tid, cpu)?;
+                if let Some(filter) = filter {
+                    // SAFETY: the request takes a descriptor by value.
+                    check(unsafe { ioctls::SET_BPF(event.as_raw_fd(), filter.as_raw_fd() as u32) })?;
+                }
+                let memory = memmap2::MmapOptions::new().len(page + bytes).map_raw(&event);
+                Ok(Buffer { cpu, event, memory: memory.map_err(|_| Refusal::LockedMemory)? })
+            };
+            match self.cpus.iter().map(open).collect() {
+                Err(Refusal::LockedMemory) => bytes /= 2,
+                buffers => return buffers.map(|buffers| self.buffers = buffers),
             }
-        };
-        self.buffers.push(Buffer { cpu, event, memory });
-        Ok(())
+        }
+        Err(Refusal::LockedMemory)
     }
 
     /// Stops or restarts the samples. The news of mapped code goes on.

@@ -42,14 +42,27 @@ pub struct Rendezvous {
     waiting: Vec<Message>,
 }
 
+/// If this weft is itself part of a recorded job, tells that job's recorder that the command will not report to it.
+pub fn tell_outer_recorder() -> Option<()> {
+    let value = std::env::var(handshake::VARIABLE).ok()?;
+    let address = net::SocketAddrUnix::new(handshake::Settings::decode(&value)?.1).ok()?;
+    let connection = new_socket().ok()?;
+    net::connect(&connection, &address).ok()?;
+    let message = [handshake::NESTED, clock::now()].map(u64::to_ne_bytes);
+    net::send(&connection, message.as_flattened(), net::SendFlags::NOSIGNAL).ok().map(drop)
+}
+
+fn new_socket() -> rustix::io::Result<OwnedFd> {
+    let flags = SocketFlags::CLOEXEC | SocketFlags::NONBLOCK;
+    net::socket_with(net::AddressFamily::UNIX, net::SocketType::SEQPACKET, flags, None)
+}
+
 impl Rendezvous {
     /// Listens at `path`, in a folder that keeps other users out, for processes that are to record `calls`.
     pub fn listen(path: &Path, calls: &Selection) -> Result<Self, Error> {
         calls.write_beside(path)?;
         let listen = || -> io::Result<_> {
-            let flags = SocketFlags::CLOEXEC | SocketFlags::NONBLOCK;
-            let listener =
-                net::socket_with(net::AddressFamily::UNIX, net::SocketType::SEQPACKET, flags, None)?;
+            let listener = new_socket()?;
             net::bind(&listener, &net::SocketAddrUnix::new(path)?)?;
             net::listen(&listener, 4096)?;
             Ok(listener)

@@ -55,6 +55,23 @@ impl ProcessTable {
         }
     }
 
+    /// Takes in a process that no event of the kernel's has announced. Returns whether it is new.
+    pub fn adopt_unannounced(&mut self, recording: &mut Recording, pid: u32, time: Nanos) -> bool {
+        if self.contains(pid) {
+            return false;
+        }
+        self.adopt(recording, pid, false);
+        self.adopt_threads(recording, pid, time);
+        self.contains(pid)
+    }
+
+    /// Reads a process's name again, where its exec would go unseen.
+    pub fn read_name(&mut self, pid: u32) {
+        if let Some((process, stat)) = self.get_mut(pid).zip(procfs::Stat::read(pid, pid)) {
+            process.about.name = stat.name;
+        }
+    }
+
     /// Reads a process's arguments, variables and binding, unless it has gone or moved on to another program.
     pub fn read_setting(&mut self, pid: u32) {
         let Some(process) = self.processes.get_mut(&pid).filter(|process| process.is_detailed) else {
@@ -74,7 +91,7 @@ impl ProcessTable {
 
     pub fn read_mappings(&mut self, recording: &mut Recording, pid: u32) {
         let mut mappings = procfs::code_mappings(pid);
-        let program = std::fs::read_link(format!("/proc/{pid}/exe")).unwrap_or_default();
+        let program = procfs::program(pid);
         mappings.sort_by_key(|mapping| {
             !program.to_string_lossy().starts_with(&mapping.path) || mapping.path.is_empty()
         });
@@ -179,6 +196,7 @@ impl ProcessTable {
             if let Some(parent) = parent {
                 (child.is_detailed, child.has_inline_library) =
                     (parent.is_detailed, parent.has_inline_library);
+                child.has_reported = parent.has_reported;
                 (child.calls.sites, child.calls.inline_apis) =
                     (parent.calls.sites.clone(), parent.calls.inline_apis.clone());
                 child.calls.mpi.placement = parent.calls.mpi.placement.clone();

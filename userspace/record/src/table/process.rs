@@ -109,6 +109,8 @@ pub struct Process {
     /// It is still its parent's program.
     pub is_fork: bool,
     pub has_inline_library: bool,
+    /// That library has reached the recorder.
+    pub has_reported: bool,
     pub is_fragile: bool,
     pub in_inner_namespace: Option<bool>,
     pub loaded: Vec<Loaded>,

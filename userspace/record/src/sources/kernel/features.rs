@@ -4,6 +4,10 @@ use std::sync::OnceLock;
 
 use libbpf_rs::Btf;
 use libbpf_rs::btf::types::{Enum, Func, Typedef};
+use perf_event_open_sys::bindings::perf_event_attr;
+
+use super::Lack;
+use crate::sources::perf_refusal::Refusal;
 
 /// The kinds of uprobe, worst first.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -22,7 +26,7 @@ const TRACEPOINTS: &str = "sched_switch sched_waking sched_wakeup_new sched_migr
 
 #[derive(Clone, Debug)]
 pub struct Features {
-    pub uprobes: Option<Uprobes>,
+    pub uprobes: Result<Uprobes, Lack>,
     tracepoints: Vec<String>,
 }
 
@@ -53,8 +57,15 @@ impl Features {
             Ok("multi") => Uprobes::Multi,
             _ => Uprobes::Session,
         };
-        let usable = has("bpf_func_id", "BPF_FUNC_get_attach_cookie")
-            && std::path::Path::new("/sys/bus/event_source/devices/uprobe").exists();
+        let source = std::fs::read_to_string("/sys/bus/event_source/devices/uprobe/type");
+        let uprobes = match source.ok().and_then(|number| number.trim().parse().ok()) {
+            None => Err(("this kernel has no uprobe events".into(), "Boot one built with CONFIG_UPROBE_EVENTS=y.")),
+            _ if !has("bpf_func_id", "BPF_FUNC_get_attach_cookie") => {
+                Err(("this kernel's uprobes have no BPF cookies".into(), "Use Linux 5.15 or later."))
+            }
+            Some(source) if best.min(limit) == Uprobes::Classic => try_classic(source).map(|()| Uprobes::Classic),
+            Some(_) => Ok(best.min(limit)),
+        };
         let typedefs = btf
             .type_by_kind::<Typedef>()
             .filter_map(|typedef| typedef.name()?.to_str()?.strip_prefix("btf_trace_"));
@@ -62,7 +73,27 @@ impl Features {
             .filter(|name| TRACEPOINTS.split(' ').any(|wanted| wanted == *name))
             .map(String::from)
             .collect();
-        Some(Self { uprobes: usable.then_some(best.min(limit)), tracepoints })
+        Some(Self { uprobes, tracepoints })
+    }
+}
+
+/// Classic uprobes are perf events of the type `source`. The kernel checks the caller's rights before it misses the path.
+fn try_classic(source: u32) -> Result<(), Lack> {
+    let open = |type_| {
+        let mut attributes = perf_event_attr { type_, ..Default::default() };
+        attributes.set_exclude_kernel(1);
+        attributes.set_disabled(1);
+        // SAFETY: a size of 0 stands for the first version's, and a descriptor that comes back is new.
+        match unsafe { perf_event_open_sys::perf_event_open(&mut attributes, 0, -1, -1, 0) } {
+            -1 => Some(std::io::Error::last_os_error()).filter(|it| it.raw_os_error() != Some(libc::EINVAL)),
+            // SAFETY: the same.
+            event => unsafe { (libc::close(event), None).1 },
+        }
+    };
+    match open(source).map(|_| open(perf_event_open_sys::bindings::PERF_TYPE_SOFTWARE)) {
+        None => Ok(()),
+        Some(None) => Err(("this kernel wants CAP_SYS_ADMIN for classic uprobes".into(), "Add --sudo.")),
+        Some(Some(error)) => Err(Refusal::Open(error).explain()),
     }
 }
 

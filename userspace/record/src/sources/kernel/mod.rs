@@ -21,6 +21,9 @@ use super::queue::Queue;
 use super::{Source, Status};
 use crate::{clock, privileges};
 
+/// Why something cannot be had, and the fix.
+pub type Lack = (String, &'static str);
+
 /// What to load.
 #[derive(Clone, Copy)]
 pub struct Wanted {
@@ -34,7 +37,8 @@ pub struct Wanted {
 }
 
 pub struct Kernel {
-    pub features: Features,
+    /// The best kind of uprobe that can be used.
+    pub uprobes: Result<Uprobes, Lack>,
     /// Whether interrupts are recorded.
     pub interrupts: bool,
     wanted: Wanted,
@@ -49,9 +53,9 @@ pub struct Kernel {
     object: Object,
 }
 
-fn failure(error: libbpf_rs::Error) -> (String, &'static str) {
+fn failure(error: libbpf_rs::Error) -> Lack {
     let why = format!("the kernel refused weft's programs ({error:#}; WEFT_BPF_LOG=1 shows why)");
-    (why, "Run `weft doctor`. In a container, run weft on the host.")
+    (why, "Use Linux 5.10 or later, without lockdown. In a container, run weft on the host.")
 }
 
 fn is_of_syscalls(program: &ProgramMut) -> bool {
@@ -71,7 +75,7 @@ fn time_syscall() -> u64 {
 
 impl Kernel {
     /// Loads and attaches the programs, or says why not and how to mend that.
-    pub fn load(wanted: &Wanted) -> Result<Self, (String, &'static str)> {
+    pub fn load(wanted: &Wanted) -> Result<Self, Lack> {
         if !privileges::may_trace() {
             return Err(("this user lacks the privileges for it".into(), privileges::FIX));
         }
@@ -106,10 +110,12 @@ impl Kernel {
         wanted: &Wanted,
     ) -> libbpf_rs::Result<Self> {
         let rings = Rings::open(buffers, &map(&object, "rings")?, &map(&object, "cpus")?, wanted.cpus)?;
-        let calls = OnceCell::new();
-        if let Some(kind) = features.uprobes.filter(|_| wanted.uprobes_now) {
-            let loaded = objects::calls(wanted, kind, &object)?;
-            calls.get_or_init(|| loaded);
+        let (calls, mut uprobes) = (OnceCell::new(), features.uprobes.clone());
+        if let (Ok(kind), true) = (&uprobes, wanted.uprobes_now) {
+            match objects::calls(wanted, *kind, &object) {
+                Ok(loaded) => _ = calls.set(loaded),
+                Err(error) => uprobes = Err(failure(error)),
+            }
         }
         let mut tracepoints = Vec::new();
         let mut sample_filter = None;
@@ -124,7 +130,7 @@ impl Kernel {
         }
         let mut kernel = Self {
             interrupts: features.has("irq_handler_entry"),
-            features,
+            uprobes,
             wanted: *wanted,
             tracepoints,
             rings,
@@ -179,8 +185,7 @@ impl Kernel {
         if let Some(calls) = self.calls.get() {
             return Ok(calls);
         }
-        let kind =
-            self.features.uprobes.ok_or_else(|| std::io::Error::other("this kernel has no uprobes"))?;
+        let kind = self.uprobes.clone().map_err(|(why, _)| std::io::Error::other(why))?;
         let loaded = objects::calls(&self.wanted, kind, &self.object)?;
         Ok(self.calls.get_or_init(|| loaded))
     }
