@@ -12,6 +12,7 @@ mod paths;
 mod perfetto;
 mod process;
 mod report;
+mod sudo;
 mod workload;
 
 pub use cluster::Cluster;
@@ -23,4 +24,5 @@ pub use paths::{root, target_dir, use_weft, weft_binary, workload_source};
 pub use perfetto::{Table, perfetto_query};
 pub use process::{Output, Running, cpu_time, peak_memory, wait_until};
 pub use report::{Fields, Report, assert_close};
+pub use sudo::as_sudoer;
 pub use workload::{OpenMp, Workload};

@@ -5,9 +5,10 @@ use std::fs;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
+use libc::{SIGCONT, SIGRTMIN, SIGTERM, SIGUSR1, SIGUSR2};
 use weft_proto::Trace;
 use weft_tests::{
-    Cluster, Cmd, Fields, Lab, Mpi, NOBODY, Output, Workload, assert_close, wait_until, weft_binary,
+    Cluster, Cmd, Fields, Lab, Mpi, NOBODY, OpenMp, Output, Workload, assert_close, wait_until, weft_binary,
 };
 
 const NODES: [&str; 2] = ["node1", "node2"];
@@ -192,6 +193,51 @@ fn a_running_job_is_found_and_a_cancelled_one_finishes_its_files() {
 }
 
 #[test]
+fn slurms_signals_and_time_limit_reach_each_rank_once() {
+    let lab = Lab::new();
+    let cluster = Cluster::start(&lab.path(""), 2);
+    let on_head = |command: &str| lab.run(cluster.on_head(Cmd::shell(command))).ok();
+    let program = Workload::new("harm/signals.c").openmp(OpenMp::Gnu).cmd();
+    // In the second job, weft is the batch script, as after `exec`.
+    let steps = srun(2).arg("--mpi=none").wrap(record("ranks/", &program));
+    let mut job = lab.start(cluster.on_head(steps));
+    let ranks = job.wait_at_gate("ready", 2);
+    on_head(&format!("sbatch -n1 -o batch.out --wrap 'exec {}'", record("batch.weft", &program)));
+    let batch = || fs::read_to_string(lab.path("batch.out")).unwrap_or_default();
+    let count = |text: &str, signal: i32| text.matches(&format!("\"signal\": {signal}}}")).count();
+    wait_until("the script runs", || batch().contains("ready"));
+
+    on_head("scancel --signal=USR1 1; scancel --signal=USR1 --batch 2; scancel --signal=USR2 --full 2");
+    wait_until("each has its warning", || count(&job.stdout(), SIGUSR1) >= 2 && count(&batch(), SIGUSR1) >= 1);
+    on_head("scancel 2; scontrol update JobId=1 EndTime=now");
+    // Slurm looks at time limits every 30 s.
+    job.wait_for("DUE TO TIME LIMIT");
+    wait_until("each is told to end", || count(&job.stdout(), SIGTERM) >= 2 && count(&batch(), SIGTERM) >= 1);
+    // weft passes signals on in order, so a second copy of any would come before this one.
+    let last = SIGRTMIN() + 1;
+    let wefts = cluster.processes().into_iter().filter(|pid| {
+        let read = |file| fs::read_to_string(format!("/proc/{pid}/{file}")).unwrap_or_default();
+        read("comm") == "weft\n" && !read("cmdline").contains("--node=")
+    });
+    // SAFETY: it takes no pointer.
+    wefts.for_each(|pid| _ = unsafe { libc::kill(pid as i32, last) });
+    let run = job.wait();
+    wait_until("the script's file is written", || batch().contains("wrote"));
+
+    for rank in ranks {
+        let own = run.facts("signal").into_iter().filter(|fact| fact["pid"] == rank);
+        let mut signals: Vec<_> = own.map(|fact| fact.int("signal") as i32).collect();
+        signals.sort_unstable();
+        assert_eq!(signals, [SIGUSR1, SIGTERM, SIGCONT, last], "{run}");
+    }
+    assert_eq!([SIGUSR1, SIGUSR2, SIGTERM, last].map(|signal| count(&batch(), signal)), [1; 4], "{}", batch());
+    assert_eq!(run.code, 7, "{run}");
+    let report = lab.report(lab.path("ranks"), &[]);
+    report.assert_complete();
+    assert_eq!(report.count("GOMP_parallel"), 8);
+}
+
+#[test]
 fn a_rank_keeps_its_input_descriptors_signals_and_status() {
     let lab = Lab::new();
     for mpi in Mpi::DEBIAN {
@@ -211,7 +257,7 @@ fn a_rank_keeps_its_input_descriptors_signals_and_status() {
     let script = "trap 'echo checkpoint' USR1; echo ready; until [ -e end.gate ]; do sleep 0.02 || :; done";
     let mut job = lab.start(Mpi::OpenMpi.run(2, record("signal/", Cmd::shell(script))));
     wait_until("both ranks run", || job.stdout().matches("ready").count() == 2);
-    job.signal(libc::SIGUSR1);
+    job.signal(SIGUSR1);
     wait_until("both ranks have the signal", || job.stdout().matches("checkpoint").count() >= 2);
     lab.open_gate("end");
     assert_eq!(job.wait().ok().stdout.matches("checkpoint").count(), 2);

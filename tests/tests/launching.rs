@@ -95,17 +95,8 @@ fn errors_give_a_cause_and_a_fix_before_anything_starts() {
     assert_refused(&lab, without_btf.wrap(record(&["--all", "--duration", "1s"])), "BTF");
 }
 
-/// Runs `command` as a user with an extra group and a limit of their own, who may use the real sudo. The
-/// permission exists only in a mount namespace that ends with the command.
-fn as_sudoer(lab: &Lab, command: Cmd) -> Output {
-    let script = format!(
-        "mount -t tmpfs -o mode=755 none /etc/sudoers.d
-         echo '#{NOBODY} ALL=(ALL) NOPASSWD: ALL' > /etc/sudoers.d/test; chmod 440 /etc/sudoers.d/test
-         exec prlimit --nofile=777:888 setpriv --reuid {NOBODY} --regid {NOBODY} --groups 4242 \"$@\""
-    );
-    let namespace = Cmd::new("unshare").args(["--mount", "sh", "-ec", &script, "sh"]);
-    let modules = namespace.env("PATH", "/opt/mpi/bin:/usr/bin:/bin").env("LD_LIBRARY_PATH", "/opt/mpi/lib");
-    lab.run(modules.env("MPI_HOME", "/opt/mpi").env("HOME", lab.path("")).wrap(command)).ok()
+fn run_as_sudoer(lab: &Lab, command: Cmd) -> Output {
+    lab.run(as_sudoer(lab, command)).ok()
 }
 
 #[test]
@@ -114,11 +105,11 @@ fn sudo_flag_elevates_only_the_recorder() {
     let (weft, program) = (lab.share(weft_binary()), lab.share(critical().build()));
     let describe = "id; ulimit -Sn; ulimit -Hn; umask; pwd; grep CapEff /proc/self/status
                     echo $PATH $LD_LIBRARY_PATH $MPI_HOME $HOME ${SUDO_USER:-}";
-    let plain = as_sudoer(&lab, Cmd::shell(describe));
+    let plain = run_as_sudoer(&lab, Cmd::shell(describe));
     assert!(plain.stdout.contains("4242") && plain.stdout.contains("777\n888\n"), "{plain}");
     for lane in Lane::BOTH {
         let job = Cmd::shell(&format!("{describe}; {}", program.display()));
-        let traced = as_sudoer(
+        let traced = run_as_sudoer(
             &lab,
             Cmd::new(&weft).args(["record", "--sudo"]).args(lane.flags()).arg("--").wrap(job),
         );
@@ -138,8 +129,21 @@ fn sudo_flag_elevates_only_the_recorder() {
 fn under_plain_sudo_the_command_runs_as_the_caller_with_a_warning() {
     let lab = Lab::new();
     let weft = lab.share(weft_binary());
-    let output = as_sudoer(&lab, Cmd::new("sudo").arg(weft).args(["record", "--", "id", "-u"]));
+    let output = run_as_sudoer(&lab, Cmd::new("sudo").arg(weft).args(["record", "--", "id", "-u"]));
     assert_eq!(output.stdout, format!("{NOBODY}\n"));
     assert!(output.stderr.contains("environment") && output.stderr.contains("--sudo"), "{output}");
     assert_eq!(lab.path("run.weft").metadata().unwrap().uid(), NOBODY);
+}
+
+#[test]
+fn recording_again_to_one_name_keeps_every_earlier_trace() {
+    let lab = Lab::new();
+    let names = ["run.weft.old", "run.weft.old.2", "run.weft.old.3", "run.weft"];
+    let record = |word: &&str| lab.run(Cmd::weft(["record", "--", "true", word])).ok().stderr;
+    let said: Vec<_> = names.iter().map(record).collect();
+    for name in names {
+        let trace = weft_proto::Trace::open(&[lab.path(name)]).unwrap();
+        assert_eq!(trace.definitions().hosts.iter().next().unwrap().1.command, ["true", name]);
+    }
+    assert!(said[3].contains("run.weft.old.3") && said[3].contains("never deletes"), "{}", said[3]);
 }

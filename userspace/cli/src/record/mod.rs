@@ -18,6 +18,7 @@ use weft_record::user::Invoker;
 use weft_record::{Options, Outcome, Probes, Recorder, Selection, Target};
 
 use self::destination::Destination;
+use self::signals::{OnTermination, Relay};
 use crate::input::parse_duration;
 use crate::sinks;
 
@@ -141,6 +142,11 @@ impl Args {
         }
     }
 
+    /// A flight recording is only in memory, so it must be written before SIGKILL can follow.
+    fn on_termination(&self) -> OnTermination {
+        if self.command.is_empty() || self.sinks.is_flight() { OnTermination::Stop } else { OnTermination::GoOn }
+    }
+
     fn options(&self, target: Target) -> Result<Options> {
         let mut options = Options::new(target);
         options.calls = Selection::new(&self.calls, &self.skip)?;
@@ -149,6 +155,7 @@ impl Args {
         options.syscalls = self.syscalls == Switch::On;
         options.rate = self.rate;
         options.defer_symbols = !self.command.is_empty() && self.sinks.is_plain();
+        options.terminating = Some(&signals::TERMINATING);
         options.inject = self.inject;
         options.all_stacks = self.stacks == Stacks::All;
         if let Some(Budget(share)) = self.budget {
@@ -190,10 +197,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
         if elevates {
             return sudo::replace_self();
         }
-        signals::install(None);
-        if job.is_some() {
-            signals::ignore_the_jobs_own();
-        }
+        signals::install(args.on_termination());
         let mut options = args.options(match &args.job {
             Some(id) => Target::Job(id.clone()),
             None if args.all => Target::All,
@@ -214,7 +218,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
     }
 
     let mut held = Held::spawn(&args.command, args.probes(), !args.function.is_empty())?;
-    signals::install(Some(held.launched().pid));
+    let relay = Relay::start(held.launched().pid, args.on_termination(), args.sinks.is_flight())?;
     if let Some(Invoker { name, .. }) = Invoker::find() {
         say(&format!(
             "the command runs as {name}, but sudo has reset its environment (PATH, LD_LIBRARY_PATH, modules).\n\
@@ -229,7 +233,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
         started = true;
         Ok(())
     };
-    let recorded = if elevates { sudo::record(&launched, release) } else { record(&args, options, release) };
+    let recorded = if elevates { sudo::record(&launched, &relay, release) } else { record(&args, options, release) };
     match &recorded {
         Err(_) if !started => return recorded.map(|()| ExitCode::FAILURE),
         // The job matters more than its trace, so it runs on.
@@ -237,6 +241,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
         Ok(()) => {}
     }
     let status = held.wait()?;
+    drop(relay);
     Ok(if recorded.is_err() && status.success() { ExitCode::FAILURE } else { signals::exit_like(status) })
 }
 
@@ -280,7 +285,7 @@ impl<'a> Session<'a> {
         };
         let (recorder, output) = begin().inspect_err(|_| destination.undo())?;
         if let Some(path) = destination.earlier() {
-            warn(&format!("the earlier trace is now {}", path.display()));
+            warn(&format!("the earlier trace is now {}. weft never deletes one, so remove those that you no longer need.", path.display()));
         }
         Ok(Self { args, recorder, output, destination, advises })
     }

@@ -13,7 +13,8 @@ use weft_record::launch::Held;
 use weft_record::user::as_invoker;
 use weft_record::{Launched, Target};
 
-use super::{Args, Session, say, signals, sudo};
+use super::signals::{self, Relay};
+use super::{Args, Session, say, sudo};
 
 /// Makes `output` a folder if the job has other nodes, which would otherwise all write the one file.
 pub fn make_room(job: &Job, output: &Path) -> Result<()> {
@@ -36,17 +37,18 @@ pub fn run_rank(args: &Args, job: &Job, elevates: bool) -> Result<ExitCode> {
         let mut held =
             Held::spawn_for(meeting.socket(), &args.command, args.probes(), !args.function.is_empty())?;
         let pid = held.launched().pid;
-        signals::stand_in(pid, job.launcher);
-        let recorder = sudo::again(elevates, Some(format!("--node={pid}:{}", meeting.path().display())))?;
+        let relay = Relay::start(pid, args.on_termination(), false)?;
+        let mut recorder = sudo::again(elevates, Some(format!("--node={pid}:{}", meeting.path().display())))?;
+        signals::shield(&mut recorder);
         let (member, warnings) = Member::join(&meeting, job, pid, recorder)?;
         signals::tell_of_stops(member.line());
         warnings.iter().for_each(|warning| say(warning));
         held.release()?;
-        anyhow::Ok((held, member))
+        anyhow::Ok((held, relay, member))
     };
-    let (held, mut member) = begin().inspect_err(|_| meeting.tidy())?;
+    let (held, relay, mut member) = begin().inspect_err(|_| meeting.tidy())?;
     let status = held.wait()?;
-    signals::forget_command();
+    drop(relay);
     let code = status.code().or(status.signal().map(|signal| 128 + signal)).unwrap_or(1);
     member.leave(code).iter().for_each(|text| say(text));
     meeting.tidy();
@@ -61,8 +63,7 @@ pub fn serve(args: &Args, first_rank: &str) -> Result<ExitCode> {
             "--node is for weft's own use.\nPut `weft record -o DIR/ --` between the launcher and the program."
         );
     };
-    signals::install(None);
-    signals::ignore_the_jobs_own();
+    signals::install(args.on_termination());
     let job = Job::of(pid).context("the rank that started it has gone.\nSee the launcher's messages.")?;
     let meeting = Meeting::at(folder);
     let door = Door::new(UnixListener::from(std::io::stdin().as_fd().try_clone_to_owned()?), &job)?;

@@ -12,7 +12,8 @@ use std::time::Duration;
 use anyhow::{Context, Result, anyhow, bail};
 use weft_record::{Launched, Target};
 
-use super::{Args, signals};
+use super::Args;
+use super::signals::{self, OnTermination, Relay};
 
 /// This very command line, under sudo or not, with `extra` after the verb.
 pub fn again(under_sudo: bool, extra: Option<String>) -> Result<Command> {
@@ -38,9 +39,10 @@ pub fn replace_self() -> Result<ExitCode> {
 }
 
 /// Has `launched` recorded by root, and calls `release` once that recorder is ready.
-pub fn record(launched: &Launched, release: impl FnOnce() -> Result<()>) -> Result<()> {
+pub fn record(launched: &Launched, relay: &Relay, release: impl FnOnce() -> Result<()>) -> Result<()> {
     let (mut line, theirs) = UnixStream::pair()?;
     let mut sudo = again(true, Some(format!("--serve={}:{}", launched.pid, launched.socket.display())))?;
+    signals::shield(&mut sudo);
     let mut recorder = sudo.stdin(OwnedFd::from(theirs)).stdout(Stdio::null()).spawn().map_err(cannot_run)?;
     drop(sudo);
     if line.read_exact(&mut [0]).is_err() {
@@ -55,7 +57,12 @@ pub fn record(launched: &Launched, release: impl FnOnce() -> Result<()>) -> Resu
         && !signals::STOP.load(Ordering::Relaxed)
         && !matches!(line.read(&mut [0]), Ok(0))
         && recorder.try_wait()?.is_none()
-    {}
+    {
+        if relay.take_dump_request() {
+            // If the recorder has gone, the next read shows it.
+            let _ = line.write_all(&[1]);
+        }
+    }
     drop(line);
     let status = recorder.wait()?;
     released?;
@@ -67,14 +74,16 @@ pub fn serve(args: &Args, held: &str) -> Result<ExitCode> {
     let Some((pid, socket)) = super::parse_held(held).filter(|_| rustix::process::getuid().is_root()) else {
         bail!("--serve is for weft's own use under sudo.\nUse `weft record --sudo`.");
     };
-    signals::install(None);
+    signals::install(OnTermination::GoOn);
     let mut line = UnixStream::from(std::io::stdin().as_fd().try_clone_to_owned()?);
     let command = args.command.iter().map(|arg| arg.to_string_lossy().into_owned()).collect();
     super::record(args, args.options(Target::Launch(Launched { pid, command, socket }))?, || {
         line.write_all(&[1])?;
-        // The line closes when the other side stops or dies.
+        // Each byte asks for a flight dump. The line closes when the other side stops or dies.
         std::thread::spawn(move || {
-            let _ = line.read_exact(&mut [0]);
+            while line.read_exact(&mut [0]).is_ok() {
+                let _ = signal_hook::low_level::raise(libc::SIGUSR1);
+            }
             signals::STOP.store(true, Ordering::Relaxed);
         });
         Ok(())

@@ -51,6 +51,11 @@ impl Options {
     pub fn is_plain(&self) -> bool {
         !self.no_trace && self.max_size.is_none() && self.flight.is_none()
     }
+
+    /// Whether events stay in memory until they are asked for.
+    pub fn is_flight(&self) -> bool {
+        self.flight.is_some()
+    }
 }
 
 /// Takes a recording. Its files are complete once it has taken the closing chunk.
