@@ -77,6 +77,12 @@ static __always_inline struct task_struct *current_task(void) {
     return (void *)bpf_get_current_task();
 }
 
+// Before Linux 5.11, the running task's fields can be read only through a helper.
+#define CURRENT_TASK_FIELD(field)                                                                            \
+    (bpf_core_enum_value_exists(enum bpf_func_id, BPF_FUNC_get_current_task_btf)                             \
+         ? bpf_get_current_task_btf()->field                                                                 \
+         : BPF_CORE_READ(current_task(), field))
+
 static __noinline u32 id_in_namespace(struct task_struct *task) {
     struct pid *pid = BPF_CORE_READ(task, thread_pid);
     u32 levels = BPF_CORE_READ(pid, level);
@@ -177,16 +183,10 @@ static __always_inline void put_task(u64 *words, struct task_struct *task, u64 i
     bpf_probe_read_kernel(words + 2, sizeof(task->comm), task->comm);
 }
 
-// Before Linux 5.11, the running task's fields can be read only through a helper.
 static __always_inline void put_current_task(u64 *words, u64 ids, u32 flags) {
-    if (bpf_core_enum_value_exists(enum bpf_func_id, BPF_FUNC_get_current_task_btf)) {
-        put_task(words, bpf_get_current_task_btf(), ids, flags);
-        return;
-    }
-    struct task_struct *task = current_task();
     words[0] = ids;
-    words[1] = birth_word(BPF_CORE_READ(task, start_time), BPF_CORE_READ(task, flags), flags);
-    bpf_get_current_comm(words + 2, sizeof(task->comm));
+    words[1] = birth_word(CURRENT_TASK_FIELD(start_time), CURRENT_TASK_FIELD(flags), flags);
+    bpf_get_current_comm(words + 2, sizeof(current_task()->comm));
 }
 
 // Reserves a stack's record, with `room` bytes for its copy. `room` must be a constant.

@@ -12,10 +12,9 @@ static __always_inline void record_interrupt(u8 class, u16 number, u64 span, con
     if (!body) {
         return;
     }
-    struct task_struct *task = bpf_get_current_task_btf();
     body[0] = span;
-    body[1] = task->min_flt;
-    body[2] = task->maj_flt;
+    body[1] = CURRENT_TASK_FIELD(min_flt);
+    body[2] = CURRENT_TASK_FIELD(maj_flt);
     body[3] = 0;
     if (name) {
         bpf_probe_read_kernel_str(body + 3, NAME_WORDS * sizeof(u64), name);
