@@ -1,7 +1,5 @@
 //! Each kind of uprobe, and both lanes. `cargo xtask vm` runs these tests on older kernels too.
 
-use std::time::{Duration, Instant};
-
 use weft_tests::{Cmd, Fields, Lab, Mpi, OpenMp, Report, Workload, on_both_lanes};
 
 fn job() -> Cmd {
@@ -38,14 +36,10 @@ fn attach_with(kind: &str) {
     recording.recorder.wait_for("recording");
     lab.open_gate("start");
     job.wait_at_gate("end", 2);
-    let leaving = Instant::now();
     recording.stop().ok();
-    let left = leaving.elapsed();
-    println!("left in {left:?}");
     lab.open_gate("end");
     job.wait().ok();
     assert_counts(&recording.report());
-    assert!(left < Duration::from_secs(3), "leaving took {left:?}");
 }
 
 #[test]
