@@ -208,7 +208,9 @@ fn slurms_signals_and_time_limit_reach_each_rank_once() {
     wait_until("the script runs", || batch().contains("ready"));
 
     on_head("scancel --signal=USR1 1; scancel --signal=USR1 --batch 2; scancel --signal=USR2 --full 2");
-    wait_until("each has its warning", || count(&job.stdout(), SIGUSR1) >= 2 && count(&batch(), SIGUSR1) >= 1);
+    wait_until("each has its warning", || {
+        count(&job.stdout(), SIGUSR1) >= 2 && count(&batch(), SIGUSR1) >= 1
+    });
     on_head("scancel 2; scontrol update JobId=1 EndTime=now");
     // Slurm looks at time limits every 30 s.
     job.wait_for("DUE TO TIME LIMIT");
@@ -230,7 +232,12 @@ fn slurms_signals_and_time_limit_reach_each_rank_once() {
         signals.sort_unstable();
         assert_eq!(signals, [SIGUSR1, SIGTERM, SIGCONT, last], "{run}");
     }
-    assert_eq!([SIGUSR1, SIGUSR2, SIGTERM, last].map(|signal| count(&batch(), signal)), [1; 4], "{}", batch());
+    assert_eq!(
+        [SIGUSR1, SIGUSR2, SIGTERM, last].map(|signal| count(&batch(), signal)),
+        [1; 4],
+        "{}",
+        batch()
+    );
     assert_eq!(run.code, 7, "{run}");
     let report = lab.report(lab.path("ranks"), &[]);
     report.assert_complete();

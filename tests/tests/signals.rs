@@ -28,7 +28,9 @@ fn send(weft: &Running, to: To, signal: i32) {
     let targets = match to {
         To::Weft => vec![pid],
         To::Group => vec![-pid],
-        To::EveryProcess => [pid].into_iter().chain(weft.descendants().into_iter().map(|it| it as i32)).collect(),
+        To::EveryProcess => {
+            [pid].into_iter().chain(weft.descendants().into_iter().map(|it| it as i32)).collect()
+        }
     };
     targets.into_iter().for_each(|target| kill(target, signal));
 }
@@ -141,7 +143,9 @@ fn mpirun_ends_its_ranks_when_its_group_is_terminated() {
         let trace = run.trace();
         let status = trace.definitions().hosts.iter().next().unwrap().1.exit_status;
         assert!(trace.files()[0].is_whole() && status == Some(output.code), "{status:?} {output}");
-        wait_until("the ranks have gone", || ranks.iter().all(|&rank| matches!(state_of(rank), None | Some('Z'))));
+        wait_until("the ranks have gone", || {
+            ranks.iter().all(|&rank| matches!(state_of(rank), None | Some('Z')))
+        });
     }
 }
 
@@ -161,7 +165,8 @@ fn parent_of(pid: u32) -> i32 {
 #[test]
 fn a_terminal_interrupts_suspends_and_resumes_the_job() {
     let lab = Lab::new();
-    let mut terminal = lab.start(Cmd::new("script").args(["-qec", "bash --norc -i", "/dev/null"]).env("HISTFILE", ""));
+    let mut terminal =
+        lab.start(Cmd::new("script").args(["-qec", "bash --norc -i", "/dev/null"]).env("HISTFILE", ""));
     terminal.send(&format!("{}\n", Cmd::weft(["record", "--"]).wrap(job("stoppable"))));
     let pid = terminal.wait_at_gate("ready", 1)[0];
     terminal.send("\x03");

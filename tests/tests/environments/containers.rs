@@ -22,7 +22,10 @@ fn assert_unharmed_and_named(lab: &Lab, job: &Cmd, cause: &str) {
         } else if report.count("GOMP_parallel") != REGIONS {
             // Uprobes race with a program that does not wait for them.
             let quality = &report["quality"];
-            assert!(quality["complete"] == false && quality["notes"].to_string().contains("team"), "{quality:#}");
+            assert!(
+                quality["complete"] == false && quality["notes"].to_string().contains("team"),
+                "{quality:#}"
+            );
         }
     }
 }
@@ -67,7 +70,8 @@ fn the_library_asks_no_loader_for_a_version_or_a_symbol() {
     let lab = Lab::new();
     let script = "readelf -W --dynamic --dyn-syms ${LD_PRELOAD##*:}";
     let tables = lab.record_with(&[], Cmd::shell(script)).output().stdout.clone();
-    let imports: Vec<_> = tables.lines().filter(|line| line.contains(" UND ") && !line.contains("LOCAL")).collect();
+    let imports: Vec<_> =
+        tables.lines().filter(|line| line.contains(" UND ") && !line.contains("LOCAL")).collect();
     assert!(imports.len() > 10 && imports.iter().all(|line| line.contains(" WEAK ")), "{tables}");
     assert!(["(VERNEED)", "(RELR)", "ld-linux"].iter().all(|need| !tables.contains(need)), "{tables}");
 }
@@ -90,7 +94,9 @@ fn a_container_that_hides_the_socket_is_named() {
 fn a_library_that_another_node_has_just_unpacked_is_not_replaced() {
     let lab = Lab::new();
     let inode = |output: &str| {
-        Cmd::weft(["record", "-o", output, "--"]).wrap(Cmd::shell("stat -c %i ${LD_PRELOAD##*:}")).unprivileged()
+        Cmd::weft(["record", "-o", output, "--"])
+            .wrap(Cmd::shell("stat -c %i ${LD_PRELOAD##*:}"))
+            .unprivileged()
     };
     // The slow node is stopped once it has found no library and written its own copy.
     let stop = Cmd::new("strace").args(["-e", "trace=fsync", "-e", "inject=fsync:signal=STOP:when=1"]);

@@ -6,7 +6,8 @@ use super::*;
 fn a_daemon_that_outlives_the_command_is_named() {
     let lab = Lab::new();
     let (weft, program) = (lab.share(weft_binary()), lab.share(team().build()));
-    let script = format!("setsid -f {} >daemon; until grep -q gate daemon; do sleep 0.01; done", program.display());
+    let script =
+        format!("setsid -f {} >daemon; until grep -q gate daemon; do sleep 0.01; done", program.display());
     let nobody = || as_user(&lab, NOBODY);
     for setting in [Cmd::new("env"), nobody(), refusing("perf").wrap(nobody())] {
         let (path, job) = (lab.fresh_path("weft"), Cmd::shell(&script).env("GATES", "start"));

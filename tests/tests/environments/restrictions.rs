@@ -91,7 +91,10 @@ fn doctor_and_record_agree_on_classic_uprobes_with_capabilities() {
         assert_eq!(report.count("GOMP_parallel"), REGIONS, "{said}");
     } else {
         let cause = if is_paranoid() { "perf_event_paranoid" } else { "CAP_SYS_ADMIN" };
-        assert!(verdict.contains(cause) && said.contains(cause) && said.contains("--inject"), "{verdict}\n{said}");
+        assert!(
+            verdict.contains(cause) && said.contains(cause) && said.contains("--inject"),
+            "{verdict}\n{said}"
+        );
         assert_eq!(report["quality"]["complete"], false);
     }
 }
@@ -139,7 +142,10 @@ fn without_privileges_doctor_and_record_offer_only_what_works() {
     assert!(verdict(&lab, &capable, "BPF").starts_with("ok"));
     assert!(verdict(&lab, &capable, "--all").starts_with("missing"));
     let refusal = lab.run(weft.clone().args(["record", "--all"]));
-    assert!(refusal.code != 0 && refusal.stderr.contains("--sudo") && !refusal.stderr.contains("capabilit"), "{refusal}");
+    assert!(
+        refusal.code != 0 && refusal.stderr.contains("--sudo") && !refusal.stderr.contains("capabilit"),
+        "{refusal}"
+    );
     let (said, _) = attach(&lab, &weft, &[], team().cmd().unprivileged());
     assert!(said.contains("--inject"), "{said}");
 }
@@ -153,7 +159,10 @@ fn without_bpf_or_btf_calls_samples_and_switches_are_recorded() {
         let (said, path) = launch(&lab, &weft);
         assert!(said.contains("they need BPF") && said.contains(cause), "{said}");
         assert_eq!(kernel_events(&path), [true, true, false]);
-        assert!(verdict(&lab, &weft, "BPF").contains(cause) && verdict(&lab, &weft, "uprobes").starts_with("missing"));
+        assert!(
+            verdict(&lab, &weft, "BPF").contains(cause)
+                && verdict(&lab, &weft, "uprobes").starts_with("missing")
+        );
     }
 }
 

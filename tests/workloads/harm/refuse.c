@@ -1,5 +1,5 @@
-// refuse perf|bpf COMMAND...: runs a command for which that system call fails, as under a strict kernel or in a
-// container. It needs root, since a filter without no_new_privs lets the command gain file capabilities.
+// refuse perf|bpf COMMAND...: runs a command for which that system call fails, as under a strict kernel or in
+// a container. It needs root, since a filter without no_new_privs lets the command gain file capabilities.
 #include <errno.h>
 #include <linux/filter.h>
 #include <linux/seccomp.h>

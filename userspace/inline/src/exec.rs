@@ -29,7 +29,8 @@ pub fn wrap() {
         b"execvpe" => Some(execvpe as *const () as usize),
         _ => None,
     };
-    let Some(program) = loaded::executable().filter(|it| it.may_import(|name| wrapper(name).is_some())) else {
+    let Some(program) = loaded::executable().filter(|it| it.may_import(|name| wrapper(name).is_some()))
+    else {
         return;
     };
     let own_path = loaded::with_holder(wrap as *const () as u64, |own| CString::new(&*own.path).ok());

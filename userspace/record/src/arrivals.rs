@@ -46,7 +46,9 @@ pub fn follow(recording: &mut Recording, sources: &mut Sources, pid: u32) {
                 sources.perf = None;
                 note_no_perf(recording, false, &refusal);
             }
-            Some(refusal) if !std::mem::replace(&mut perf.is_partial, true) => note_partial_perf(recording, &refusal),
+            Some(refusal) if !std::mem::replace(&mut perf.is_partial, true) => {
+                note_partial_perf(recording, &refusal)
+            }
             _ => {}
         }
     }

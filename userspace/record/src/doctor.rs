@@ -66,7 +66,9 @@ pub fn checks() -> Vec<Check> {
         ),
     };
     let all = match (privileges::only_user(), &kernel) {
-        (Some(_), _) => missing("only root may record other users' processes", "Add --sudo to `weft record`."),
+        (Some(_), _) => {
+            missing("only root may record other users' processes", "Add --sudo to `weft record`.")
+        }
         (None, Err(_)) => missing("it needs BPF", "See BPF above."),
         (None, Ok(_)) => Ok("the whole system can be recorded".into()),
     };
@@ -75,7 +77,8 @@ pub fn checks() -> Vec<Check> {
         Ok(None) => Ok("stacks can be sampled".into()),
         Ok(Some((what, fix))) => missing(&what, fix),
         Err(refusal) => {
-            let (what, (cause, fix)) = (if kernel.is_ok() { "" } else { "scheduling or " }, refusal.explain());
+            let (what, (cause, fix)) =
+                (if kernel.is_ok() { "" } else { "scheduling or " }, refusal.explain());
             missing(&format!("no {what}stack samples: {cause}"), fix)
         }
     };

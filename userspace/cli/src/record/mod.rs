@@ -144,7 +144,11 @@ impl Args {
 
     /// A flight recording is only in memory, so it must be written before SIGKILL can follow.
     fn on_termination(&self) -> OnTermination {
-        if self.command.is_empty() || self.sinks.is_flight() { OnTermination::Stop } else { OnTermination::GoOn }
+        if self.command.is_empty() || self.sinks.is_flight() {
+            OnTermination::Stop
+        } else {
+            OnTermination::GoOn
+        }
     }
 
     fn options(&self, target: Target) -> Result<Options> {
@@ -233,7 +237,8 @@ pub fn run(args: Args) -> Result<ExitCode> {
         started = true;
         Ok(())
     };
-    let recorded = if elevates { sudo::record(&launched, &relay, release) } else { record(&args, options, release) };
+    let recorded =
+        if elevates { sudo::record(&launched, &relay, release) } else { record(&args, options, release) };
     match &recorded {
         Err(_) if !started => return recorded.map(|()| ExitCode::FAILURE),
         // The job matters more than its trace, so it runs on.
@@ -285,7 +290,10 @@ impl<'a> Session<'a> {
         };
         let (recorder, output) = begin().inspect_err(|_| destination.undo())?;
         if let Some(path) = destination.earlier() {
-            warn(&format!("the earlier trace is now {}. weft never deletes one, so remove those that you no longer need.", path.display()));
+            warn(&format!(
+                "the earlier trace is now {}. weft never deletes one, so remove those that you no longer need.",
+                path.display()
+            ));
         }
         Ok(Self { args, recorder, output, destination, advises })
     }

@@ -161,7 +161,11 @@ impl Endpoint {
         };
         let (mut tripwires, since) = (Tripwires::new(pid, plan), clock::now());
         let deadline = since + patience;
-        tripwires.arm((&self.library.to_string_lossy(), &settings), clock::as_seen_by(pid, deadline), check)?;
+        tripwires.arm(
+            (&self.library.to_string_lossy(), &settings),
+            clock::as_seen_by(pid, deadline),
+            check,
+        )?;
         process.calls.is_handing_over = true;
         Ok(Attempt { pid, process: process.id(), tripwires, since, deadline })
     }

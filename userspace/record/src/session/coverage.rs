@@ -72,10 +72,12 @@ impl Session {
         if !is_launch || is_accounted_for || (process.is_fork && ending == Ending::Exec) {
             return;
         }
-        let mut modules = process.loaded.iter().map(|loaded| self.recording.shared.code.module(loaded.module));
-        let has_runtime = modules.clone().filter(|module| !module.has_static_runtime()).any(|module| {
-            module.apis.iter().any(|&api| self.options.calls.has_api(api))
-        });
+        let mut modules =
+            process.loaded.iter().map(|loaded| self.recording.shared.code.module(loaded.module));
+        let has_runtime = modules
+            .clone()
+            .filter(|module| !module.has_static_runtime())
+            .any(|module| module.apis.iter().any(|&api| self.options.calls.has_api(api)));
         // ldd has the loader map a program's libraries, and runs none of them.
         let is_ldd = |parent: &Process| parent.about.id == process.about.parent && parent.about.name == "ldd";
         if !has_runtime || self.table.all_mut().any(|parent| is_ldd(parent)) {
@@ -90,7 +92,8 @@ impl Session {
                 preload::GLIBC_MINOR
             )
         } else {
-            "the inline library was not loaded: LD_PRELOAD was changed, or a container hides the library".into()
+            "the inline library was not loaded: LD_PRELOAD was changed, or a container hides the library"
+                .into()
         };
         process.note_missing_calls(&mut self.recording.out, 0, reason);
     }

@@ -83,8 +83,11 @@ impl Session {
             (Err((why, fix)), Some(what)) => return Err(Error::NeedsBpf { what, why, fix }),
             (Err(reason), None) => (None, Some(reason)),
         };
-        let no_uprobes = kernel.as_ref().and_then(|kernel| kernel.uprobes.clone().err()).filter(|_| may_probe);
-        if let Some((why, fix)) = no_uprobes.clone().filter(|_| options.probes == Probes::Uprobe || own_functions) {
+        let no_uprobes =
+            kernel.as_ref().and_then(|kernel| kernel.uprobes.clone().err()).filter(|_| may_probe);
+        if let Some((why, fix)) =
+            no_uprobes.clone().filter(|_| options.probes == Probes::Uprobe || own_functions)
+        {
             let what = if own_functions { "--function" } else { "--probes uprobe" };
             return Err(Error::NeedsBpf { what, why, fix });
         }
@@ -194,7 +197,8 @@ impl Session {
             format!("No {calls}system calls, wake-ups or who took the CPU: they need BPF, and {why}. {fix}{inject}")
         });
         let uprobes = no_uprobes.filter(|_| lacks_calls);
-        let uprobes = uprobes.map(|(why, fix)| format!("No library calls: they need uprobes, and {why}. {fix}{inject}"));
+        let uprobes = uprobes
+            .map(|(why, fix)| format!("No library calls: they need uprobes, and {why}. {fix}{inject}"));
         let stacks = self.sources.perf.as_ref().and_then(Perf::shortfall);
         let stacks = stacks.map(|(what, fix)| format!("The buffers are small, so {what}. {fix}"));
         for text in [bpf, uprobes, stacks].into_iter().flatten() {

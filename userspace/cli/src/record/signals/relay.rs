@@ -213,7 +213,9 @@ impl Worker {
             let target = match (reached(Recipient::InsideGroup), reached(Recipient::OutsideGroup)) {
                 (_, true) => continue,
                 // In weft's place, the command would have led the group, and so could not have left it.
-                (true, _) if getpgrp() == getpid() && getpgid(Some(self.command)) == Ok(self.command) => -command,
+                (true, _) if getpgrp() == getpid() && getpgid(Some(self.command)) == Ok(self.command) => {
+                    -command
+                }
                 (true, _) => continue,
                 _ if self.keeps_usr1 && receipt.signal == libc::SIGUSR1 => {
                     shared.wants_dump.store(true, Ordering::Relaxed);

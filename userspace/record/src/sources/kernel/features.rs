@@ -59,11 +59,16 @@ impl Features {
         };
         let source = std::fs::read_to_string("/sys/bus/event_source/devices/uprobe/type");
         let uprobes = match source.ok().and_then(|number| number.trim().parse().ok()) {
-            None => Err(("this kernel has no uprobe events".into(), "Boot one built with CONFIG_UPROBE_EVENTS=y.")),
+            None => Err((
+                "this kernel has no uprobe events".into(),
+                "Boot one built with CONFIG_UPROBE_EVENTS=y.",
+            )),
             _ if !has("bpf_func_id", "BPF_FUNC_get_attach_cookie") => {
                 Err(("this kernel's uprobes have no BPF cookies".into(), "Use Linux 5.15 or later."))
             }
-            Some(source) if best.min(limit) == Uprobes::Classic => try_classic(source).map(|()| Uprobes::Classic),
+            Some(source) if best.min(limit) == Uprobes::Classic => {
+                try_classic(source).map(|()| Uprobes::Classic)
+            }
             Some(_) => Ok(best.min(limit)),
         };
         let typedefs = btf
