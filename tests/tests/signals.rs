@@ -12,6 +12,8 @@ enum To {
     Group,
     /// One process after the other, as Slurm and systemd do.
     EveryProcess,
+    /// Those of the job's processes whose command line has this text, as `pkill -f` would pick them.
+    Matching(&'static str),
 }
 
 fn job(manner: &str) -> Cmd {
@@ -25,12 +27,13 @@ fn kill(pid: i32, signal: i32) {
 
 fn send(weft: &Running, to: To, signal: i32) {
     let pid = weft.pid() as i32;
+    let all = || [pid].into_iter().chain(weft.descendants().into_iter().map(|it| it as i32));
+    let command_line = |pid| fs::read_to_string(format!("/proc/{pid}/cmdline")).unwrap_or_default();
     let targets = match to {
         To::Weft => vec![pid],
         To::Group => vec![-pid],
-        To::EveryProcess => {
-            [pid].into_iter().chain(weft.descendants().into_iter().map(|it| it as i32)).collect()
-        }
+        To::EveryProcess => all().collect(),
+        To::Matching(text) => all().filter(|&pid| command_line(pid).contains(text)).collect(),
     };
     targets.into_iter().for_each(|target| kill(target, signal));
 }
@@ -73,6 +76,14 @@ fn every_signal_arrives_once_and_the_recording_goes_on() {
             let signals = [&terminating[..], &others].concat();
             assert_each_arrives_once(&lab, |weft| weft.arg("--").wrap(job(manner)), to, signals);
         }
+    }
+}
+
+#[test]
+fn a_signal_sent_by_name_arrives_once() {
+    let lab = Lab::new();
+    for to in [To::Matching("weft\0record"), To::Matching("own-group")] {
+        assert_each_arrives_once(&lab, |weft| weft.arg("--").wrap(job("own-group")), to, vec![SIGTERM]);
     }
 }
 

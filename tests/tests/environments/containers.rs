@@ -1,5 +1,6 @@
 //! The inline library in programs that cannot use it, and in a home folder that many nodes share.
 
+use std::collections::BTreeSet;
 use std::env::consts::ARCH;
 use std::fs;
 use std::path::Path;
@@ -40,6 +41,10 @@ fn a_musl_program_runs_and_is_named() {
     assert_unharmed_and_named(&lab, &program.cmd(), "musl");
 }
 
+fn glibc_path() -> String {
+    format!("/lib/{ARCH}-linux-gnu/libc.so.6")
+}
+
 /// Copies a file of glibc's into `folder`, with each C string of `renames` replaced by one of the same length.
 fn copy_renaming(file: &Path, folder: &Path, renames: &[(String, String)]) {
     let mut bytes = fs::read(file).unwrap();
@@ -60,7 +65,7 @@ fn a_program_on_an_older_glibc_runs_and_is_named() {
     let renames = renames.map(|(old, new)| (old.to_owned(), new.to_owned()));
     let old = lab.path("old");
     fs::create_dir(&old).unwrap();
-    copy_renaming(format!("/lib/{ARCH}-linux-gnu/libc.so.6").as_ref(), &old, &renames);
+    copy_renaming(glibc_path().as_ref(), &old, &renames);
     let job = Cmd::new("env").arg(format!("LD_LIBRARY_PATH={}", old.display())).wrap(team().cmd());
     assert_unharmed_and_named(&lab, &job, "glibc is older");
 }
@@ -74,6 +79,17 @@ fn the_library_asks_no_loader_for_a_version_or_a_symbol() {
         tables.lines().filter(|line| line.contains(" UND ") && !line.contains("LOCAL")).collect();
     assert!(imports.len() > 10 && imports.iter().all(|line| line.contains(" WEAK ")), "{tables}");
     assert!(["(VERNEED)", "(RELR)", "ld-linux"].iter().all(|need| !tables.contains(need)), "{tables}");
+
+    // An import with no version binds to the oldest. The library allows for that in these functions only.
+    let glibc = lab.run(Cmd::new("readelf").args(["-W", "--dyn-syms", &glibc_path()])).ok().stdout;
+    let has_two_versions = |name: &&str| {
+        let versions = glibc.lines().filter(|line| line.contains(&format!(" {name}@")));
+        BTreeSet::from_iter(versions.map(|line| line.split_whitespace().nth(1))).len() > 1
+    };
+    let names = imports.iter().filter_map(|line| line.split_whitespace().nth(7)?.split('@').next());
+    let mut changed = BTreeSet::from_iter(names.filter(has_two_versions));
+    changed.retain(|name| !["memcpy", "realpath"].contains(name));
+    assert!(changed.is_empty(), "{changed:?}");
 }
 
 #[test]
@@ -99,7 +115,7 @@ fn a_library_that_another_node_has_just_unpacked_is_not_replaced() {
             .unprivileged()
     };
     // The slow node is stopped once it has found no library and written its own copy.
-    let stop = Cmd::new("strace").args(["-e", "trace=fsync", "-e", "inject=fsync:signal=STOP:when=1"]);
+    let stop = Cmd::new("strace").args(["-f", "-e", "trace=fsync", "-e", "inject=fsync:signal=STOP:when=1"]);
     let mut slow = lab.start(stop.wrap(inode("slow.weft")));
     slow.wait_for("stopped by SIGSTOP");
     let first = lab.run(inode("fast.weft")).ok().stdout;

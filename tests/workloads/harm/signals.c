@@ -22,10 +22,11 @@ int main(int argc, char **argv) {
     REQUIRE(strcmp(manner, "own-group") != 0 || setpgid(0, 0) == 0);
     SAY("\"gate\": \"%s\"", "ready");
     for (int signal = 0; signal != SIGRTMIN + 1;) {
-        signal = sigwaitinfo(&taken, NULL);
+        siginfo_t info;
+        signal = sigwaitinfo(&taken, &info);
         if (signal > 0) {
             run_region();
-            SAY("\"signal\": %d", signal);
+            SAY("\"from_parent\": %s, \"signal\": %d", info.si_pid == getppid() ? "true" : "false", signal);
         }
     }
     return 7;

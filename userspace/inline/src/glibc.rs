@@ -1,9 +1,11 @@
 //! Tells whether the program's C library is one that this library can run on.
 //!
 //! The build makes every import weak, so that no loader stops a program over one. Until [`is_usable`] has said so,
-//! any of them may be null.
+//! any of them may be null. The imports have no versions either, so each binds to its function's oldest one.
 
-use std::ffi::c_char;
+use std::ffi::{CStr, CString, OsStr, c_char};
+use std::os::unix::ffi::OsStrExt;
+use std::path::PathBuf;
 
 unsafe extern "C" {
     fn gnu_get_libc_version() -> *const c_char;
@@ -23,7 +25,16 @@ pub fn is_usable() -> bool {
         unsafe { ((&raw const OLDEST_MINOR).read_volatile(), (&raw const VERSION).read_volatile()) };
     let Some(version) = version else { return false };
     // SAFETY: it returns a constant C string, such as "2.36".
-    let text = unsafe { std::ffi::CStr::from_ptr(version()) };
+    let text = unsafe { CStr::from_ptr(version()) };
     let mut numbers = text.to_str().unwrap_or_default().split('.').map(|number| number.parse::<u32>().ok());
     (numbers.next().flatten(), numbers.next().flatten()) >= (Some(2), Some(oldest))
+}
+
+/// As `std::fs::canonicalize`, which fails here: the oldest `realpath` does not allocate its result.
+pub fn canonicalize(path: &str) -> Option<PathBuf> {
+    let (path, mut result) = (CString::new(path).ok()?, vec![0u8; libc::PATH_MAX as usize]);
+    // SAFETY: the path is a C string, and the buffer has the size that `realpath` requires.
+    let found = !unsafe { libc::realpath(path.as_ptr(), result.as_mut_ptr().cast()) }.is_null();
+    let result = CStr::from_bytes_until_nul(&result).ok().filter(|_| found)?;
+    Some(OsStr::from_bytes(result.to_bytes()).into())
 }

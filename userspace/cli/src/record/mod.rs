@@ -222,7 +222,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
     }
 
     let mut held = Held::spawn(&args.command, args.probes(), !args.function.is_empty())?;
-    let relay = Relay::start(held.launched().pid, args.on_termination(), args.sinks.is_flight())?;
+    let relay = Relay::start(held.launched(), args.on_termination(), args.sinks.is_flight())?;
     if let Some(Invoker { name, .. }) = Invoker::find() {
         say(&format!(
             "the command runs as {name}, but sudo has reset its environment (PATH, LD_LIBRARY_PATH, modules).\n\

@@ -37,7 +37,7 @@ pub fn run_rank(args: &Args, job: &Job, elevates: bool) -> Result<ExitCode> {
         let mut held =
             Held::spawn_for(meeting.socket(), &args.command, args.probes(), !args.function.is_empty())?;
         let pid = held.launched().pid;
-        let relay = Relay::start(pid, args.on_termination(), false)?;
+        let relay = Relay::start(held.launched(), args.on_termination(), false)?;
         let mut recorder = sudo::again(elevates, Some(format!("--node={pid}:{}", meeting.path().display())))?;
         signals::shield(&mut recorder);
         let (member, warnings) = Member::join(&meeting, job, pid, recorder)?;

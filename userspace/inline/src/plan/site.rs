@@ -1,7 +1,7 @@
 //! Finds out once, for each outlined function, which module holds it and what the plan says of it.
 
 use std::ffi::c_int;
-use std::fs::{self, File};
+use std::fs::File;
 use std::io::Write;
 use std::path::PathBuf;
 use std::ptr::null_mut;
@@ -9,6 +9,7 @@ use std::sync::atomic::AtomicPtr;
 use std::sync::atomic::Ordering::{AcqRel, Acquire};
 
 use super::tally::Row;
+use crate::glibc;
 use crate::loaded::{self, Object};
 
 const SITES: usize = 4096;
@@ -119,7 +120,7 @@ impl Module {
             None => File::open(file).and_then(weft_steer::content_id).ok()?,
         };
         let module =
-            Self { bias: object.bias, path: fs::canonicalize(file).unwrap_or(file.into()), build_id };
+            Self { bias: object.bias, path: glibc::canonicalize(file).unwrap_or(file.into()), build_id };
         if !known().any(|(_, other)| other.is(&module)) {
             module.warn_if_unplanned(is_program);
         }

@@ -12,6 +12,7 @@ use libc::{SIGCHLD, SIGCONT, SIGTSTP};
 use rustix::event::{PollFd, PollFlags, Timespec};
 use rustix::pipe::PipeFlags;
 use rustix::process::{Pid, WaitId, WaitIdOptions, getpgid, getpgrp, getpid, waitid};
+use weft_record::Launched;
 
 use super::sentinel::{self, Sentinel};
 use super::{OnTermination, handle, ignore, mask, restore_default};
@@ -85,11 +86,11 @@ struct Shared {
 }
 
 impl Relay {
-    /// Takes weft's signals for its child `command`. With `keeps_usr1`, SIGUSR1 to weft alone is for the flight
+    /// Takes weft's signals for its child `launched`. With `keeps_usr1`, SIGUSR1 to weft alone is for the flight
     /// recorder. The caller must have only one thread.
-    pub fn start(command: u32, policy: OnTermination, keeps_usr1: bool) -> anyhow::Result<Self> {
+    pub fn start(launched: &Launched, policy: OnTermination, keeps_usr1: bool) -> anyhow::Result<Self> {
         let start = || {
-            let command = Pid::from_raw(command as i32).ok_or(io::ErrorKind::InvalidInput)?;
+            let command = Pid::from_raw(launched.pid as i32).ok_or(io::ErrorKind::InvalidInput)?;
             let (pipe, writer) = rustix::pipe::pipe_with(PipeFlags::CLOEXEC | PipeFlags::NONBLOCK)?;
             RECEIPTS.store(writer.into_raw_fd(), Ordering::Relaxed);
             let all = mask(libc::SIG_BLOCK, 1..=libc::SIGRTMAX());
@@ -98,7 +99,7 @@ impl Relay {
                 handle(signal, on_signal);
             }
             let sentinels = [Recipient::InsideGroup, Recipient::OutsideGroup];
-            let [inside, outside] = sentinels.map(|role| Sentinel::start(role, &all));
+            let [inside, outside] = sentinels.map(|role| Sentinel::start(role, &all, launched.command.len()));
             mask(libc::SIG_UNBLOCK, 1..=libc::SIGRTMAX());
             let shared = Arc::new(Shared { sentinels: [inside?, outside?], wants_dump: false.into() });
             let worker = Worker {
