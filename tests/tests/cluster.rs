@@ -193,7 +193,7 @@ fn a_running_job_is_found_and_a_cancelled_one_finishes_its_files() {
 }
 
 #[test]
-fn slurms_signals_and_time_limit_reach_each_rank_once() {
+fn slurms_signals_and_time_limit_reach_each_rank_as_without_weft() {
     let lab = Lab::new();
     let cluster = Cluster::start(&lab.path(""), 2);
     let on_head = |command: &str| lab.run(cluster.on_head(Cmd::shell(command))).ok();
@@ -211,9 +211,10 @@ fn slurms_signals_and_time_limit_reach_each_rank_once() {
     wait_until("each has its warning", || {
         count(&job.stdout(), SIGUSR1) >= 2 && count(&batch(), SIGUSR1) >= 1
     });
-    on_head("scancel 2; scontrol update JobId=1 EndTime=now");
+    on_head("scontrol update JobId=1 EndTime=now");
     // Slurm looks at time limits every 30 s.
     job.wait_for("DUE TO TIME LIMIT");
+    on_head("scancel 2");
     wait_until("each is told to end", || count(&job.stdout(), SIGTERM) >= 2 && count(&batch(), SIGTERM) >= 1);
     // weft passes signals on in order, so a second copy of any would come before this one.
     let last = SIGRTMIN() + 1;
@@ -227,10 +228,14 @@ fn slurms_signals_and_time_limit_reach_each_rank_once() {
     wait_until("the script's file is written", || batch().contains("wrote"));
 
     for rank in ranks {
-        let own = run.facts("signal").into_iter().filter(|fact| fact["pid"] == rank);
-        let mut signals: Vec<_> = own.map(|fact| fact.int("signal") as i32).collect();
-        signals.sort_unstable();
-        assert_eq!(signals, [SIGUSR1, SIGTERM, SIGCONT, last], "{run}");
+        let signals = |from_weft: bool| {
+            let mut facts = run.facts("signal");
+            facts.retain(|fact| fact["pid"] == rank && fact["from_parent"] == from_weft);
+            Vec::from_iter(facts.iter().map(|fact| fact.int("signal") as i32))
+        };
+        // At the time limit, Slurm itself sends SIGTERM twice. weft must add no copy of its own.
+        assert_eq!(BTreeSet::from_iter(signals(false)), [SIGUSR1, SIGTERM, SIGCONT].into(), "{run}");
+        assert_eq!(signals(true), [last], "{run}");
     }
     assert_eq!(
         [SIGUSR1, SIGUSR2, SIGTERM, last].map(|signal| count(&batch(), signal)),
@@ -241,16 +246,15 @@ fn slurms_signals_and_time_limit_reach_each_rank_once() {
     assert_eq!(run.code, 7, "{run}");
     let report = lab.report(lab.path("ranks"), &[]);
     report.assert_complete();
-    assert_eq!(report.count("GOMP_parallel"), 8);
+    assert_eq!(report.count("GOMP_parallel"), run.facts("signal").len() as u64);
 }
 
 #[test]
 fn a_rank_keeps_its_input_descriptors_signals_and_status() {
     let lab = Lab::new();
     for mpi in Mpi::DEBIAN {
-        let script = Cmd::shell(
-            "if [ ${PMI_RANK:-$PMIX_RANK} = 0 ]; then read line; echo $line; ls /proc/self/fd; fi",
-        );
+        // MPICH's launcher fails if its input ends just after its ranks, so rank 0 reads to the end.
+        let script = Cmd::shell("if [ ${PMI_RANK:-$PMIX_RANK} = 0 ]; then cat; ls /proc/self/fd; fi");
         let [plain, recorded] = [script.clone(), record("io/", script)].map(|rank| {
             let mut job = lab.start(mpi.run(2, rank));
             job.send("hello\n");

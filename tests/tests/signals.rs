@@ -160,6 +160,26 @@ fn mpirun_ends_its_ranks_when_its_group_is_terminated() {
     }
 }
 
+#[test]
+fn signals_after_the_ranks_end_leave_weft_with_its_status() {
+    let lab = Lab::new();
+    let mut run = lab.start(Mpi::Mpich.run(1, Cmd::weft(["record", "-o", "ranks/", "--"]).wrap(job(""))));
+    let rank = run.wait_at_gate("ready", 1)[0];
+    let weft = parent_of(rank);
+    let read = |pid: u32, file| fs::read_to_string(format!("/proc/{pid}/{file}")).unwrap_or_default();
+    let recorder = run.descendants().into_iter().find(|&pid| read(pid, "cmdline").contains("--node="));
+    let recorder = recorder.unwrap() as i32;
+    // weft waits for the stopped recorder, and its relay's thread ends at the next signal.
+    kill(recorder, SIGSTOP);
+    kill(rank as i32, SIGRTMIN() + 1);
+    wait_until("the rank has gone", || state_of(rank).is_none());
+    kill(weft, SIGUSR2);
+    wait_until("the relay has ended", || read(weft as u32, "status").contains("Threads:\t1\n"));
+    kill(weft, SIGUSR2);
+    kill(recorder, SIGCONT);
+    assert_eq!(run.wait().code, 7);
+}
+
 fn stat_field(pid: u32, index: usize) -> Option<String> {
     let stat = fs::read_to_string(format!("/proc/{pid}/stat")).ok()?;
     Some(stat.rsplit_once(") ")?.1.split(' ').nth(index)?.into())

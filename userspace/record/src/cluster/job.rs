@@ -82,9 +82,11 @@ impl Job {
         Self::read(&variables, &ancestors(std::process::id()), &host_name())
     }
 
-    /// The job that `pid` is a rank of.
+    /// The job that `pid` is a rank of. Its parent may be the weft that stands in for it.
     pub fn of(pid: u32) -> Option<Self> {
-        Self::read(&procfs::environment(pid), &ancestors(pid), &host_name())
+        let (variables, ancestors, host) = (procfs::environment(pid), ancestors(pid), host_name());
+        Self::read(&variables, &ancestors, &host)
+            .or_else(|| Self::read(&variables, ancestors.get(1..)?, &host))
     }
 
     /// A batch job, or one step of it, that has a process with these variables.

@@ -92,6 +92,8 @@ impl Relay {
         let start = || {
             let command = Pid::from_raw(launched.pid as i32).ok_or(io::ErrorKind::InvalidInput)?;
             let (pipe, writer) = rustix::pipe::pipe_with(PipeFlags::CLOEXEC | PipeFlags::NONBLOCK)?;
+            // With no reader, a handler's write would raise SIGPIPE, whose handler would write again.
+            let pipe = Box::leak(Box::new(pipe));
             RECEIPTS.store(writer.into_raw_fd(), Ordering::Relaxed);
             let all = mask(libc::SIG_BLOCK, 1..=libc::SIGRTMAX());
             super::install(policy);
@@ -128,7 +130,7 @@ struct Worker {
     command: Pid,
     keeps_usr1: bool,
     shared: Weak<Shared>,
-    pipe: OwnedFd,
+    pipe: &'static OwnedFd,
     /// weft's own receipts, each until the sentinels have had their time.
     undecided: VecDeque<(Receipt, Instant)>,
     sentinels_saw: Vec<(Receipt, Instant)>,
@@ -157,12 +159,12 @@ impl Worker {
     fn read_until(&mut self, deadline: Option<Instant>) {
         let left = deadline.map(|deadline| deadline.saturating_duration_since(Instant::now()));
         let left = left.and_then(|left| Timespec::try_from(left).ok());
-        let _ = rustix::event::poll(&mut [PollFd::new(&self.pipe, PollFlags::IN)], left.as_ref());
+        let _ = rustix::event::poll(&mut [PollFd::new(self.pipe, PollFlags::IN)], left.as_ref());
         // One time for all of them, since this thread may have been kept waiting.
         let now = Instant::now();
         let oldest = self.undecided.front().map_or(now, |(_, time)| *time);
         self.sentinels_saw.retain(|(_, time)| *time + SWEEP >= oldest);
-        while let Some(receipt) = Receipt::receive(&self.pipe) {
+        while let Some(receipt) = Receipt::receive(self.pipe) {
             self.take(receipt, now);
         }
     }
