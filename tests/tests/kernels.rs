@@ -1,6 +1,7 @@
 //! Each kind of uprobe, and both lanes. `cargo xtask vm` runs these tests on older kernels too.
 
-use weft_tests::{Cmd, Fields, Lab, Mpi, OpenMp, Report, Workload, on_both_lanes};
+use weft_proto::Kind;
+use weft_tests::{Cmd, Fields, Lab, Lane, Mpi, OpenMp, Report, Workload, on_both_lanes};
 
 fn job() -> Cmd {
     let program = Workload::new("kernels.c").mpi(Mpi::Mpich).openmp(OpenMp::Gnu).cmd();
@@ -25,21 +26,54 @@ on_both_lanes! {
     }
 }
 
-/// Attaches with uprobes of at most this kind. A kernel that lacks the kind uses its best.
-fn attach_with(kind: &str) {
-    let lab = Lab::new();
+/// Attaches for the job's main part. Returns what weft said, and the report.
+fn attach(lab: &Lab, flags: &[&str], uprobes: &str) -> (String, Report) {
     let mut job = lab.start(job().env("GATES", "start end"));
     job.wait_at_gate("start", 2);
     let pid = job.pid().to_string();
-    let mut recording =
-        lab.start_recorder(&["--pid", &pid, "--budget", "off"], |weft| weft.env("WEFT_UPROBES", kind));
-    recording.recorder.wait_for("recording");
+    let flags = [&["--pid", &pid, "--budget", "off"], flags].concat();
+    let mut recording = lab.start_recorder(&flags, |weft| weft.env("WEFT_UPROBES", uprobes));
+    recording.recorder.wait_for("recording until");
     lab.open_gate("start");
     job.wait_at_gate("end", 2);
-    recording.stop().ok();
+    let said = recording.stop().stderr;
     lab.open_gate("end");
     job.wait().ok();
-    assert_counts(&recording.report());
+    (said, recording.report())
+}
+
+/// Attaches with uprobes of at most this kind. A kernel that lacks the kind uses its best.
+fn attach_with(kind: &str) {
+    assert_counts(&attach(&Lab::new(), &[], kind).1);
+}
+
+#[test]
+fn the_kernels_own_events_are_recorded() {
+    let lab = Lab::new();
+    let trace = lab.record(Lane::Inline, job()).trace();
+    let has = |wanted: fn(Kind) -> bool| trace.events().any(|event| wanted(event.kind));
+    assert!(has(|kind| matches!(kind, Kind::Switch { .. })));
+    assert!(has(|kind| matches!(kind, Kind::Wake { .. })));
+    assert!(has(|kind| matches!(kind, Kind::SyscallEnter { .. })));
+    assert!(has(|kind| matches!(kind, Kind::Sample { .. })));
+}
+
+#[test]
+fn an_attach_counts_calls_or_says_why_not_as_doctor_does() {
+    let lab = Lab::new();
+    let doctor = lab.run(Cmd::weft(["doctor"])).ok().stdout;
+    let (said, report) = attach(&lab, &[], "session");
+    if doctor.contains("no BPF cookies") {
+        assert!(said.contains("no BPF cookies") && said.contains("--inject"), "{said}");
+        assert_eq!(report["quality"]["complete"], false);
+    } else {
+        assert_counts(&report);
+    }
+}
+
+#[test]
+fn an_injected_job_is_counted() {
+    assert_counts(&attach(&Lab::new(), &["--inject"], "session").1);
 }
 
 #[test]

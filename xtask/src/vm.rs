@@ -9,9 +9,33 @@ use weft_tests::{root, target_dir};
 use crate::setup::{self, Need};
 use crate::shell::{self, cargo, command};
 
-/// Each kernel, and the Debian package that depends on its newest build.
-const KERNELS: [(&str, &str); 2] = [("6.1", "linux-image-amd64"), ("6.12", "linux-image-6.12-amd64")];
+struct Kernel {
+    version: &'static str,
+    /// The Debian release that has it.
+    suite: &'static str,
+    /// Further arguments for the test program.
+    filter: &'static str,
+}
+
+const KERNELS: [Kernel; 3] = [
+    // It has no BPF cookies, and so no uprobe lane.
+    Kernel { version: "5.10", suite: "bullseye", filter: "--skip ::uprobe --skip probes_count" },
+    Kernel { version: "6.1", suite: "bookworm", filter: "" },
+    Kernel { version: "6.12", suite: "trixie", filter: "" },
+];
 const PASSED: &str = "weft-vm: passed";
+
+/// Unpacks the kernel of the release `$0` into `package`. apt keeps that release's lists here, apart from the system's.
+const FETCH: &str = r#"
+set -eu
+mkdir -p apt/lists/partial
+echo "deb [signed-by=/usr/share/keyrings/debian-archive-keyring.gpg] http://deb.debian.org/debian $0 main" > apt/sources.list
+set -- -o Dir::Etc::SourceList="$PWD/apt/sources.list" -o Dir::Etc::SourceParts=- -o Dir::Cache="$PWD/apt" \
+    -o Dir::State::Lists="$PWD/apt/lists" -o Dir::State::status=/dev/null
+apt-get "$@" update -qq
+apt-get "$@" download "$(apt-cache "$@" depends linux-image-amd64 | awk '/Depends: linux-image/ { print $2; exit }')"
+dpkg-deb -x ./*.deb unpacking && mv unpacking package && rm -r ./*.deb apt
+"#;
 
 /// Makes the initial file system in the current folder, from the unpacked kernel package there.
 const PACK: &str = r#"
@@ -39,14 +63,14 @@ mount -t tmpfs tmp /workloads
 cp -a "/host$WORKLOADS/." /workloads && mount --bind /workloads "/host$WORKLOADS"
 ip link set lo up; hostname localhost
 exec switch_root /host /bin/sh -c 'cd "$CHECKOUT/tests"; export TMPDIR=/var/tmp; uname -r; "$WEFT" doctor
-    "$TESTS" --test-threads=1 --show-output && echo "$PASSED"; echo o > /proc/sysrq-trigger; sleep 60'
+    "$TESTS" --test-threads=1 --show-output $FILTER && echo "$PASSED"; echo o > /proc/sysrq-trigger; sleep 60'
 "#;
 
-/// Runs the recording tests on Debian's 6.1 and 6.12 kernels, in QEMU.
+/// Runs the recording tests on Debian's 5.10, 6.1 and 6.12 kernels, in QEMU.
 #[derive(clap::Args)]
 pub struct Args {
-    /// The kernels to boot. The default is both.
-    #[arg(value_parser = KERNELS.map(|kernel| kernel.0))]
+    /// The kernels to boot. The default is all.
+    #[arg(value_parser = KERNELS.map(|kernel| kernel.version))]
     kernels: Vec<String>,
     /// The file of tests/tests to run. Its workloads are compiled by running it here first.
     #[arg(long, default_value = "kernels")]
@@ -61,11 +85,14 @@ pub fn run(args: Args) -> Result<()> {
     let weft = shell::build_release()?;
     let tests = build(&args.test)?;
     shell::run(command(&tests).env("WEFT", weft).current_dir(root().join("tests")))?;
-    for (name, package) in KERNELS {
-        if args.kernels.is_empty() || args.kernels.iter().any(|wanted| wanted == name) {
-            let folder = target_dir().join("vm").join(name);
-            fetch(package, &folder)?;
-            boot(&folder, &tests).with_context(|| format!("on Linux {name}"))?;
+    for kernel in KERNELS {
+        if args.kernels.is_empty() || args.kernels.iter().any(|wanted| wanted == kernel.version) {
+            let folder = target_dir().join("vm").join(kernel.version);
+            if !folder.join("package").exists() {
+                std::fs::create_dir_all(&folder)?;
+                shell::run(command("sh").args(["-c", FETCH, kernel.suite]).current_dir(&folder))?;
+            }
+            boot(&folder, &tests, kernel.filter).with_context(|| format!("on Linux {}", kernel.version))?;
         }
     }
     Ok(())
@@ -82,24 +109,13 @@ fn build(test: &str) -> Result<PathBuf> {
     program.context("cargo built no test program")
 }
 
-/// Unpacks the kernel that `package` stands for, without installing it.
-fn fetch(package: &str, folder: &Path) -> Result<()> {
-    if !folder.join("package").exists() {
-        std::fs::create_dir_all(folder)?;
-        let script = r#"set -e; apt-get update -qq
-            apt-get download "$(apt-cache depends "$0" | awk '/Depends: linux-image/ { print $2; exit }')"
-            dpkg-deb -x ./*.deb unpacking && mv unpacking package && rm ./*.deb"#;
-        shell::run(command("sh").args(["-c", script, package]).current_dir(folder))?;
-    }
-    Ok(())
-}
-
-fn boot(folder: &Path, tests: &Path) -> Result<()> {
+fn boot(folder: &Path, tests: &Path, filter: &str) -> Result<()> {
     let variables = [
         ("CHECKOUT", root().to_owned()),
         ("TESTS", tests.into()),
         ("WEFT", weft_tests::weft_binary().into()),
         ("WORKLOADS", target_dir().join("workloads")),
+        ("FILTER", filter.into()),
         ("PASSED", PASSED.into()),
         ("PATH", "/usr/sbin:/usr/bin:/sbin:/bin".into()),
     ];
