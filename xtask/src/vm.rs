@@ -59,6 +59,7 @@ mount -t 9p -o ro,trans=virtio,version=9p2000.L,cache=loose,msize=512000 host /h
 mount -t proc proc /host/proc; mount -t sysfs sys /host/sys; mount -t devtmpfs dev /host/dev
 mkdir /host/dev/shm /workloads
 for folder in dev/shm run var/cache var/tmp; do mount -t tmpfs tmp "/host/$folder"; done
+case "$CHECKOUT:$TESTS:$WEFT" in /tmp/* | *:/tmp/*) ;; *) mount -t tmpfs tmp /host/tmp ;; esac
 mount -t tmpfs tmp /workloads
 cp -a "/host$WORKLOADS/." /workloads && mount --bind /workloads "/host$WORKLOADS"
 ip link set lo up; hostname localhost
