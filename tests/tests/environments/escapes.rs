@@ -16,6 +16,7 @@ fn a_daemon_that_outlives_the_command_is_named() {
         // SAFETY: it takes no pointer.
         unsafe { libc::kill(daemon as i32, libc::SIGKILL) };
         assert!(run.code == 0 && run.stderr.contains("outlived"), "{run}");
+        assert!(run.stderr.contains("some calls missing") && !run.stderr.contains("nothing lost"), "{run}");
         assert_unrecorded(&lab.report(path, &[]), daemon, "outlived the command");
     }
 }

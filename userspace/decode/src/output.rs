@@ -16,6 +16,8 @@ pub struct Output {
     pub lost: u64,
     /// Library calls so far.
     pub calls: u64,
+    /// Whether a process or thread is listed as unrecorded.
+    pub has_unrecorded: bool,
     /// What the user should be told, each once.
     pub notices: Vec<String>,
     last_ids: FxHashMap<std::any::TypeId, u32>,
@@ -34,6 +36,7 @@ impl Output {
             writer: Writer::new(Vec::new(), host),
             lost: 0,
             calls: 0,
+            has_unrecorded: false,
             notices: Vec::new(),
             last_ids: FxHashMap::default(),
             functions: vec![FunctionId::NONE; weft_apis::functions().len() + user_functions.len()],

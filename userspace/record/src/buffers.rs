@@ -111,7 +111,9 @@ impl Process {
     /// Lists the thread that calls itself `own_tid`, or with 0 the process, among those whose calls are missing.
     pub fn note_missing_calls(&mut self, out: &mut Output, own_tid: u32, reason: String) {
         let (name, pid) = (&self.about.name, self.about.pid);
-        out.tell(format!("Library calls of some threads of {name} (pid {pid}) are not recorded: {reason}."));
+        let which = if own_tid == 0 { "" } else { "some threads of " };
+        out.tell(format!("Library calls of {which}{name} (pid {pid}) are missing: {reason}."));
+        out.has_unrecorded = true;
         let tid = if own_tid == 0 { 0 } else { self.translate(own_tid) };
         out.writer.define(schema::Unrecorded { process: self.about.id, tid, reason });
     }

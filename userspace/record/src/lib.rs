@@ -152,6 +152,8 @@ pub struct Outcome {
     pub events: u64,
     /// Records that were lost.
     pub lost: u64,
+    /// Whether the calls of some process or thread were out of reach.
+    pub has_unrecorded: bool,
     /// What could not be recorded, and why, apart from the warnings at the start.
     pub notices: Vec<String>,
     /// The ranks that a launched command ran elsewhere.

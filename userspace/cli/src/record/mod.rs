@@ -318,11 +318,15 @@ fn summary(outcome: &Outcome, destination: &Destination) -> String {
     } else {
         String::new()
     };
-    let lost = if outcome.lost > 0 { some(outcome.lost, "event", "events") } else { "nothing".into() };
+    let lost = match outcome.lost {
+        0 if outcome.has_unrecorded => "some calls missing".into(),
+        0 => "nothing lost".into(),
+        lost => some(lost, "event lost", "events lost"),
+    };
     let (path, size) =
         (destination.path().display(), destination.path().metadata().map_or(0, |file| file.len()));
     format!(
-        "wrote {path} ({:.2} MB): {:.2} s, {}{ranks}, {}, {lost} lost.",
+        "wrote {path} ({:.2} MB): {:.2} s, {}{ranks}, {}, {lost}.",
         size as f64 / 1e6,
         outcome.duration.as_secs_f64(),
         some(outcome.processes, "process", "processes"),

@@ -227,6 +227,7 @@ impl Session {
             calls: out.calls,
             events: 0,
             lost: out.lost.saturating_add(host.lost_samples),
+            has_unrecorded: out.has_unrecorded,
             missed: self.arrivals.missed(&self.options),
             notices: self.new_notices(),
         };
