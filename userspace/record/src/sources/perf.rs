@@ -158,7 +158,7 @@ impl Perf {
         let wanted = (ALL_BUFFERS_BYTES / self.cpus.len()).max(512 << 10).min(allowed);
         let (page, mut bytes) = (rustix::param::page_size(), 1 << wanted.min(*BUFFER_BYTES.end()).ilog2());
         while bytes >= page.max(*BUFFER_BYTES.start()) {
-            self.attributes.sample_stack_user = (bytes / STACKS_PER_BUFFER).min(STACK_BYTES as usize) as u32;
+            self.attributes.sample_stack_user = (bytes / STACKS_PER_BUFFER).min(STACK_BYTES) as u32;
             let open = |&cpu: &u32| {
                 let event = self.open(tid, cpu)?;
                 if let Some(filter) = filter {
