@@ -89,6 +89,8 @@ pub struct Options {
     pub inject: bool,
     /// Leave the look-up of source lines until the end, if the recording is short.
     pub defer_symbols: bool,
+    /// Set once the job has been asked to end. SIGKILL may follow, so that look-up then waits no longer.
+    pub terminating: Option<&'static AtomicBool>,
     /// Record system calls.
     pub syscalls: bool,
     /// Stack samples a second on each CPU, or 0.
@@ -120,6 +122,7 @@ impl Options {
             probes: Probes::Auto,
             inject: false,
             defer_symbols: false,
+            terminating: None,
             syscalls: true,
             rate: 199,
             all_stacks: false,
@@ -149,6 +152,8 @@ pub struct Outcome {
     pub events: u64,
     /// Records that were lost.
     pub lost: u64,
+    /// Whether the calls of some process or thread were out of reach.
+    pub has_unrecorded: bool,
     /// What could not be recorded, and why, apart from the warnings at the start.
     pub notices: Vec<String>,
     /// The ranks that a launched command ran elsewhere.

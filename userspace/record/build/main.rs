@@ -1,5 +1,7 @@
 //! Builds the library that is loaded into traced programs, so that the `weft` binary can carry it.
 
+mod portable;
+
 use std::env::var;
 use std::path::Path;
 use std::process::Command;
@@ -27,9 +29,9 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
     if !cargo.status()?.success() {
         return Err("the inline library did not build".into());
     }
-    std::fs::copy(
-        folder.join(target).join("inline/libweft_inline.so"),
-        Path::new(&out).join("libweft_inline.so"),
-    )?;
+    let built = std::fs::read(folder.join(target).join("inline/libweft_inline.so"))?;
+    let (library, glibc_minor) = portable::make(&built)?;
+    std::fs::write(Path::new(&out).join("libweft_inline.so"), library)?;
+    println!("cargo::rustc-env=WEFT_GLIBC_MINOR={glibc_minor}");
     Ok(())
 }
