@@ -144,7 +144,7 @@ impl Tallies {
         tally.count += 1;
         add(&mut tally.bytes, message.bytes.known().unwrap_or(0));
         tally.unknown_sizes += u64::from(message.bytes.known().is_none());
-        tally.unmatched += u64::from(message.send.is_none() || message.receive.is_none());
+        tally.unmatched += u64::from(!message.is_matched());
     }
 
     pub fn region(&mut self, region: &Region, definitions: &Definitions) {

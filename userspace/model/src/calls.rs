@@ -356,12 +356,10 @@ impl Model {
     ) {
         let Some(slot) = self.matching_slot(id, definitions) else { return };
         let (messages, collectives, mut context) = self.mpi(definitions);
-        match messages.recall(slot, request) {
-            Some(request) => messages.forget(slot, request, cancelled, &mut context),
-            None => collectives
-                .recall(slot, request)
-                .into_iter()
-                .for_each(|place| collectives.finish(place, None, context.line)),
+        if !messages.drop_request(slot, request, cancelled, &mut context)
+            && let Some(place) = collectives.recall(slot, request)
+        {
+            collectives.finish(place, None, context.line);
         }
     }
 

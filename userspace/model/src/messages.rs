@@ -46,6 +46,8 @@ struct Send {
     origin: Origin,
     bytes: Bytes,
     paused: bool,
+    /// It was cancelled and then freed, so only a receive can show that it took place.
+    may_be_cancelled: bool,
 }
 
 /// A send whose sender has not finished with it.
@@ -63,6 +65,8 @@ pub(crate) struct Post {
     order: u64,
     envelope: Envelope,
     origin: Option<Origin>,
+    /// Its request was freed, so it takes a message and no call shows that.
+    is_freed: bool,
 }
 
 /// The end of a receive.
@@ -100,6 +104,8 @@ struct Mailbox {
     blocked: Vec<Envelope>,
     outgoing: FxHashMap<u64, Outgoing>,
     requests: FxHashMap<RequestId, Request>,
+    /// The send that was last freed: its id, its receiver, its envelope and its place in the order.
+    freed_send: Option<(RequestId, Slot, Envelope, u64)>,
 }
 
 /// What every step of the matching needs.
@@ -178,7 +184,14 @@ impl Messages {
         self.mailboxes[sender].outgoing.insert(order, outgoing);
         self.pending += 1;
         let channel = self.channel(receiver, envelope);
-        channel.sends.push_back(Send { order, sender, origin: message.send?, bytes, paused });
+        channel.sends.push_back(Send {
+            order,
+            sender,
+            origin: message.send?,
+            bytes,
+            paused,
+            may_be_cancelled: false,
+        });
         if channel.arrived > 0 {
             self.settle(receiver, envelope, context);
         }
@@ -186,7 +199,8 @@ impl Messages {
     }
 
     pub fn post(&mut self, slot: Slot, envelope: Envelope, origin: Origin, context: &mut Context) -> Request {
-        let post = Post { order: self.next_order(slot, context), envelope, origin: Some(origin) };
+        let post =
+            Post { order: self.next_order(slot, context), envelope, origin: Some(origin), is_freed: false };
         if envelope.is_exact() {
             self.pending += 1;
             self.channel(slot, envelope).receives.push_back((post, None));
@@ -227,7 +241,7 @@ impl Messages {
     /// Ends a receive, whose posting may not have been seen.
     pub fn receive(&mut self, slot: Slot, post: Option<Post>, arrival: Arrival, context: &mut Context) {
         let unseen = Envelope { comm: CommId::NONE, source: WorldRank::UNKNOWN, tag: ANY_TAG };
-        let post = post.unwrap_or(Post { order: 0, envelope: unseen, origin: None });
+        let post = post.unwrap_or(Post { order: 0, envelope: unseen, origin: None, is_freed: false });
         let mut envelope = post.envelope;
         let was_wild = !envelope.is_exact();
         if was_wild {
@@ -406,25 +420,63 @@ impl Messages {
                 context.ranks.all[slot].uncertain |= !never_happened;
                 self.unblock(slot, context);
             }
-            // A freed receive still takes its message, so it keeps its place in the order.
-            Request::Receive(_) if !never_happened => {}
             Request::Receive(post) => {
                 let receives = &mut self.channel(slot, post.envelope).receives;
-                if let Ok(index) = receives.binary_search_by_key(&post.order, |(other, _)| other.order) {
-                    receives.remove(index);
-                    self.pending -= 1;
+                match receives.binary_search_by_key(&post.order, |(other, _)| other.order) {
+                    // A freed receive still takes its message, so it keeps its place in the order.
+                    Ok(index) if !never_happened => receives[index].0.is_freed = true,
+                    Ok(index) => {
+                        receives.remove(index);
+                        self.pending -= 1;
+                    }
+                    Err(_) => {}
                 }
                 self.settle(slot, post.envelope, context);
             }
         }
     }
 
+    /// Forgets the request `id`, if it is a message's. A send that is dropped as freed and then again as cancelled may
+    /// be either.
+    pub fn drop_request(
+        &mut self,
+        slot: Slot,
+        id: RequestId,
+        cancelled: bool,
+        context: &mut Context,
+    ) -> bool {
+        let Some(request) = self.recall(slot, id) else {
+            return cancelled && self.doubt_freed_send(slot, id).is_some();
+        };
+        if let (Request::Send(order), mailbox) = (request, &mut self.mailboxes[slot]) {
+            mailbox.freed_send = mailbox.outgoing.get(&order).map(|it| (id, it.receiver, it.envelope, order));
+        }
+        self.forget(slot, request, cancelled, context);
+        true
+    }
+
+    fn doubt_freed_send(&mut self, slot: Slot, id: RequestId) -> Option<()> {
+        let (_, receiver, envelope, order) =
+            self.mailboxes.get_mut(slot)?.freed_send.take_if(|it| it.0 == id)?;
+        let sends = &mut self.mailboxes.get_mut(receiver)?.channels.get_mut(&envelope)?.sends;
+        let index = sends.binary_search_by_key(&order, |send| send.order).ok()?;
+        sends[index].may_be_cancelled = true;
+        Some(())
+    }
+
     fn abandon(&mut self, slot: Slot, envelope: Envelope, channel: Channel, context: &mut Context) {
         let to = context.ranks.all[slot].world;
         self.pending -= channel.sends.len() + channel.receives.len();
-        for send in channel.sends {
+        for (index, send) in channel.sends.into_iter().enumerate() {
             self.tell_sender(&send, None, context.line);
-            context.line.message(unreceived(to, envelope, send.origin, send.bytes, send.paused));
+            let post =
+                channel.receives.get(index).and_then(|(post, _)| post.origin.filter(|_| post.is_freed));
+            if send.may_be_cancelled && post.is_none() {
+                continue;
+            }
+            context
+                .line
+                .message(Message { post, ..unreceived(to, envelope, send.origin, send.bytes, send.paused) });
         }
         for (post, arrival) in channel.receives {
             if let Some(arrival) = arrival {

@@ -130,7 +130,7 @@ pub struct Polls {
     pub paused: bool,
 }
 
-/// A point-to-point message. It is matched if it has both `send` and `receive`.
+/// A point-to-point message.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Message {
     /// The sender.
@@ -153,6 +153,13 @@ pub struct Message {
     pub received: Nanos,
     /// `MPI_Pcontrol` had stopped the analysis.
     pub paused: bool,
+}
+
+impl Message {
+    /// Whether both its ends are known. A receive whose request was freed has a `post` alone.
+    pub fn is_matched(&self) -> bool {
+        self.send.is_some() && self.receive.or(self.post).is_some()
+    }
 }
 
 /// Threads that met: one MPI collective, `MPI_Finalize`, or one barrier of an OpenMP team.
