@@ -8,6 +8,7 @@
 #define ABIS 4
 // Pointers below this are null, or a marker such as MPI_STATUS_IGNORE.
 #define FIRST_ADDRESS 4096
+#define SMALLEST_PAGE 4096
 
 // A block to copy. One with no `item_bytes` is unused.
 struct read {
@@ -78,6 +79,17 @@ static __noinline u32 bytes_of(const struct read *read, const struct args *args)
     return count > 0 ? (count < MAX_BLOCK_BYTES ? count : MAX_BLOCK_BYTES) * read->item_bytes : 0;
 }
 
+// An array of unknown length may end just before a page that cannot be read. Returns how many bytes it has
+// copied.
+static __always_inline long copy_readable(void *to, u64 bytes, const void *from, u64 room) {
+    if (!bpf_probe_read_user(to, bytes, from)) {
+        return (long)bytes;
+    }
+    u64 in_page = SMALLEST_PAGE - (u64)from % SMALLEST_PAGE;
+    barrier_var(in_page);
+    return in_page > room || bpf_probe_read_user(to, in_page, from) ? 0 : (long)in_page;
+}
+
 // Each block gets `room` bytes. A longer one is cut, and the decoder takes the rest as unknown.
 static __always_inline void copy_blocks(u64 *blocks, const struct read *reads, const struct args *args,
                                         u64 room) {
@@ -95,7 +107,7 @@ static __always_inline void copy_blocks(u64 *blocks, const struct read *reads, c
             if (reads[i].count_kind == COUNT_STRING) {
                 copied = bpf_probe_read_user_str(block + 1, bytes, from) - 1;
             } else {
-                copied = bpf_probe_read_user(block + 1, bytes, from) ? 0 : (long)bytes;
+                copied = copy_readable(block + 1, bytes, from, room);
             }
         }
         block[0] = room / 8 << 32 | (copied > 0 ? copied : 0) << 8 | reads[i].pointer;
@@ -106,15 +118,16 @@ static __always_inline bool needs_room(const struct read *reads, const struct ar
 #pragma unroll
     for (int i = 0; i < MAX_READS; i++) {
         if (reads[i].item_bytes && bytes_of(&reads[i], args) > SMALL_BLOCK_BYTES) {
-            return 1;
+            // A collective's byte counts must not take the room that the calls themselves need.
+            return reads[i].count_kind != COUNT_UNKNOWN || !ring_is_past(2);
         }
     }
     return 0;
 }
 
-static __always_inline void record_entry(const struct place *call, u64 site, const struct plan *plan,
-                                         const struct args *args, u64 room) {
-    u64 *body = begin_record(call->ids, ENTER, MAX_ARGS, call->what,
+static __always_inline void record_entry(const struct place *call, u8 extra, u64 site,
+                                         const struct plan *plan, const struct args *args, u64 room) {
+    u64 *body = begin_record(call->ids, ENTER, extra, call->what,
                              2 + MAX_ARGS + (room ? MAX_READS * (1 + room / 8) : 0));
     if (!body) {
         return;
@@ -181,12 +194,13 @@ static __always_inline bool enter(struct registers *regs) {
     if (plan->at_exit[0].item_bytes) {
         bpf_map_update_elem(&open_calls, &call, &args, BPF_ANY);
     }
+    u8 extra = MAX_ARGS | (cookie & COOKIE_PASSES_ON ? PASSES_ON : 0);
     if (!plan->at_entry[0].item_bytes) {
-        record_entry(&call, site, plan, &args, 0);
+        record_entry(&call, extra, site, plan, &args, 0);
     } else if (needs_room(plan->at_entry, &args)) {
-        record_entry(&call, site, plan, &args, MAX_BLOCK_BYTES);
+        record_entry(&call, extra, site, plan, &args, MAX_BLOCK_BYTES);
     } else {
-        record_entry(&call, site, plan, &args, SMALL_BLOCK_BYTES);
+        record_entry(&call, extra, site, plan, &args, SMALL_BLOCK_BYTES);
     }
     struct task_struct *task = current_task();
     return !(learned & FRAGILE) && !(settings.seccomp_stops_returns && BPF_CORE_READ(task, seccomp.mode));

@@ -5,6 +5,7 @@
 int MPI_Init(int *argc, char ***argv);
 int MPI_Send(const void *data, int count, long type, int to, int tag, long comm);
 int MPI_Barrier(long comm);
+int MPI_Comm_rank(long comm, int *rank);
 int MPI_Finalize(void);
 
 #ifdef LIBRARY
@@ -18,6 +19,7 @@ DEFINE(MPI_Init, 1, int *argc, char ***argv)
 DEFINE(MPI_Send, 2, const void *data, int count, long type, int to, int tag, long comm)
 DEFINE(MPI_Barrier, 10 * MS, long comm)
 DEFINE(MPI_Finalize, 3, void)
+DEFINE(MPI_Comm_rank, 4, long comm, int *rank)
 #else
 int main(int argc, char **argv) {
     CALL(MPI_Init, &argc, &argv);

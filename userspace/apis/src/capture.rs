@@ -29,6 +29,8 @@ pub enum Count {
     Arg(u8),
     /// The `int` that the parameter at this position points to.
     Pointed(u8),
+    /// One for each rank. No parameter says how many that is, so as many as can be read and have room.
+    PerRank,
 }
 
 /// A block of memory to copy.
@@ -129,15 +131,35 @@ args! {
     Threads,
     /// The address of a lock.
     Lock,
+    /// Points to the number of elements sent to each rank.
+    Counts,
+    /// Points to their datatypes.
+    Types,
+    /// Points to the number of elements received from each rank.
+    RecvCounts,
+    /// Points to their datatypes.
+    RecvTypes,
 }
 
-pub(crate) fn reads(args: &[Arg]) -> Vec<Read> {
+impl Arg {
+    /// The datatype that goes with an array of counts, and the array of datatypes that may stand in its place.
+    pub fn datatypes(self) -> [Self; 2] {
+        if self == Self::Counts { [Self::Type, Self::Types] } else { [Self::RecvType, Self::RecvTypes] }
+    }
+}
+
+/// The memory to copy for `args`. In a `large` function, counts have 64 bits.
+pub(crate) fn reads(args: &[Arg], large: bool) -> Vec<Read> {
+    let integer = if large { Item::Word } else { Item::Int };
     let find = |wanted| args.iter().position(|&arg| arg == wanted).map(|position| position as u8);
     let one = Count::Fixed(1);
     let length = find(Arg::Length).map_or(one, Count::Arg);
     let done = find(Arg::Done).map(Count::Pointed);
     let read = |(pointer, arg): (usize, &Arg)| {
         let (at_exit, item, count) = match *arg {
+            Arg::In(Item::Int, count) => (false, integer, count),
+            Arg::Counts | Arg::RecvCounts => (false, integer, Count::PerRank),
+            Arg::Types | Arg::RecvTypes => (false, Item::Handle, Count::PerRank),
             Arg::In(item, count) => (false, item, count),
             Arg::Out(item, count) => (true, item, count),
             Arg::OldHandle => (false, Item::Handle, one),
@@ -146,7 +168,8 @@ pub(crate) fn reads(args: &[Arg]) -> Vec<Read> {
             Arg::OneStatus => (true, Item::Status, one),
             Arg::Statuses => (true, Item::Status, done.unwrap_or(length)),
             Arg::Indices => (true, Item::Int, done.unwrap_or(one)),
-            Arg::Flag | Arg::Done | Arg::Answer => (true, Item::Int, one),
+            Arg::Flag | Arg::Done => (true, Item::Int, one),
+            Arg::Answer => (true, integer, one),
             _ => return None,
         };
         Some(Read { at_exit, pointer: pointer as u8, item, count })

@@ -5,6 +5,8 @@
 
 mod abi;
 mod capture;
+mod fortran;
+mod modules;
 mod mpi;
 pub mod opencl;
 mod openmp;
@@ -13,8 +15,10 @@ use std::sync::LazyLock;
 
 pub use abi::{Abi, Status};
 pub use capture::{Arg, Count, Item, MAX_ARGS, MAX_READS, Read};
+pub use fortran::Spelling;
+pub use modules::{is_fortran_binding, is_mpi_interposer, is_mpi_plug_in, is_opencl_driver};
 pub use mpi::{CommOp, MpiOp, Shape, TypeOp};
-pub use openmp::OmpOp;
+pub use openmp::{OmpOp, untraced_construct};
 
 /// A traced API.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -37,28 +41,6 @@ impl Api {
             Self::OpenCl => "OpenCL",
         }
     }
-
-    /// Whether a module that `defines` these symbols is a runtime of this API. File names do not count,
-    /// because wheels rename libraries and programs link them statically.
-    pub fn is_defined_by(self, defines: impl Fn(&str) -> bool) -> bool {
-        match self {
-            Self::Mpi => defines("PMPI_Init"),
-            Self::OpenMp => defines("GOMP_parallel") || defines("__kmpc_fork_call"),
-            // A driver behind the loader would repeat each call.
-            Self::OpenCl => defines("clEnqueueNDRangeKernel") && !defines("clIcdGetPlatformIDsKHR"),
-        }
-    }
-}
-
-/// Whether a module that `defines` these symbols holds MPI's Fortran bindings.
-pub fn is_fortran_binding(defines: impl Fn(&str) -> bool) -> bool {
-    ["pmpi_init_", "pmpi_init_f08_", "pmpir_init_f08_"].into_iter().any(defines)
-}
-
-/// Whether the library at `path` is a part of Open MPI that calls MPI itself.
-pub fn is_mpi_plug_in(path: &str) -> bool {
-    let name = path.rsplit('/').next().unwrap_or_default();
-    ["mca_", "libmca_", "libopen-pal", "libopen-rte"].iter().any(|start| name.starts_with(start))
 }
 
 /// What a function does, as far as weft decodes it.
@@ -94,7 +76,8 @@ impl Function {
                 positions[slot] = position as u8;
             }
         }
-        Self { name: name.into(), op, args, large: false, reads: capture::reads(args), positions }
+        let large = matches!(op, Op::Mpi(_)) && name.ends_with("_c");
+        Self { name: name.into(), op, args, large, reads: capture::reads(args, large), positions }
     }
 
     /// Its API.
@@ -137,6 +120,25 @@ impl Function {
     pub fn never_waits(&self) -> bool {
         self.op == Op::OpenMp(OmpOp::Share)
             && !["_reduce", "_copy_"].iter().any(|word| self.name.contains(word))
+            && !self.awaits_iterations()
+    }
+
+    /// Whether it may wait for another thread's iterations of an ordered loop.
+    pub fn awaits_iterations(&self) -> bool {
+        self.op == Op::OpenMp(OmpOp::Share)
+            && (self.name.contains("_ordered_") || self.name.ends_with("_wait"))
+    }
+
+    /// Whether it is a collective with a count for each rank.
+    #[inline]
+    pub fn has_arrays(&self) -> bool {
+        self.position(Arg::Counts).or(self.position(Arg::RecvCounts)).is_some()
+    }
+
+    /// Whether it starts or prepares a message or a collective.
+    pub fn communicates(&self) -> bool {
+        use MpiOp::*;
+        matches!(self.op, Op::Mpi(Transfer | TransferInit | MatchedRecv | Collective(_) | CollectiveInit(_)))
     }
 
     /// Whether other calls cannot be understood without it: it starts or ends MPI, or makes or frees an object.
@@ -152,6 +154,10 @@ impl Function {
     /// The symbols that a runtime defines it under.
     pub fn symbols(&self) -> Vec<String> {
         match self.op {
+            // Open MPI 4 has these as an extension.
+            Op::Mpi(MpiOp::CollectiveInit(_)) => {
+                ["PMPI", "MPI", "PMPIX", "MPIX"].map(|prefix| self.name.replacen("MPI", prefix, 1)).into()
+            }
             Op::Mpi(_) => vec![format!("P{}", self.name), self.name.clone()],
             Op::OpenMp(OmpOp::Body) => Vec::new(),
             Op::OpenMp(_) if self.name.starts_with("omp_") => {
@@ -163,14 +169,7 @@ impl Function {
 
     /// The symbols of its Fortran bindings, which call it.
     pub fn fortran_symbols(&self) -> Vec<String> {
-        let name = self.name.to_lowercase();
-        let suffixes: &[_] = match self.op {
-            Op::Mpi(_) if self.large => &["_f08_large_", "_f08ts_large_"],
-            Op::Mpi(_) => &["_", "__", "", "_f08_", "_f08ts_"],
-            _ => &[],
-        };
-        let stem = name.strip_suffix("_c").unwrap_or(&name);
-        suffixes.iter().map(|suffix| format!("{stem}{suffix}")).collect()
+        Spelling::ALL.into_iter().flat_map(|spelling| spelling.symbols(self)).collect()
     }
 }
 
@@ -187,8 +186,9 @@ pub fn functions() -> &'static [Function] {
         for &(names, op, args) in mpi::ROWS {
             for name in names.split_whitespace() {
                 let function = Function::new(&format!("MPI_{name}"), Op::Mpi(op), args);
-                if function.position(Arg::Elements).or(function.position(Arg::RecvElements)).is_some() {
-                    all.push(Function { name: format!("MPI_{name}_c"), large: true, ..function.clone() });
+                let count = function.position(Arg::Elements).or(function.position(Arg::RecvElements));
+                if count.is_some() || function.has_arrays() {
+                    all.push(Function::new(&format!("MPI_{name}_c"), Op::Mpi(op), args));
                 }
                 all.push(function);
             }
@@ -204,7 +204,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn every_row_fits_a_raw_record_and_has_its_own_name() {
+    fn every_row_fits_a_raw_record_and_has_its_own_symbols() {
         let mut names = std::collections::HashSet::new();
         for function in functions() {
             assert!(function.args.len() <= MAX_ARGS, "{}", function.name);
@@ -212,7 +212,9 @@ mod tests {
                 let reads = function.reads.iter().filter(|read| read.at_exit == at_exit);
                 assert!(reads.count() <= MAX_READS, "{}", function.name);
             }
-            assert!(names.insert(&function.name), "{}", function.name);
+            for symbol in [function.symbols(), function.fortran_symbols()].concat() {
+                assert!(names.insert(symbol.clone()), "{} claims {symbol} too", function.name);
+            }
         }
         assert_eq!(functions()[usize::from(BODY)].op, Op::OpenMp(OmpOp::Body));
     }

@@ -1,6 +1,6 @@
 //! MPI's functions. A row with an element count also stands for its large-count `_c` form.
 //!
-//! `MPI_Wtime` and the handle conversions are left out: they say nothing, and a probe would distort them.
+//! `tests/tests/coverage/tables.rs` holds the rows to the installed headers and libraries.
 
 use crate::capture::Arg::{self, *};
 use crate::capture::{Count, Item};
@@ -143,7 +143,8 @@ pub(crate) const ROWS: &[(&str, MpiOp, &[Arg])] = &[
     ("Init Init_thread", Init, &[]),
     ("Finalize", Finalize, &[]),
     ("Pcontrol", Control, &[X]),
-    ("Comm_create_errhandler File_create_errhandler Win_create_errhandler", ErrorHandler, &[]),
+    ("Comm_create_errhandler File_create_errhandler Win_create_errhandler Session_create_errhandler \
+      Errhandler_create", ErrorHandler, &[]),
     ("Comm_rank", Rank, &[Comm, Answer]),
     ("Comm_size", Size, &[Comm, Answer]),
 
@@ -172,9 +173,9 @@ pub(crate) const ROWS: &[(&str, MpiOp, &[Arg])] = &[
     ("Waitany", Wait, &[Length, Requests, Indices, OneStatus]),
     ("Waitsome", Wait, &[Length, Requests, Done, Indices, Statuses]),
     ("Test", Test, &[Requests, Flag, OneStatus]),
-    ("Testall", Test, &[Length, Requests, Flag, Statuses]),
-    ("Testany", Test, &[Length, Requests, Indices, Flag, OneStatus]),
-    ("Testsome", Test, &[Length, Requests, Done, Indices, Statuses]),
+    ("Testall Request_get_status_all", Test, &[Length, Requests, Flag, Statuses]),
+    ("Testany Request_get_status_any", Test, &[Length, Requests, Indices, Flag, OneStatus]),
+    ("Testsome Request_get_status_some", Test, &[Length, Requests, Done, Indices, Statuses]),
     ("Request_get_status", Test, &[X, Flag, OneStatus]),
     ("Parrived", Plain, &[X, X, Flag]),
     ("Cancel", Cancel, &[Requests]),
@@ -189,15 +190,15 @@ pub(crate) const ROWS: &[(&str, MpiOp, &[Arg])] = &[
     ("Scatter", Collective(Scatter), &[X, Elements, Type, RecvBuffer, RecvElements, RecvType, Root, Comm]),
     ("Iscatter", Collective(Scatter), &[X, Elements, Type, RecvBuffer, RecvElements, RecvType, Root, Comm, NewRequest]),
     ("Scatter_init", CollectiveInit(Scatter), &[X, Elements, Type, RecvBuffer, RecvElements, RecvType, Root, Comm, X, NewRequest]),
-    ("Scatterv", Collective(Scatter), &[X, X, X, X, RecvBuffer, RecvElements, RecvType, Root, Comm]),
-    ("Iscatterv", Collective(Scatter), &[X, X, X, X, RecvBuffer, RecvElements, RecvType, Root, Comm, NewRequest]),
-    ("Scatterv_init", CollectiveInit(Scatter), &[X, X, X, X, RecvBuffer, RecvElements, RecvType, Root, Comm, X, NewRequest]),
+    ("Scatterv", Collective(Scatter), &[X, Counts, X, Type, RecvBuffer, RecvElements, RecvType, Root, Comm]),
+    ("Iscatterv", Collective(Scatter), &[X, Counts, X, Type, RecvBuffer, RecvElements, RecvType, Root, Comm, NewRequest]),
+    ("Scatterv_init", CollectiveInit(Scatter), &[X, Counts, X, Type, RecvBuffer, RecvElements, RecvType, Root, Comm, X, NewRequest]),
     ("Gather", Collective(Gather), &[Buffer, Elements, Type, X, RecvElements, RecvType, Root, Comm]),
     ("Igather", Collective(Gather), &[Buffer, Elements, Type, X, RecvElements, RecvType, Root, Comm, NewRequest]),
     ("Gather_init", CollectiveInit(Gather), &[Buffer, Elements, Type, X, RecvElements, RecvType, Root, Comm, X, NewRequest]),
-    ("Gatherv", Collective(Gather), &[Buffer, Elements, Type, X, X, X, X, Root, Comm]),
-    ("Igatherv", Collective(Gather), &[Buffer, Elements, Type, X, X, X, X, Root, Comm, NewRequest]),
-    ("Gatherv_init", CollectiveInit(Gather), &[Buffer, Elements, Type, X, X, X, X, Root, Comm, X, NewRequest]),
+    ("Gatherv", Collective(Gather), &[Buffer, Elements, Type, X, RecvCounts, X, RecvType, Root, Comm]),
+    ("Igatherv", Collective(Gather), &[Buffer, Elements, Type, X, RecvCounts, X, RecvType, Root, Comm, NewRequest]),
+    ("Gatherv_init", CollectiveInit(Gather), &[Buffer, Elements, Type, X, RecvCounts, X, RecvType, Root, Comm, X, NewRequest]),
     ("Reduce", Collective(Reduce), &[X, X, Elements, Type, X, Root, Comm]),
     ("Ireduce", Collective(Reduce), &[X, X, Elements, Type, X, Root, Comm, NewRequest]),
     ("Reduce_init", CollectiveInit(Reduce), &[X, X, Elements, Type, X, Root, Comm, X, NewRequest]),
@@ -207,30 +208,39 @@ pub(crate) const ROWS: &[(&str, MpiOp, &[Arg])] = &[
     ("Allgather", Collective(Allgather), &[Buffer, Elements, Type, X, RecvElements, RecvType, Comm]),
     ("Iallgather", Collective(Allgather), &[Buffer, Elements, Type, X, RecvElements, RecvType, Comm, NewRequest]),
     ("Allgather_init", CollectiveInit(Allgather), &[Buffer, Elements, Type, X, RecvElements, RecvType, Comm, X, NewRequest]),
-    ("Allgatherv", Collective(Allgather), &[Buffer, Elements, Type, X, X, X, X, Comm]),
-    ("Iallgatherv", Collective(Allgather), &[Buffer, Elements, Type, X, X, X, X, Comm, NewRequest]),
-    ("Allgatherv_init", CollectiveInit(Allgather), &[Buffer, Elements, Type, X, X, X, X, Comm, X, NewRequest]),
+    ("Allgatherv", Collective(Allgather), &[Buffer, Elements, Type, X, RecvCounts, X, RecvType, Comm]),
+    ("Iallgatherv", Collective(Allgather), &[Buffer, Elements, Type, X, RecvCounts, X, RecvType, Comm, NewRequest]),
+    ("Allgatherv_init", CollectiveInit(Allgather), &[Buffer, Elements, Type, X, RecvCounts, X, RecvType, Comm, X, NewRequest]),
     ("Alltoall", Collective(Alltoall), &[Buffer, Elements, Type, X, RecvElements, RecvType, Comm]),
     ("Ialltoall", Collective(Alltoall), &[Buffer, Elements, Type, X, RecvElements, RecvType, Comm, NewRequest]),
     ("Alltoall_init", CollectiveInit(Alltoall), &[Buffer, Elements, Type, X, RecvElements, RecvType, Comm, X, NewRequest]),
-    ("Alltoallv Alltoallv_c Alltoallw Alltoallw_c", Collective(Alltoall), &[X, X, X, X, X, X, X, X, Comm]),
-    ("Ialltoallv Ialltoallv_c Ialltoallw Ialltoallw_c", Collective(Alltoall), &[X, X, X, X, X, X, X, X, Comm, NewRequest]),
-    ("Alltoallv_init Alltoallw_init", CollectiveInit(Alltoall), &[X, X, X, X, X, X, X, X, Comm, X, NewRequest]),
-    ("Reduce_scatter Reduce_scatter_c", Collective(ReduceScatter), &[X, X, X, X, X, Comm]),
-    ("Ireduce_scatter Ireduce_scatter_c", Collective(ReduceScatter), &[X, X, X, X, X, Comm, NewRequest]),
-    ("Reduce_scatter_init", CollectiveInit(ReduceScatter), &[X, X, X, X, X, Comm, X, NewRequest]),
+    ("Alltoallv", Collective(Alltoall), &[Buffer, Counts, X, Type, X, RecvCounts, X, RecvType, Comm]),
+    ("Ialltoallv", Collective(Alltoall), &[Buffer, Counts, X, Type, X, RecvCounts, X, RecvType, Comm, NewRequest]),
+    ("Alltoallv_init", CollectiveInit(Alltoall), &[Buffer, Counts, X, Type, X, RecvCounts, X, RecvType, Comm, X, NewRequest]),
+    ("Alltoallw", Collective(Alltoall), &[Buffer, Counts, X, Types, X, RecvCounts, X, RecvTypes, Comm]),
+    ("Ialltoallw", Collective(Alltoall), &[Buffer, Counts, X, Types, X, RecvCounts, X, RecvTypes, Comm, NewRequest]),
+    ("Alltoallw_init", CollectiveInit(Alltoall), &[Buffer, Counts, X, Types, X, RecvCounts, X, RecvTypes, Comm, X, NewRequest]),
+    ("Reduce_scatter", Collective(ReduceScatter), &[X, X, RecvCounts, RecvType, X, Comm]),
+    ("Ireduce_scatter", Collective(ReduceScatter), &[X, X, RecvCounts, RecvType, X, Comm, NewRequest]),
+    ("Reduce_scatter_init", CollectiveInit(ReduceScatter), &[X, X, RecvCounts, RecvType, X, Comm, X, NewRequest]),
     ("Reduce_scatter_block", Collective(ReduceScatter), &[X, X, Elements, Type, X, Comm]),
     ("Ireduce_scatter_block", Collective(ReduceScatter), &[X, X, Elements, Type, X, Comm, NewRequest]),
     ("Reduce_scatter_block_init", CollectiveInit(ReduceScatter), &[X, X, Elements, Type, X, Comm, X, NewRequest]),
     ("Scan Exscan", Collective(Scan), &[X, X, Elements, Type, X, Comm]),
     ("Iscan Iexscan", Collective(Scan), &[X, X, Elements, Type, X, Comm, NewRequest]),
     ("Scan_init Exscan_init", CollectiveInit(Scan), &[X, X, Elements, Type, X, Comm, X, NewRequest]),
-    ("Neighbor_allgather Neighbor_alltoall", Collective(Neighbor), &[X, X, X, X, X, X, Comm]),
-    ("Ineighbor_allgather Ineighbor_alltoall", Collective(Neighbor), &[X, X, X, X, X, X, Comm, NewRequest]),
-    ("Neighbor_allgatherv", Collective(Neighbor), &[X, X, X, X, X, X, X, Comm]),
-    ("Ineighbor_allgatherv", Collective(Neighbor), &[X, X, X, X, X, X, X, Comm, NewRequest]),
-    ("Neighbor_alltoallv Neighbor_alltoallw", Collective(Neighbor), &[X, X, X, X, X, X, X, X, Comm]),
-    ("Ineighbor_alltoallv Ineighbor_alltoallw", Collective(Neighbor), &[X, X, X, X, X, X, X, X, Comm, NewRequest]),
+    ("Neighbor_allgather Neighbor_alltoall", Collective(Neighbor), &[X, Elements, Type, X, RecvElements, RecvType, Comm]),
+    ("Ineighbor_allgather Ineighbor_alltoall", Collective(Neighbor), &[X, Elements, Type, X, RecvElements, RecvType, Comm, NewRequest]),
+    ("Neighbor_allgather_init Neighbor_alltoall_init", CollectiveInit(Neighbor), &[X, Elements, Type, X, RecvElements, RecvType, Comm, X, NewRequest]),
+    ("Neighbor_allgatherv", Collective(Neighbor), &[X, Elements, Type, X, RecvCounts, X, RecvType, Comm]),
+    ("Ineighbor_allgatherv", Collective(Neighbor), &[X, Elements, Type, X, RecvCounts, X, RecvType, Comm, NewRequest]),
+    ("Neighbor_allgatherv_init", CollectiveInit(Neighbor), &[X, Elements, Type, X, RecvCounts, X, RecvType, Comm, X, NewRequest]),
+    ("Neighbor_alltoallv", Collective(Neighbor), &[X, Counts, X, Type, X, RecvCounts, X, RecvType, Comm]),
+    ("Ineighbor_alltoallv", Collective(Neighbor), &[X, Counts, X, Type, X, RecvCounts, X, RecvType, Comm, NewRequest]),
+    ("Neighbor_alltoallv_init", CollectiveInit(Neighbor), &[X, Counts, X, Type, X, RecvCounts, X, RecvType, Comm, X, NewRequest]),
+    ("Neighbor_alltoallw", Collective(Neighbor), &[X, Counts, X, Types, X, RecvCounts, X, RecvTypes, Comm]),
+    ("Ineighbor_alltoallw", Collective(Neighbor), &[X, Counts, X, Types, X, RecvCounts, X, RecvTypes, Comm, NewRequest]),
+    ("Neighbor_alltoallw_init", CollectiveInit(Neighbor), &[X, Counts, X, Types, X, RecvCounts, X, RecvTypes, Comm, X, NewRequest]),
 
     ("Comm_dup", Communicator(CommOp::Dup), &[Comm, NewHandle]),
     ("Comm_dup_with_info", Communicator(CommOp::Dup), &[Comm, X, NewHandle]),
@@ -241,7 +251,7 @@ pub(crate) const ROWS: &[(&str, MpiOp, &[Arg])] = &[
     ("Comm_create", Communicator(CommOp::Create), &[Comm, X, NewHandle]),
     ("Comm_create_group", Communicator(CommOp::CreateGroup), &[Comm, X, X, NewHandle]),
     ("Comm_create_from_group", Communicator(CommOp::Opaque), &[X, X, X, X, NewHandle]),
-    ("Cart_create", Communicator(CommOp::Cart), &[Comm, X, ints(1), X, X, NewHandle]),
+    ("Cart_create", Communicator(CommOp::Cart), &[Comm, X, ints(1), ints(1), X, NewHandle]),
     ("Cart_sub", Communicator(CommOp::CartSub), &[Comm, UNSIZED, NewHandle]),
     ("Graph_create", Communicator(CommOp::Opaque), &[Comm, X, X, X, X, NewHandle]),
     ("Dist_graph_create", Communicator(CommOp::Graph(7)), &[Comm, X, X, X, X, X, X, X, NewHandle]),
@@ -249,26 +259,32 @@ pub(crate) const ROWS: &[(&str, MpiOp, &[Arg])] = &[
     ("Intercomm_create", Communicator(CommOp::Inter), &[Comm, X, X, X, X, NewHandle]),
     ("Intercomm_merge", Communicator(CommOp::Merge), &[Comm, X, NewHandle]),
     ("Comm_spawn", Communicator(CommOp::Opaque), &[X, X, X, X, X, X, NewHandle, X]),
+    ("Comm_spawn_multiple", Communicator(CommOp::Opaque), &[X, X, X, X, X, X, X, NewHandle, X]),
+    ("Intercomm_create_from_groups", Communicator(CommOp::Opaque), &[X, X, X, X, X, X, X, NewHandle]),
+    ("Comm_join", Communicator(CommOp::Opaque), &[X, NewHandle]),
     ("Comm_accept Comm_connect", Communicator(CommOp::Opaque), &[X, X, X, X, NewHandle]),
     ("Comm_free Comm_disconnect", Communicator(CommOp::Free), &[OldHandle]),
     ("Comm_group", Communicator(CommOp::Group), &[Comm, NewHandle]),
     ("Group_incl", Communicator(CommOp::Include), &[X, X, ints(1), NewHandle]),
     ("Group_excl", Communicator(CommOp::Exclude), &[X, X, ints(1), NewHandle]),
     ("Group_range_incl Group_range_excl", Communicator(CommOp::OpaqueGroup), &[X, X, X, NewHandle]),
-    ("Group_union Group_intersection Group_difference", Communicator(CommOp::OpaqueGroup), &[X, X, NewHandle]),
+    ("Group_union Group_intersection Group_difference Group_from_session_pset", Communicator(CommOp::OpaqueGroup), &[X, X, NewHandle]),
     ("Comm_remote_group Win_get_group File_get_group", Communicator(CommOp::OpaqueGroup), &[X, NewHandle]),
 
     ("Type_dup", Datatype(TypeOp::Product(0)), &[Type, NewHandle]),
-    ("Type_create_resized", Datatype(TypeOp::Product(0)), &[Type, X, X, NewHandle]),
+    ("Type_create_resized Type_create_resized_c", Datatype(TypeOp::Product(0)), &[Type, X, X, NewHandle]),
     ("Type_contiguous", Datatype(TypeOp::Product(1)), &[Elements, Type, NewHandle]),
-    ("Type_vector Type_create_hvector Type_hvector", Datatype(TypeOp::Product(2)), &[Elements, X, X, Type, NewHandle]),
+    ("Type_vector Type_create_hvector", Datatype(TypeOp::Product(2)), &[Elements, X, X, Type, NewHandle]),
+    ("Type_hvector", Datatype(TypeOp::Product(2)), &[X, X, X, Type, NewHandle]),
     ("Type_create_indexed_block Type_create_hindexed_block", Datatype(TypeOp::Product(2)), &[Elements, X, X, Type, NewHandle]),
-    ("Type_indexed Type_create_hindexed Type_hindexed", Datatype(TypeOp::Indexed), &[X, ints(0), X, Type, NewHandle]),
-    ("Type_create_struct Type_struct", Datatype(TypeOp::Struct), &[X, ints(0), X, In(Item::Handle, Count::Arg(0)), NewHandle]),
-    ("Type_create_subarray", Datatype(TypeOp::Subarray), &[X, X, ints(0), X, X, Type, NewHandle]),
-    ("Type_create_darray", Datatype(TypeOp::Opaque), &[X, X, X, X, X, X, X, X, X, NewHandle]),
+    ("Type_indexed Type_indexed_c Type_create_hindexed Type_create_hindexed_c Type_hindexed",
+        Datatype(TypeOp::Indexed), &[X, ints(0), X, Type, NewHandle]),
+    ("Type_create_struct Type_create_struct_c Type_struct",
+        Datatype(TypeOp::Struct), &[X, ints(0), X, In(Item::Handle, Count::Arg(0)), NewHandle]),
+    ("Type_create_subarray Type_create_subarray_c", Datatype(TypeOp::Subarray), &[X, X, ints(0), X, X, Type, NewHandle]),
+    ("Type_create_darray Type_create_darray_c", Datatype(TypeOp::Opaque), &[X, X, X, X, X, X, X, X, X, NewHandle]),
     ("Type_commit", Datatype(TypeOp::Commit), &[OldHandle]),
-    ("Type_size", Datatype(TypeOp::Size), &[Type, Answer]),
+    ("Type_size Type_size_c", Datatype(TypeOp::Size), &[Type, Answer]),
     ("Type_free", Datatype(TypeOp::Free), &[OldHandle]),
 
     ("Put Get", OneSided, &[X, Elements, Type, X, X, X, X, X]),
@@ -280,7 +296,8 @@ pub(crate) const ROWS: &[(&str, MpiOp, &[Arg])] = &[
     ("Compare_and_swap", OneSided, &[X, X, X, Type, X, X, X]),
     ("Win_create Win_allocate Win_allocate_shared Win_create_dynamic Win_free Win_attach Win_detach Win_fence \
       Win_start Win_complete Win_post Win_wait Win_lock Win_unlock Win_lock_all Win_unlock_all Win_flush \
-      Win_flush_all Win_flush_local Win_flush_local_all Win_sync", OneSided, &[]),
+      Win_flush_all Win_flush_local Win_flush_local_all Win_sync Win_create_c Win_allocate_c \
+      Win_allocate_shared_c Win_set_info", OneSided, &[]),
     ("Win_test", OneSided, &[X, Flag]),
 
     ("File_read File_write File_read_all File_write_all File_read_shared File_write_shared File_read_ordered \
@@ -291,12 +308,19 @@ pub(crate) const ROWS: &[(&str, MpiOp, &[Arg])] = &[
       File_iwrite_at_all File_read_at_all_begin File_write_at_all_begin", File, &[X, X, X, Elements, Type]),
     ("File_open File_close File_delete File_sync File_seek File_seek_shared File_set_view File_set_size \
       File_preallocate File_get_size File_read_all_end File_write_all_end File_read_at_all_end File_write_at_all_end \
-      File_read_ordered_end File_write_ordered_end", File, &[]),
+      File_read_ordered_end File_write_ordered_end File_set_atomicity File_set_info \
+      File_get_position_shared", File, &[]),
 
-    ("Pack Unpack", Plain, &[X; 7]),
+    ("Pack Pack_c Unpack Unpack_c Pack_external Pack_external_c Unpack_external Unpack_external_c", Plain, &[X; 7]),
     ("Abort Alloc_mem Free_mem Buffer_attach Buffer_detach Cart_coords Cart_get Cart_rank Cart_shift Comm_compare \
       Comm_call_errhandler Comm_set_errhandler Comm_remote_size Comm_test_inter Dims_create \
       Get_count Get_elements Get_processor_name Group_free Group_rank Group_size Group_translate_ranks Op_create \
       Op_free Pack_size Pready Reduce_local Session_init Session_finalize \
       Test_cancelled Type_get_extent", Plain, &[]),
+    ("Buffer_attach_c Buffer_detach_c Get_count_c Get_elements_c Op_create_c Pack_size_c Reduce_local_c \
+      Type_get_extent_c Pready_list Pready_range Grequest_start Grequest_complete Comm_set_info Open_port Close_port \
+      Publish_name Unpublish_name Lookup_name", Plain, &[]),
+    ("Buffer_flush Buffer_iflush Comm_attach_buffer Comm_attach_buffer_c Comm_detach_buffer Comm_detach_buffer_c \
+      Comm_flush_buffer Comm_iflush_buffer Session_attach_buffer Session_attach_buffer_c Session_detach_buffer \
+      Session_detach_buffer_c Session_flush_buffer Session_iflush_buffer", Plain, &[]),
 ];

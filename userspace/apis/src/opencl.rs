@@ -107,6 +107,11 @@ pub fn wait_list(args: &[Arg]) -> Option<usize> {
     (1..args.len()).find(|&position| args[position] == list(position as u8 - 1))
 }
 
+/// Whether the extension's function `name` enqueues commands. Such calls go straight to the driver, and are not seen.
+pub fn enqueues(name: &[u8]) -> bool {
+    name.starts_with(b"clEnqueue")
+}
+
 /// The events that a call waits for, whose number is the parameter at `count`.
 const fn list(count: u8) -> Arg {
     In(Item::Word, Count::Arg(count))
@@ -114,6 +119,8 @@ const fn list(count: u8) -> Arg {
 
 /// Receives the new command's event.
 pub const EVENT: Arg = Out(Item::Word, Count::Fixed(1));
+/// The name of an extension's function.
+pub const EXTENSION: Arg = In(Item::Char, Count::Fixed(32));
 const REGION: Arg = In(Item::Word, Count::Fixed(3));
 const SIDES: Arg = In(Item::Word, Count::Arg(2));
 
@@ -185,13 +192,15 @@ pub(crate) const ROWS: &[(&str, ClOp, &[Arg])] = &[
     ("clCloneKernel", CloneKernel, &[X, X]),
     ("clCreateKernelsInProgram", CreateKernels, &[X, X, Out(Item::Word, Count::Arg(1)), X]),
 
+    ("clGetExtensionFunctionAddress", Silent, &[EXTENSION]),
+    ("clGetExtensionFunctionAddressForPlatform", Silent, &[X, EXTENSION]),
+
     ("clBuildProgram", Build, &[X; 6]),
     ("clCompileProgram", Build, &[X; 9]),
     ("clLinkProgram", Link, &[X; 9]),
 
     row("clGetPlatformIDs", Plain, 3), row("clGetPlatformInfo", Plain, 5),
-    row("clUnloadPlatformCompiler", Plain, 1), row("clGetExtensionFunctionAddress", Silent, 1),
-    row("clGetExtensionFunctionAddressForPlatform", Silent, 2), row("clGetDeviceIDs", Plain, 5),
+    row("clUnloadPlatformCompiler", Plain, 1), row("clGetDeviceIDs", Plain, 5),
     row("clGetDeviceInfo", Plain, 5), row("clCreateSubDevices", Plain, 5), row("clRetainDevice", Plain, 1),
     row("clReleaseDevice", Plain, 1), row("clGetDeviceAndHostTimer", Plain, 3),
     row("clGetHostTimer", Plain, 2), row("clCreateContext", Create, 6),
@@ -221,7 +230,9 @@ pub(crate) const ROWS: &[(&str, ClOp, &[Arg])] = &[
     row("clGetKernelWorkGroupInfo", Plain, 6), row("clGetKernelSubGroupInfo", Plain, 8),
     row("clSetUserEventStatus", Plain, 2), row("clSetEventCallback", Plain, 4),
     row("clCreateFromGLBuffer", Create, 4), row("clCreateFromGLTexture", Create, 6),
-    row("clCreateFromGLRenderbuffer", Create, 4),
+    row("clCreateFromGLRenderbuffer", Create, 4), row("clCreateFromGLTexture2D", Create, 6),
+    row("clCreateFromGLTexture3D", Create, 6), row("clGetGLObjectInfo", Plain, 3),
+    row("clGetGLTextureInfo", Plain, 5),
 ];
 
 #[cfg(test)]

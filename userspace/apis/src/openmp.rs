@@ -1,6 +1,7 @@
 //! The entry points of GCC's libgomp and LLVM's libomp.
 
 use crate::capture::Arg::{self, *};
+use crate::capture::MAX_ARGS;
 
 /// What an OpenMP runtime function does.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -32,6 +33,21 @@ pub enum OmpOp {
 
 use OmpOp::{Acquire, Barrier, ForkCall, Parallel, PushThreads, Release, Share, Task, TaskWait, TryLock};
 
+/// The construct that a program which imports `symbol` uses, if weft does not trace it.
+pub fn untraced_construct(symbol: &str) -> Option<&'static str> {
+    let starts_with = |starts: &[&str]| starts.iter().any(|start| symbol.starts_with(start));
+    if starts_with(&["GOMP_target", "__tgt_target"]) {
+        Some("OpenMP `target` regions")
+    } else if starts_with(&["GOMP_teams", "__kmpc_fork_teams"]) {
+        Some("OpenMP `teams` regions")
+    } else if symbol.starts_with("GOMP_parallel") && (symbol.ends_with("_start") || symbol.ends_with("_end"))
+    {
+        Some("the parallel regions of GCC before 4.9")
+    } else {
+        None
+    }
+}
+
 /// Where names share an address, a uprobe cannot tell them apart and takes the first. So the ones that
 /// today's compilers call come first.
 #[rustfmt::skip]
@@ -44,7 +60,7 @@ pub(crate) const ROWS: &[(&str, OmpOp, &[Arg])] = &[
     ("GOMP_parallel_loop_maybe_nonmonotonic_runtime GOMP_parallel_loop_nonmonotonic_runtime \
       GOMP_parallel_loop_runtime", Parallel, &[Body, Data, Threads, X, X, X, X]),
     ("GOMP_barrier GOMP_barrier_cancel GOMP_loop_end GOMP_loop_end_cancel GOMP_sections_end \
-      GOMP_sections_end_cancel", Barrier, &[]),
+      GOMP_sections_end_cancel GOMP_workshare_task_reduction_unregister", Barrier, &[]),
     ("GOMP_critical_start", Acquire(1), &[]),
     ("GOMP_critical_end", Release(1), &[]),
     ("GOMP_atomic_start", Acquire(2), &[]),
@@ -56,6 +72,7 @@ pub(crate) const ROWS: &[(&str, OmpOp, &[Arg])] = &[
     ("omp_test_lock omp_test_nest_lock", TryLock, &[Lock]),
     ("GOMP_task", Task, &[Body, X, X, X, X, X, X, X, X, X]),
     ("GOMP_taskloop GOMP_taskloop_ull", Task, &[Body, X, X, X, X, X, X, X, X, X, X]),
+    ("GOMP_taskwait_depend_nowait", Task, &[]),
     ("GOMP_taskwait GOMP_taskwait_depend GOMP_taskgroup_end GOMP_taskyield", TaskWait, &[]),
     ("GOMP_loop_nonmonotonic_dynamic_start GOMP_loop_nonmonotonic_guided_start \
       GOMP_loop_maybe_nonmonotonic_runtime_start GOMP_loop_nonmonotonic_runtime_start GOMP_loop_dynamic_start \
@@ -65,17 +82,43 @@ pub(crate) const ROWS: &[(&str, OmpOp, &[Arg])] = &[
       GOMP_loop_ull_nonmonotonic_dynamic_next GOMP_loop_ull_nonmonotonic_guided_next \
       GOMP_loop_ull_maybe_nonmonotonic_runtime_next GOMP_loop_end_nowait GOMP_sections_start GOMP_sections_next \
       GOMP_sections_end_nowait GOMP_single_start GOMP_single_copy_start GOMP_single_copy_end", Share, &[]),
+    ("GOMP_loop_static_start GOMP_loop_static_next GOMP_sections2_start GOMP_scope_start \
+      GOMP_loop_ull_maybe_nonmonotonic_runtime_start GOMP_loop_ull_nonmonotonic_runtime_start \
+      GOMP_loop_ull_runtime_start GOMP_loop_ull_static_next GOMP_loop_ull_dynamic_next GOMP_loop_ull_guided_next \
+      GOMP_loop_ull_nonmonotonic_runtime_next GOMP_loop_ull_runtime_next", Share, &[]),
+    ("GOMP_loop_ordered_static_start GOMP_loop_ordered_dynamic_start GOMP_loop_ordered_guided_start \
+      GOMP_loop_ordered_runtime_start GOMP_loop_ordered_static_next GOMP_loop_ordered_dynamic_next \
+      GOMP_loop_ordered_guided_next GOMP_loop_ordered_runtime_next GOMP_loop_ull_ordered_runtime_start \
+      GOMP_loop_ull_ordered_static_next GOMP_loop_ull_ordered_dynamic_next GOMP_loop_ull_ordered_guided_next \
+      GOMP_loop_ull_ordered_runtime_next", Share, &[]),
+    ("GOMP_loop_doacross_static_start GOMP_loop_doacross_dynamic_start GOMP_loop_doacross_guided_start \
+      GOMP_loop_doacross_runtime_start GOMP_loop_ull_doacross_static_start GOMP_loop_ull_doacross_dynamic_start \
+      GOMP_loop_ull_doacross_guided_start GOMP_loop_ull_doacross_runtime_start GOMP_doacross_post \
+      GOMP_doacross_ull_post", Share, &[]),
+    ("GOMP_loop_ull_nonmonotonic_dynamic_start GOMP_loop_ull_nonmonotonic_guided_start GOMP_loop_ull_static_start \
+      GOMP_loop_ull_dynamic_start GOMP_loop_ull_guided_start GOMP_loop_ull_ordered_static_start \
+      GOMP_loop_ull_ordered_dynamic_start GOMP_loop_ull_ordered_guided_start", Share, &[X; 7]),
+    ("GOMP_loop_doacross_start GOMP_loop_ull_doacross_start", Share, &[X; 8]),
+    ("GOMP_loop_start GOMP_loop_ordered_start", Share, &[X; 9]),
+    ("GOMP_loop_ull_start GOMP_loop_ull_ordered_start", Share, &[X; 10]),
+    // These are variadic, with one argument for each loop of the nest. Fortran allows 15 dimensions.
+    ("GOMP_doacross_wait GOMP_doacross_ull_wait", Share, &[X; MAX_ARGS]),
 
     ("__kmpc_fork_call", ForkCall, &[X, X, Body, Data]),
     ("__kmpc_push_num_threads", PushThreads, &[X, X, Threads]),
-    ("__kmpc_barrier __kmpc_cancel_barrier __kmpc_copyprivate __kmpc_end_reduce", Barrier, &[]),
+    ("__kmpc_barrier __kmpc_cancel_barrier __kmpc_copyprivate __kmpc_end_reduce __kmpc_barrier_master \
+      __kmpc_barrier_master_nowait", Barrier, &[]),
     ("__kmpc_critical __kmpc_critical_with_hint", Acquire(0), &[X, X, Lock]),
     ("__kmpc_end_critical", Release(0), &[X, X, Lock]),
     ("__kmpc_omp_task_alloc", Task, &[X, X, X, X, X, Body]),
     ("__kmpc_omp_task", Task, &[]),
     ("__kmpc_omp_task_with_deps", Task, &[X; 7]),
     ("__kmpc_taskloop", Task, &[X; 11]),
-    ("__kmpc_omp_taskwait __kmpc_end_taskgroup __kmpc_omp_taskyield __kmpc_omp_wait_deps", TaskWait, &[]),
+    ("__kmpc_taskloop_5", Task, &[X; 12]),
+    ("__kmpc_omp_taskwait __kmpc_end_taskgroup __kmpc_omp_taskyield __kmpc_omp_wait_deps \
+      __kmpc_task_reduction_modifier_fini", TaskWait, &[]),
+    ("__kmpc_omp_taskwait_deps_51", TaskWait, &[X; 7]),
+    ("__kmpc_doacross_wait __kmpc_doacross_post", Share, &[]),
     ("__kmpc_reduce __kmpc_reduce_nowait", Share, &[X; 7]),
     ("__kmpc_dispatch_next_4 __kmpc_dispatch_next_4u __kmpc_dispatch_next_8 __kmpc_dispatch_next_8u __kmpc_single",
         Share, &[]),

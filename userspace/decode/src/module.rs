@@ -1,10 +1,11 @@
 //! What an executable or library is to weft: a runtime, a part of one, or the program's own code.
 
+use std::collections::BTreeSet;
 use std::fs::File;
 use std::sync::{Arc, OnceLock};
 
 use rustc_hash::FxHashMap;
-use weft_apis::{Abi, Api};
+use weft_apis::{Abi, Api, Spelling};
 use weft_symbols::{Elf, Symbol};
 
 /// How the inline library's file name begins.
@@ -49,16 +50,21 @@ pub struct Module {
     pub abi: Abi,
     /// Whether it holds MPI's Fortran bindings.
     pub is_binding: bool,
+    /// Whether it is a library that stands between the program and MPI, such as a PMPI tool.
+    pub is_interposer: bool,
+    /// Whether it is an OpenCL driver that a program could call with no loader.
+    pub is_opencl_driver: bool,
     /// Whether it is weft's own.
     pub is_inline_library: bool,
     /// The device API that it is a runtime of, if weft does not trace that.
     pub untraced_api: Option<&'static str>,
-    /// The API that it is a runtime, binding or plug-in of. A program with a runtime linked in is none.
+    /// The API that it is a runtime, binding, plug-in, interposer or driver of. A program with a runtime linked in is none.
     pub part_of: Option<Api>,
     /// Kept open so that probes go on this very file, wherever it now is.
     file: Option<File>,
     entries: OnceLock<Vec<Entry>>,
     leaves_calls: OnceLock<bool>,
+    untraced_constructs: OnceLock<Vec<&'static str>>,
 }
 
 impl Module {
@@ -73,21 +79,38 @@ impl Module {
         let defines = |name: &str| elf.exports(name) || linked_in.contains(&name);
         let apis: Vec<_> = Api::ALL.into_iter().filter(|api| api.is_defined_by(defines)).collect();
         let is_binding = weft_apis::is_fortran_binding(defines);
-        let is_plug_in = weft_apis::is_mpi_plug_in(name);
-        let part_of = apis.first().copied().or((is_binding || is_plug_in).then_some(Api::Mpi));
+        let is_interposer =
+            !is_program(&elf) && weft_apis::is_mpi_interposer(defines, || elf.imports().collect());
+        let is_mpi_part = is_binding || is_interposer || weft_apis::is_mpi_plug_in(name);
+        let is_opencl_driver = weft_apis::is_opencl_driver(defines);
+        let helps = is_mpi_part.then_some(Api::Mpi).or(is_opencl_driver.then_some(Api::OpenCl));
+        let part_of = apis.first().copied().or(helps);
         Self {
             abi: if apis.contains(&Api::Mpi) { Abi::detect(elf.path(), defines) } else { Abi::Unknown },
             is_inline_library: name.starts_with(INLINE_LIBRARY_PREFIX),
             untraced_api: UNTRACED.iter().find(|(_, symbol)| defines(symbol)).map(|(api, _)| *api),
             part_of: part_of.filter(|_| !is_program(&elf)),
             // A library's descriptor is needed only for its own probes.
-            file: file.filter(|_| !apis.is_empty() || is_binding),
+            file: file.filter(|_| !apis.is_empty() || is_binding || is_interposer || is_opencl_driver),
+            is_opencl_driver,
+            is_interposer,
             apis,
             is_binding,
             entries: OnceLock::new(),
             leaves_calls: OnceLock::new(),
+            untraced_constructs: OnceLock::new(),
             elf: Arc::new(elf),
         }
+    }
+
+    /// Whether it is a program, and no library.
+    pub fn is_program(&self) -> bool {
+        is_program(&self.elf)
+    }
+
+    /// The API whose functions it defines without being a runtime of it: as an interposer, or as a driver.
+    pub fn forwarded_api(&self) -> Option<Api> {
+        self.part_of.filter(|_| self.is_interposer || self.is_opencl_driver)
     }
 
     /// Whether it is a program with a runtime linked into it.
@@ -95,7 +118,7 @@ impl Module {
         !self.apis.is_empty() && self.part_of.is_none()
     }
 
-    /// The open file of a runtime or of bindings.
+    /// The open file of a runtime, of bindings, of an interposer or of a driver.
     pub fn file(&self) -> Option<&File> {
         self.file.as_ref()
     }
@@ -103,17 +126,23 @@ impl Module {
     /// The API functions that it defines, by address, each address once.
     pub fn entries(&self) -> &[Entry] {
         self.entries.get_or_init(|| {
-            if self.apis.is_empty() && !self.is_binding {
+            let has_bindings = self.is_binding || self.is_interposer;
+            if self.apis.is_empty() && !has_bindings && !self.is_opencl_driver {
                 return Vec::new();
             }
+            let spellings = match (has_bindings, self.part_of) {
+                (false, _) => Vec::new(),
+                (true, Some(_)) => Spelling::used_by(|name| self.elf.exports(name)),
+                // A program has only the bindings that it calls.
+                (true, None) => Spelling::ALL.into(),
+            };
             let mut wanted = FxHashMap::default();
             for (function, row) in (0..).zip(weft_apis::functions()) {
-                if self.apis.contains(&row.api()) {
+                if self.apis.contains(&row.api()) || self.forwarded_api() == Some(row.api()) {
                     wanted.extend(row.symbols().into_iter().map(|name| (name, (function, false))));
                 }
-                if self.is_binding {
-                    wanted.extend(row.fortran_symbols().into_iter().map(|name| (name, (function, true))));
-                }
+                let in_fortran = spellings.iter().flat_map(|spelling| spelling.symbols(row));
+                wanted.extend(in_fortran.map(|name| (name, (function, true))));
             }
             let entry = |symbol: Symbol| {
                 let &(function, is_binding) = wanted.get(symbol.name).filter(|_| symbol.function)?;
@@ -148,6 +177,14 @@ impl Module {
         })
     }
 
+    /// The OpenMP constructs in its code that weft does not trace.
+    pub fn untraced_constructs(&self) -> &[&'static str] {
+        self.untraced_constructs.get_or_init(|| {
+            let imports = self.part_of.is_none().then(|| self.elf.imports()).into_iter().flatten();
+            Vec::from_iter(BTreeSet::from_iter(imports.filter_map(weft_apis::untraced_construct)))
+        })
+    }
+
     /// The outlined OpenMP functions that its symbols name.
     pub fn outlined_functions(&self) -> Vec<Symbol<'_>> {
         let forks = |name: &str| name.starts_with("GOMP_parallel") || name == "__kmpc_fork_call";
@@ -170,6 +207,7 @@ fn is_program(elf: &Elf) -> bool {
 fn is_api_name(name: &str) -> bool {
     [
         "PMPI_Init",
+        "PMPI_Comm_rank",
         "pmpi_init",
         "MPIR_",
         "ompi_mpi_comm_world",

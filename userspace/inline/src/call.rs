@@ -3,15 +3,16 @@
 
 use std::mem::MaybeUninit;
 
+use weft_wire::handshake::Unrecorded;
 use weft_wire::log::{Cell, Mark};
 use weft_wire::note::Slice;
 
 use crate::arch::{Args, Caller, Frame, Next};
-use crate::session::now;
+use crate::session::{KeepErrno, now};
 use crate::sites::SiteId;
 use crate::slot::{self, Returns, Slot};
 use crate::thread::{self, Thread};
-use crate::{mpi, plan, redirect, sandbox};
+use crate::{mapping, mpi, plan, redirect, sandbox};
 
 /// What a wrapper keeps while the real function runs. Each kind writes only the fields that it reads.
 #[repr(C)]
@@ -96,6 +97,16 @@ impl Thread {
     pub fn count(&mut self, slot: &Slot, caller: Caller) {
         if self.sites.find(&self.log, slot, caller, false).is_some() {
             self.log.header().count(slot.id, 0);
+        }
+    }
+
+    /// Counts a Fortran call that never came to its C function.
+    #[cold]
+    fn count_bypass(&mut self, slot: &Slot) {
+        self.log.header().count(slot.id, 0);
+        if slot.row.communicates() && !std::mem::replace(&mut self.has_bypassed, true) {
+            let _errno = KeepErrno::new();
+            mapping::report(Unrecorded::Bypassed, thread::id());
         }
     }
 
@@ -206,13 +217,20 @@ impl Wrapper {
     pub const BINDING: Self = Self {
         enter: |open, args| {
             let (slot, caller) = (open.slot, args.caller());
-            let Some(mut thread) = thread::current().filter(|_| !redirect::is_in_binding(caller.site)) else {
+            let is_programs = caller.program_site().is_some_and(|site| !redirect::is_in_binding(site));
+            let Some(mut thread) = thread::current().filter(|_| is_programs) else {
                 return Next::jump(slot.real);
             };
             thread.binding = Some((slot.id, caller));
             Next::call(slot.real, slot.args)
         },
-        leave: |_, _, _| thread::current().into_iter().for_each(|mut thread| thread.binding = None),
+        leave: |open, _, _| {
+            if let Some(mut thread) = thread::current()
+                && thread.binding.take().is_some()
+            {
+                thread.count_bypass(open.slot);
+            }
+        },
     };
 
     /// A wrapper that always jumps to its function, and so never sees it return.

@@ -337,6 +337,21 @@ impl Object {
         })
     }
 
+    /// The symbols that it uses and does not define.
+    fn imports(&self) -> Vec<&str> {
+        let mut names = Vec::new();
+        self.each_binding(|_, index| {
+            let (symbol, name) = self.symbol(index);
+            names.extend(str::from_utf8(name).ok().filter(|_| symbol.st_shndx == 0));
+        });
+        names
+    }
+
+    /// Whether it is a library that stands between the program and MPI.
+    pub fn is_mpi_interposer(&self) -> bool {
+        !self.path.is_empty() && weft_apis::is_mpi_interposer(|name| self.defines(name), || self.imports())
+    }
+
     /// Calls `visit` with each place that the loader fills with a symbol's address, and that symbol's index.
     pub fn each_binding(&self, mut visit: impl FnMut(usize, usize)) {
         for &[offset, info, addend] in self.relocations.iter().copied().flatten() {

@@ -8,7 +8,7 @@ use std::sync::atomic::Ordering::{Relaxed, Release};
 use weft_wire::buffer::{self, HEADER_BYTES, Memory, SLOT_BYTES, SLOTS};
 use weft_wire::handshake::{self, Unrecorded};
 
-use crate::session;
+use crate::{sandbox, session};
 
 /// A live buffer, with its session. A thread that cannot reach the socket leaves word in its header.
 static MAILBOX: Mutex<Option<(Memory, u64)>> = Mutex::new(None);
@@ -92,7 +92,13 @@ pub fn report(reason: Unrecorded, tid: u32) {
         return;
     }
     with_mailbox(|mailbox| {
-        if let Some((memory, _)) = mailbox.as_ref().filter(|(_, own)| *own == session::generation()) {
+        if let Some((memory, own)) = mailbox {
+            // A child that is forked under seccomp has only its parent's buffer to leave word in.
+            let (reason, tid) = match *own == session::generation() {
+                true => (reason, tid),
+                false if sandbox::is_closed() => (Unrecorded::SandboxedChild, 0),
+                false => return,
+            };
             let header = memory.header();
             let count = header.unrecorded_count.load(Relaxed);
             header

@@ -9,8 +9,8 @@ use std::sync::Mutex;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
 
-use weft_apis::{Api, BODY, Function, OmpOp, Op};
-use weft_wire::handshake::{TRIPWIRE_BYTES, TRIPWIRE_TARGET};
+use weft_apis::{Api, BODY, Function, OmpOp, Op, Spelling};
+use weft_wire::handshake::{TRIPWIRE_BYTES, TRIPWIRE_TARGET, Unrecorded};
 
 use crate::arch::Stub;
 use crate::call::{Plain, Wrapper};
@@ -18,19 +18,21 @@ use crate::loaded::{self, Object};
 use crate::mpi::Library;
 use crate::patch::{self, Patch};
 use crate::slot::{self, Kind, Slot};
-use crate::{arch, mpi, opencl, openmp, plan, session, thread};
+use crate::{arch, mapping, mpi, opencl, openmp, plan, session, thread};
 
-const IMPORT_PREFIXES: [&str; 9] =
-    ["MPI_", "PMPI_", "mpi_", "GOMP_", "omp_", "__kmpc_", "cl", "prctl", "syscall"];
+const IMPORT_PREFIXES: [&str; 10] =
+    ["MPI", "PMPI", "mpi", "pmpi", "GOMP_", "omp_", "__kmpc_", "cl", "prctl", "syscall"];
 
 struct State {
     /// The loader's count at the last scan.
     loads: u64,
     /// The symbols that were changed.
     patches: Vec<Patch>,
+    /// The MPI library that interposers pass their calls on to.
+    mpi: Option<&'static Library>,
 }
 
-static STATE: Mutex<State> = Mutex::new(State { loads: 0, patches: Vec::new() });
+static STATE: Mutex<State> = Mutex::new(State { loads: 0, patches: Vec::new(), mpi: None });
 static HAS_RUNTIME: AtomicBool = AtomicBool::new(false);
 static BINDINGS: [[AtomicU64; 2]; 8] = [const { [AtomicU64::new(0), AtomicU64::new(0)] }; 8];
 static BINDING_COUNT: AtomicUsize = AtomicUsize::new(0);
@@ -40,7 +42,7 @@ pub fn has_runtime() -> bool {
     HAS_RUNTIME.load(Relaxed)
 }
 
-/// Whether `address` is in a library of Fortran bindings.
+/// Whether `address` is in a library of Fortran bindings, or in an interposer.
 #[inline(always)]
 pub fn is_in_binding(address: u64) -> bool {
     let mut bindings = BINDINGS.iter().take(BINDING_COUNT.load(Acquire));
@@ -54,6 +56,8 @@ struct Wrapped {
     thunks: BTreeMap<usize, Vec<(String, usize)>>,
     /// The symbols of the object at hand that are to change.
     writes: Vec<(usize, usize)>,
+    /// Why some function was left as it is.
+    failure: Option<Unrecorded>,
 }
 
 impl Wrapped {
@@ -63,13 +67,29 @@ impl Wrapped {
             if let Some((thunk, _)) = slot::thunk_for(real, fits, || make(Slot::new(kind, id, real))) {
                 self.writes.push((place, thunk.wrapping_sub(object.bias)));
                 self.thunks.entry(real).or_default().push((name.clone(), thunk));
+            } else {
+                self.failure = Some(Unrecorded::Wrappers);
             }
         }
     }
 
-    fn add_runtime(&mut self, object: &Object, api: Api, wanted: impl Fn(&Function) -> bool) {
-        let library =
-            (api == Api::Mpi).then(|| Library::new(object)).flatten().map(|it| &*Box::leak(Box::new(it)));
+    /// Changes the symbols of `object` that were added.
+    fn apply(&mut self, object: &Object) -> Vec<Patch> {
+        let (wanted, writes) = (self.writes.len(), std::mem::take(&mut self.writes));
+        let patches = patch::apply(object, writes);
+        if patches.len() < wanted {
+            self.failure = Some(Unrecorded::ReadOnly);
+        }
+        patches
+    }
+
+    fn add_runtime(
+        &mut self,
+        object: &Object,
+        api: Api,
+        library: Option<&'static Library>,
+        wanted: impl Fn(&Function) -> bool,
+    ) {
         let kmp =
             object.address_of("__kmpc_global_thread_num").zip(object.address_of("__kmpc_push_num_threads"));
         for (id, row) in (0..).zip(weft_apis::functions()).filter(|(_, row)| row.api() == api && wanted(row))
@@ -109,17 +129,19 @@ impl Wrapped {
     fn add_bindings(&mut self, object: &Object) {
         let (range, count) = (object.range(), BINDING_COUNT.load(Relaxed));
         if !is_in_binding(range.start) {
-            let Some([start, end]) = BINDINGS.get(count) else { return };
+            let Some([start, end]) = BINDINGS.get(count) else {
+                return self.failure = Some(Unrecorded::Wrappers);
+            };
             start.store(range.start, Relaxed);
             end.store(range.end, Relaxed);
             BINDING_COUNT.store(count + 1, Release);
         }
+        let spellings = Spelling::used_by(|name| object.defines(name));
         for (id, row) in (0..).zip(weft_apis::functions()).filter(|(id, _)| !session::skips(*id)) {
-            for name in row.fortran_symbols() {
+            for name in spellings.iter().flat_map(|spelling| spelling.symbols(row)) {
                 // Fortran adds the error code, and a hidden length for each string.
                 let make =
                     |slot: Slot| Slot { args: slot.args.max(6) + 3, wrapper: Wrapper::BINDING, ..slot };
-                self.add(object, format!("p{name}"), Kind::Binding, id, make);
                 self.add(object, name, Kind::Binding, id, make);
             }
         }
@@ -172,7 +194,8 @@ fn wrap_runtimes(afresh: bool) -> Option<bool> {
     let settings = session::settings().unwrap_or_default();
     let mut wrapped = Wrapped::default();
     let mut found = false;
-    for object in &loaded::newest(loads.wrapping_sub(before)) {
+    let newest = loaded::newest(loads.wrapping_sub(before));
+    for object in &newest {
         let defines = |name: &str| object.defines(name);
         // An executable calls its own copy of a runtime directly, so only uprobes see that.
         for api in Api::ALL.into_iter().filter(|api| api.is_defined_by(defines) && !object.path.is_empty()) {
@@ -181,13 +204,25 @@ fn wrap_runtimes(afresh: bool) -> Option<bool> {
                 matches!(row.op, Op::OpenMp(OmpOp::Parallel | OmpOp::ForkCall | OmpOp::PushThreads))
             };
             if (settings.calls || plan::is_active()) && !session::skips_all(api) {
-                wrapped.add_runtime(object, api, |row| settings.calls || forks(row));
+                let library = (api == Api::Mpi).then(|| Library::new(object)).flatten();
+                let library = library.map(|it| &*Box::leak(Box::new(it)));
+                state.mpi = library.or(state.mpi);
+                wrapped.add_runtime(object, api, library, |row| settings.calls || forks(row));
             }
         }
         if settings.calls && weft_apis::is_fortran_binding(defines) {
             wrapped.add_bindings(object);
         }
-        state.patches.extend(patch::apply(object, std::mem::take(&mut wrapped.writes)));
+        state.patches.extend(wrapped.apply(object));
+    }
+    // The program's call is recorded where it enters an interposer. One that came before MPI could outlive it,
+    // so that counts as part of the program.
+    if let Some(library) = state.mpi.filter(|_| settings.calls) {
+        for object in newest.iter().filter(|it| it.is_mpi_interposer()) {
+            wrapped.add_runtime(object, Api::Mpi, Some(library), |_| true);
+            wrapped.add_bindings(object);
+            state.patches.extend(wrapped.apply(object));
+        }
     }
     let objects = if found || !wrapped.thunks.is_empty() { loaded::all() } else { Vec::new() };
     if found && session::settings().is_some() {
@@ -201,7 +236,7 @@ fn wrap_runtimes(afresh: bool) -> Option<bool> {
                 wrapper: Wrapper::SANDBOX,
                 ..slot
             });
-            state.patches.extend(patch::apply(object, std::mem::take(&mut wrapped.writes)));
+            state.patches.extend(wrapped.apply(object));
         }
     }
     if !wrapped.thunks.is_empty() {
@@ -209,6 +244,7 @@ fn wrap_runtimes(afresh: bool) -> Option<bool> {
             patch::apply(object, object.rebindings(&wrapped.thunks));
         }
     }
+    wrapped.failure.into_iter().for_each(|reason| mapping::report(reason, 0));
     Some(found)
 }
 

@@ -10,7 +10,7 @@ use weft_wire::note::{Note, PATHS, Template};
 use crate::arch::{self, Caller};
 use crate::slot::Slot;
 use crate::unwind::{MAX_FRAMES, Unwinder};
-use crate::{loaded, meter, sandbox};
+use crate::{loaded, meter, redirect, sandbox};
 
 const BUCKETS: usize = 1024;
 const MAX_WORDS: usize = 32 << 10;
@@ -70,11 +70,13 @@ fn bucket(return_address: u64, sp: u64) -> usize {
     ((return_address ^ sp << 20).wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 48) as usize % BUCKETS
 }
 
-/// Whether `address` is in a runtime of `api`, or in one of its bindings or plug-ins.
+/// Whether `address` is in a runtime of `api`, or in one of its bindings, plug-ins or interposers.
 fn is_in_runtime(address: u64, api: Api) -> bool {
     let is_part = |object: &loaded::Object| {
         let defines = |name: &str| object.defines(name);
-        let is_mpi_part = weft_apis::is_fortran_binding(defines) || weft_apis::is_mpi_plug_in(&object.path);
+        let is_mpi_part = weft_apis::is_fortran_binding(defines)
+            || weft_apis::is_mpi_plug_in(&object.path)
+            || redirect::is_in_binding(address) && object.is_mpi_interposer();
         !object.path.is_empty() && (api.is_defined_by(defines) || api == Api::Mpi && is_mpi_part)
     };
     loaded::with_holder(address, is_part).unwrap_or(false)

@@ -40,6 +40,8 @@ pub struct Thread {
     pub sites: Sites,
     pub openmp: openmp::Local,
     pub opencl: opencl::Local,
+    /// Whether the recorder knows that a Fortran call of its has communicated unseen.
+    pub has_bypassed: bool,
     /// How many objects had been unloaded when its sites were found.
     unloads: u64,
     mapping: Mapping,
@@ -214,6 +216,7 @@ impl Thread {
                 sites: Sites::new(Unwinder::new(0..0))?,
                 openmp: openmp::Local::new()?,
                 opencl: opencl::Local::default(),
+                has_bypassed: false,
                 unloads: loaded::unloads(),
                 mapping,
             })

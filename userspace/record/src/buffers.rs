@@ -102,7 +102,13 @@ impl Process {
                 format!("under seccomp, only {SPARE_RINGS} new threads get a buffer")
             }
             Some(Unrecorded::Socket) => "it could not reach the recorder's socket".into(),
-            Some(Unrecorded::Wrappers) => "it has more regions and tasks than weft has wrappers for".into(),
+            Some(Unrecorded::Wrappers) => "it has more functions, regions and tasks than weft has wrappers for".into(),
+            Some(Unrecorded::ReadOnly) => "the system forbids changing a runtime's symbols; use `--probes uprobe`".into(),
+            Some(Unrecorded::Bypassed) => {
+                "a Fortran wrapper communicated without calling the C function of its name, so those calls are \
+                 only counted; run without that tool".into()
+            }
+            Some(Unrecorded::SandboxedChild) => "a child that it forked under seccomp got no buffer; use `--probes uprobe`".into(),
             None => "its buffer could not be made or mapped".into(),
         };
         let (name, pid) = (&self.about.name, self.about.pid);

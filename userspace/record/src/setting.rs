@@ -73,17 +73,18 @@ pub fn placement(pid: u32, environment: &BTreeMap<String, String>) -> weft_decod
     let find = |names: &[&'static str]| {
         names.iter().find_map(|&name| Some((name, environment.get(name)?.parse::<u32>().ok()?)))
     };
-    let rank = find(&RANKS);
+    let hydra = cluster::hydra_run(pid, environment);
+    // Hydra's ranks keep the variables of any launcher around it.
+    let by_hydra = |name| find(&[name]).filter(|_| hydra.is_some());
+    let (rank, size) = (by_hydra("PMI_RANK").or(find(&RANKS)), by_hydra("PMI_SIZE").or(find(&SIZES)));
     let step = || {
         let step =
             format!("slurm-{}.{}", environment.get("SLURM_JOB_ID")?, environment.get("SLURM_STEP_ID")?);
         rank.map(|_| step)
     };
-    let job = cluster::hydra_run(pid, environment)
-        .or_else(|| environment.get("PMIX_NAMESPACE").cloned())
-        .or_else(step);
+    let job = hydra.or_else(|| environment.get("PMIX_NAMESPACE").cloned()).or_else(step);
     let job = job.unwrap_or_else(|| format!("pid-{}", rank.map_or(pid, |(name, _)| launcher(pid, name))));
-    let size = find(&SIZES).map(|(_, size)| size).filter(|size| *size as usize <= schema::RankRun::MAX_RANKS);
+    let size = size.map(|(_, size)| size).filter(|size| *size as usize <= schema::RankRun::MAX_RANKS);
     weft_decode::Placement { rank: rank.map(|(_, rank)| rank), size, job }
 }
 

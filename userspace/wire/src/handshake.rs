@@ -76,8 +76,14 @@ pub enum Unrecorded {
     Sandbox,
     /// The recorder's socket did not take its buffer.
     Socket,
-    /// It ran a region or a task for which no wrapper was left.
+    /// It has a function, a region or a task for which no wrapper was left.
     Wrappers,
+    /// A runtime's symbol table could not be made writable.
+    ReadOnly,
+    /// A Fortran call communicated without calling the C function of its name.
+    Bypassed,
+    /// A child that it forked under seccomp made calls.
+    SandboxedChild,
 }
 
 impl Unrecorded {
@@ -88,8 +94,9 @@ impl Unrecorded {
 
     /// The reverse.
     pub fn unpack(word: u64) -> Option<(Self, u32)> {
+        use Unrecorded::*;
         let all =
-            [Self::Descriptors, Self::FileSize, Self::Memory, Self::Sandbox, Self::Socket, Self::Wrappers];
+            [Descriptors, FileSize, Memory, Sandbox, Socket, Wrappers, ReadOnly, Bypassed, SandboxedChild];
         Some((all.into_iter().find(|reason| *reason as u64 == word >> 32)?, word as u32))
     }
 }

@@ -20,7 +20,8 @@ macro_rules! constants {
 constants! {
     /// Fills the end of a shared-memory ring.
     PAD: u8 = 0;
-    /// A call begins: stack pointer, return address, `extra` arguments, then blocks of copied memory.
+    /// A call begins: stack pointer, return address, `extra` arguments, then blocks of copied memory. `extra` also
+    /// holds `PASSES_ON`.
     /// A block is a word (its words << 32 | its bytes << 8 | its parameter's position), then the bytes.
     ENTER: u8 = 1;
     /// It ends: the stack pointer of its entry, its result, then blocks. `extra` holds `TAIL_CALL`.
@@ -69,6 +70,8 @@ constants! {
 
     /// The exit is a jump to another function, whose end is not seen.
     TAIL_CALL: u8 = 1;
+    /// The function that is entered may jump to another of the same name.
+    PASSES_ON: u8 = 0x80;
     /// The stack is that of a call about to be entered, as its caller sees it.
     STACK_OF_CALL: u8 = 0;
     /// The stack is that of a sleep which just ended.
@@ -119,6 +122,8 @@ constants! {
     COOKIE_TAIL_CALL: u64 = 1 << 23;
     /// After this function an exception may pass through the process's calls.
     COOKIE_MAKES_FRAGILE: u64 = 1 << 24;
+    /// The probe is on an interposer, or on an OpenCL loader.
+    COOKIE_PASSES_ON: u64 = 1 << 25;
     /// The probe is this many bytes into its function, at this bit.
     COOKIE_SKIP_SHIFT: u32 = 32;
 
@@ -138,6 +143,8 @@ constants! {
     COUNT_POINTED: u8 = 2;
     /// It is fixed, but the block ends at a NUL.
     COUNT_STRING: u8 = 3;
+    /// It is not known, so the block is filled.
+    COUNT_UNKNOWN: u8 = 4;
     /// At most this many CPUs share one of the kernel's rings.
     CPUS_PER_RING: u32 = 16;
     /// The most CPUs.

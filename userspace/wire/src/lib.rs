@@ -9,5 +9,6 @@ pub mod handshake;
 pub mod layout;
 pub mod log;
 pub mod mpi;
+pub mod neighbors;
 pub mod note;
 pub mod raw;

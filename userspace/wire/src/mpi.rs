@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use weft_apis::{CommOp, Shape};
+use weft_apis::{Arg, CommOp, Shape};
 
 /// The most ranks in a group.
 pub const MAX_RANKS: usize = 1 << 24;
@@ -209,6 +209,7 @@ pub struct Collective {
 }
 
 /// What a collective's arguments say.
+#[derive(Clone, Copy)]
 pub struct CollectiveArgs {
     /// The bytes of its send arguments, and whether its send buffer is `MPI_IN_PLACE`.
     pub send: (Option<u64>, bool),
@@ -222,7 +223,7 @@ impl Collective {
     /// A communicator's constructor, which moves none of the program's data.
     pub const CONSTRUCTOR: Self = Self { pattern: Pattern::AllToAll, root: ANY_RANK, sent: 0, received: 0 };
 
-    /// The part of the member `rank`. Bytes are unknown where they stand in an array with an entry for each rank.
+    /// The part of the member `rank`. Bytes that stand in an array are left to [`Self::add_arrays`].
     #[inline(always)]
     pub fn new(shape: Shape, members: &Members, rank: Option<u32>, args: CollectiveArgs) -> Self {
         let CollectiveArgs { send, receive, root } = args;
@@ -251,6 +252,47 @@ impl Collective {
             root: root.map_or(ANY_RANK, |root| members.peer(root)),
             sent: sent.unwrap_or(UNKNOWN_BYTES),
             received: received.unwrap_or(UNKNOWN_BYTES),
+        }
+    }
+
+    /// Fills in the bytes of a collective that has arrays with an entry for each rank. `entry` gives the bytes that
+    /// [`Arg::Counts`] or [`Arg::RecvCounts`] has for one. It is asked only for arrays that MPI reads on this `rank`:
+    /// the others may point anywhere.
+    pub fn add_arrays(
+        &mut self,
+        shape: Shape,
+        members: &Members,
+        rank: Option<u32>,
+        args: CollectiveArgs,
+        mut entry: impl FnMut(Arg, usize) -> Option<u64>,
+    ) {
+        let (Some(size), Some(rank), None) = (members.local.size(), rank, &members.remote) else { return };
+        let (everyone, own) = (|| 0..size as usize, || rank as usize..rank as usize + 1);
+        let mut sum = |array, mut ranks: std::ops::Range<usize>| {
+            ranks.try_fold(0u64, |sum, rank| sum.checked_add(entry(array, rank)?)).unwrap_or(UNKNOWN_BYTES)
+        };
+        let (is_root, sends_in_place) = (args.root == Some(rank as i32), args.send.1);
+        match shape {
+            Shape::Scatter if is_root => {
+                self.sent = sum(Arg::Counts, everyone());
+                if args.receive.1 {
+                    self.received = sum(Arg::Counts, own());
+                }
+            }
+            Shape::Gather | Shape::Allgather if is_root || shape == Shape::Allgather => {
+                self.received = sum(Arg::RecvCounts, everyone());
+                if sends_in_place {
+                    self.sent = sum(Arg::RecvCounts, own());
+                }
+            }
+            Shape::Alltoall => {
+                self.received = sum(Arg::RecvCounts, everyone());
+                self.sent = if sends_in_place { self.received } else { sum(Arg::Counts, everyone()) };
+            }
+            Shape::ReduceScatter => {
+                (self.sent, self.received) = (sum(Arg::RecvCounts, everyone()), sum(Arg::RecvCounts, own()));
+            }
+            _ => {}
         }
     }
 }

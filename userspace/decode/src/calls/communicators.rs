@@ -6,6 +6,7 @@ use rustc_hash::FxHashMap;
 use weft_proto::schema::{self, RankRun};
 use weft_proto::{CommId, WorldRank};
 use weft_wire::mpi::Members;
+use weft_wire::neighbors::Neighbors;
 use weft_wire::note::CommOrigin;
 
 use crate::output::Output;
@@ -21,9 +22,12 @@ pub struct Comm {
     pub members: Members,
     /// This process's rank in it.
     pub rank: Option<u32>,
-    /// Its Cartesian grid.
-    pub dimensions: Vec<i32>,
+    /// Its Cartesian grid: each dimension's length, and whether that is periodic.
+    pub dimensions: Vec<(i32, bool)>,
+    pub neighbors: Option<Neighbors>,
     pub origin: CommOrigin,
+    /// It is `MPI_COMM_WORLD` or a duplicate of that, so its ranks are the world's.
+    pub is_like_world: bool,
     /// Its id is in use for as long as any member holds this.
     pub _lease: Arc<()>,
 }

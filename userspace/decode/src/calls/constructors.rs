@@ -7,6 +7,7 @@ use rustc_hash::FxHashMap;
 use weft_apis::{Abi, Arg, CommOp};
 use weft_proto::schema::RankRun;
 use weft_wire::mpi::{Group, Members};
+use weft_wire::neighbors::Neighbors;
 use weft_wire::note::CommOrigin;
 
 use super::communicators::Comm;
@@ -147,13 +148,19 @@ impl Mpi {
             CommOp::Merge => Some(of_group(pending.leave(parent.key, self.placement.rank?))),
             CommOp::Create | CommOp::CreateGroup => intra(group(1)?.clone()),
             CommOp::Graph(reorder) => {
-                intra(parent.members.local.clone()).filter(|_| call.at(reorder.into()) as i32 == 0)
+                // Only `MPI_Dist_graph_create_adjacent` is told this member's own degrees.
+                let degrees =
+                    Neighbors::Graph { sources: call.at(1) as u32, destinations: call.at(4) as u32 };
+                let neighbors = call.row.name.ends_with("_adjacent").then_some(degrees);
+                let comm = Comm { neighbors, ..intra(parent.members.local.clone())? };
+                (call.at(reorder.into()) as i32 == 0).then_some(comm)
             }
             // Open MPI and MPICH keep the order of a grid even when allowed to change it. If another does
             // not, the program's own MPI_Comm_rank shows it, and the communicator becomes unknown.
             CommOp::Cart => {
-                let dimensions: Vec<_> = array(2, call.at(1))?.collect();
-                let size = dimensions.iter().try_fold(1i32, |size, length| size.checked_mul(*length))?;
+                let periods = array(3, call.at(1))?.map(|is_periodic| is_periodic != 0);
+                let dimensions: Vec<_> = array(2, call.at(1))?.zip(periods).collect();
+                let size = dimensions.iter().try_fold(1i32, |size, (length, _)| size.checked_mul(*length))?;
                 let local = Group::of(
                     (0..size.min(RankRun::MAX_RANKS as i32))
                         .map(|rank| parent.members.local.world_rank(rank)),
@@ -193,9 +200,9 @@ fn of_group(local: Group) -> Comm {
 /// The ranks of `grid` that share this one's place along every dimension that is not `kept`.
 fn sub_grid(grid: &Comm, kept: &[bool]) -> Option<Comm> {
     let axes: Vec<_> = grid.dimensions.iter().copied().zip(kept.get(..grid.dimensions.len())?).collect();
-    (!axes.is_empty() && axes.iter().all(|(length, _)| *length > 0)).then_some(())?;
+    (!axes.is_empty() && axes.iter().all(|((length, _), _)| *length > 0)).then_some(())?;
     let fixed_place = |mut rank: i32| {
-        let coordinates = axes.iter().rev().map(|&(length, kept)| {
+        let coordinates = axes.iter().rev().map(|&((length, _), kept)| {
             let coordinate = rank % length;
             rank /= length;
             if *kept { 0 } else { coordinate }
@@ -204,7 +211,7 @@ fn sub_grid(grid: &Comm, kept: &[bool]) -> Option<Comm> {
     };
     let own = fixed_place(grid.rank? as i32);
     let members = (0..grid.members.local.size()? as i32).filter(|rank| fixed_place(*rank) == own);
-    let dimensions = axes.iter().filter(|(_, kept)| **kept).map(|(length, _)| *length).collect();
+    let dimensions = axes.iter().filter(|(_, kept)| **kept).map(|(axis, _)| *axis).collect();
     Some(Comm { dimensions, ..of_group(Group::of(members.map(|rank| grid.members.local.world_rank(rank)))) })
 }
 
@@ -228,7 +235,11 @@ mod tests {
 
     #[test]
     fn a_grid_splits_into_rows_and_columns() {
-        let grid = Comm { rank: Some(4), dimensions: vec![2, 3], ..of_group(Group::Leading(Some(6))) };
+        let grid = Comm {
+            rank: Some(4),
+            dimensions: vec![(2, false), (3, true)],
+            ..of_group(Group::Leading(Some(6)))
+        };
         assert_eq!(sub_grid(&grid, &[false, true]).unwrap().members.local.ranks(), [3, 4, 5]);
         assert_eq!(sub_grid(&grid, &[true, false]).unwrap().members.local.ranks(), [1, 4]);
     }

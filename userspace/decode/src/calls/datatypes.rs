@@ -1,11 +1,11 @@
 //! The sizes of a process's MPI datatypes.
 
 use rustc_hash::FxHashMap;
-use weft_apis::{Abi, Arg, TypeOp};
+use weft_apis::{Abi, Arg, Item, TypeOp};
 use weft_proto::Bytes;
 
-use super::mpi::{answer, handles, new_handle, old_handle};
-use super::{Call, Returned, ints};
+use super::mpi::{after, before, handles, new_handle, old_handle};
+use super::{Call, Returned};
 
 #[derive(Default)]
 pub struct Datatypes {
@@ -36,13 +36,24 @@ impl Datatypes {
         }
     }
 
+    /// The bytes that the array `counts` has for `rank`.
+    pub fn bytes_for(&self, abi: Abi, call: &Call, counts: Arg, rank: usize) -> Option<u64> {
+        let [one, each] = counts.datatypes();
+        let listed = || handles(abi, before(call, each).get(rank * abi.size_of(Item::Handle)..)?).next();
+        match count_at(call, before(call, counts), rank)? {
+            0 => Some(0),
+            count => count.checked_mul(self.size(abi, call.get(one).or_else(listed)?)?),
+        }
+    }
+
     /// Follows a call that succeeded.
     pub fn follow(&mut self, abi: Abi, op: TypeOp, call: &Call, returned: &Returned) {
         let old = call.get(Arg::Type).and_then(|handle| self.size(abi, handle));
         // An array that was cut short gives no size at all.
         let array = |position| {
-            let values = ints(call.memory(position));
-            (values.len() as i32 == call.at(0) as i32).then(|| values.map(|value| value.max(0) as u64))
+            let values =
+                (0..call.at(0) as u32).map(|index| count_at(call, call.memory(position), index as usize));
+            values.collect::<Option<Vec<_>>>().map(Vec::into_iter)
         };
         let size = || match op {
             TypeOp::Product(factors) => {
@@ -61,17 +72,23 @@ impl Datatypes {
         let (handle, size) = match op {
             TypeOp::Commit => return,
             TypeOp::Free => (old_handle(abi, call), None),
-            TypeOp::Size => {
-                match answer(call, returned, Arg::Answer).and_then(|size| u64::try_from(size).ok()) {
-                    Some(size) => (call.get(Arg::Type).map(|handle| abi.handle(handle)), Some(size)),
-                    None => return,
-                }
-            }
+            TypeOp::Size => match count_at(call, after(call, returned, Arg::Answer), 0) {
+                Some(size) => (call.get(Arg::Type).map(|handle| abi.handle(handle)), Some(size)),
+                None => return,
+            },
             _ => (new_handle(abi, call, returned, Arg::NewHandle), size()),
         };
         if let Some(handle) = handle {
             self.set(handle, size);
         }
+    }
+}
+
+/// The count at `index` of an array that `call` takes or fills.
+fn count_at(call: &Call, array: &[u8], index: usize) -> Option<u64> {
+    match call.row.large {
+        true => i64::from_ne_bytes(*array.as_chunks().0.get(index)?).try_into().ok(),
+        false => i32::from_ne_bytes(*array.as_chunks().0.get(index)?).try_into().ok(),
     }
 }
 

@@ -59,6 +59,10 @@ struct Open {
     /// Where its arguments and blocks start among the thread's words, and how many arguments it has.
     words_at: usize,
     args: usize,
+    /// It has entered an interposer or a loader.
+    passes_on: bool,
+    /// The stack pointer with which the call returns. The OpenCL layer makes that of its call to the driver deeper.
+    exit_sp: u64,
 }
 
 /// One thread's open calls.
@@ -146,7 +150,9 @@ impl ProcessCalls {
         let (function, sp, return_address) = (record.head.function, record.word(0), record.word(1));
         let row = row(function);
         let words = record.rest(2);
-        let Some((args, blocks)) = words.split_at_checked(record.head.extra.into()) else { return };
+        let arguments = record.head.extra & !layout::PASSES_ON;
+        let passes_on = record.head.extra & layout::PASSES_ON != 0;
+        let Some((args, blocks)) = words.split_at_checked(arguments.into()) else { return };
         if !self.is_handing_over && row.is_some_and(|row| self.inline_apis.contains(&row.api())) {
             return;
         }
@@ -154,17 +160,28 @@ impl ProcessCalls {
         let mut is_tail_call = false;
         if function != BODY {
             site = self.sites.find(&mut shared.code, cx.out, return_address, sp);
+            if site.in_wrapper && !passes_on && row.is_some_and(|row| row.api() == Api::OpenCl) {
+                // The layer calls a driver: to pass on the call that the loader has jumped to it with, or for itself.
+                if let Some(outer) = thread.open.last_mut().filter(|outer| outer.function == function) {
+                    outer.exit_sp = sp;
+                }
+                return;
+            }
+            let is_mapped = site.frame.is_some();
             let binding = thread.binding.take_if(|(bound, ..)| *bound == function);
             if let Some((_, sp, return_address)) = binding.filter(|_| site.in_binding) {
                 site = self.sites.find(&mut shared.code, cx.out, return_address, sp);
             }
-            // A function that ends by jumping to another hands it its own return address, or a probe's.
-            let outer = thread.open.last().filter(|outer| {
-                site.in_wrapper
-                    || (outer.sp == sp
-                        && outer.function != function
-                        && (outer.return_address == return_address || !site.frame.is_some()))
-            });
+            // A function that ends by jumping to another hands it its own return address, or a probe's. Only an
+            // interposer or a loader jumps to a function of its own name.
+            let is_jump_from = |outer: &Open| match outer.function == function {
+                true => {
+                    outer.passes_on && (!passes_on || !is_mapped && outer.return_address != return_address)
+                }
+                false => outer.return_address == return_address || !site.frame.is_some(),
+            };
+            let outer =
+                thread.open.last().filter(|outer| site.in_wrapper || outer.sp == sp && is_jump_from(outer));
             is_tail_call = outer.is_some();
             match outer {
                 Some(Open { slice: Slice::Work(_, body) | Slice::Task(body), .. }) => {
@@ -242,6 +259,8 @@ impl ProcessCalls {
             stack: site.stack,
             words_at,
             args: args.len(),
+            passes_on,
+            exit_sp: sp,
         });
         thread.words.extend_from_slice(words);
     }
@@ -256,7 +275,8 @@ impl ProcessCalls {
         record: &Record,
     ) {
         let (function, sp) = (record.head.function, record.word(0));
-        let Some(index) = thread.open.iter().rposition(|open| (open.function, open.sp) == (function, sp))
+        let Some(index) =
+            thread.open.iter().rposition(|open| (open.function, open.exit_sp) == (function, sp))
         else {
             return;
         };
@@ -358,6 +378,8 @@ impl ProcessCalls {
                         stack,
                         words_at: 0,
                         args: 0,
+                        passes_on: false,
+                        exit_sp: 0,
                     });
                 }
             }

@@ -3,9 +3,10 @@
 use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
-use weft_apis::{Abi, Api, Arg, CommOp, Item, MpiOp, Status};
+use weft_apis::{Abi, Api, Arg, CommOp, Item, MpiOp, Shape, Status};
 use weft_proto::{ANY_TAG, Kind, RequestId, WorldRank};
 use weft_wire::mpi::{Collective, CollectiveArgs, Group, Lineages, Members, mix};
+use weft_wire::neighbors::Neighbors;
 use weft_wire::note::CommOrigin;
 
 use super::communicators::Comm;
@@ -60,12 +61,12 @@ pub fn handles(abi: Abi, bytes: &[u8]) -> impl Iterator<Item = u64> {
 }
 
 #[inline]
-fn before<'a>(call: &'a Call, arg: Arg) -> &'a [u8] {
+pub fn before<'a>(call: &'a Call, arg: Arg) -> &'a [u8] {
     call.row.position(arg).map_or(&[], |position| call.memory(position))
 }
 
 #[inline]
-fn after<'a>(call: &Call, returned: &'a Returned, arg: Arg) -> &'a [u8] {
+pub fn after<'a>(call: &Call, returned: &'a Returned, arg: Arg) -> &'a [u8] {
     call.row.position(arg).map_or(&[], |position| returned.memory(position))
 }
 
@@ -130,7 +131,19 @@ impl Mpi {
             (self.self_handle, CommOrigin::Own, Lineages::of_self(rank.unwrap_or(0)), Group::of([rank])),
         ] {
             let members = Members { local, remote: None };
-            self.add(shared, out, handle, Comm { lineage, members, origin, ..Comm::default() });
+            let is_like_world = origin == CommOrigin::World;
+            self.add(
+                shared,
+                out,
+                handle,
+                Comm { lineage, members, origin, is_like_world, ..Comm::default() },
+            );
+        }
+        let duplicates =
+            self.comms.extract_if(|handle, comm| comm.is_like_world && *handle != self.world_handle);
+        for (handle, comm) in Vec::from_iter(duplicates) {
+            let members = Members { local: Group::Leading(size), remote: None };
+            self.add(shared, out, handle, Comm { members, ..Comm::clone(&comm) });
         }
     }
 
@@ -141,7 +154,11 @@ impl Mpi {
     /// Completes a communicator of this process that has its members and its lineage.
     pub(crate) fn define(&self, shared: &mut Shared, out: &mut Output, comm: Comm) -> Arc<Comm> {
         let rank = self.placement.rank.and_then(|rank| comm.members.local.position(rank));
-        shared.communicators.define(out, Comm { rank, key: mix([self.job_key(), comm.lineage]), ..comm })
+        let in_grid = rank.filter(|_| !comm.dimensions.is_empty());
+        let neighbors =
+            in_grid.map_or(comm.neighbors, |rank| Neighbors::in_grid(&comm.dimensions, rank as i32));
+        let key = mix([self.job_key(), comm.lineage]);
+        shared.communicators.define(out, Comm { rank, key, neighbors, ..comm })
     }
 
     /// Takes the library's own word on the world rank or size, over the launcher's.
@@ -183,7 +200,7 @@ impl Mpi {
         if let MpiOp::Collective(shape) | MpiOp::CollectiveInit(shape) = op {
             let part = |count, datatype, buffer| {
                 (
-                    self.datatypes.bytes(self.abi, call, count, datatype).known(),
+                    call.get(count).and(self.datatypes.bytes(self.abi, call, count, datatype).known()),
                     call.get(buffer) == Some(self.abi.in_place()),
                 )
             };
@@ -192,8 +209,14 @@ impl Mpi {
                 receive: part(Arg::RecvElements, Arg::RecvType, Arg::RecvBuffer),
                 root: call.int(Arg::Root),
             };
-            let collective = Some((comm.id, Collective::new(shape, &comm.members, comm.rank, args)));
-            return Operation { collective, ..Operation::default() };
+            let mut collective = Collective::new(shape, &comm.members, comm.rank, args);
+            let entry = |counts, rank| self.datatypes.bytes_for(self.abi, call, counts, rank);
+            if let (Shape::Neighbor, Some(neighbors)) = (shape, &comm.neighbors) {
+                neighbors.add_bytes(&mut collective, args, entry);
+            } else if call.row.has_arrays() {
+                collective.add_arrays(shape, &comm.members, comm.rank, args, entry);
+            }
+            return Operation { collective: Some((comm.id, collective)), ..Operation::default() };
         }
         let send = call.int(Arg::Dest).filter(|dest| *dest != self.abi.proc_null()).map(|dest| Send {
             comm: comm.id,
@@ -327,8 +350,13 @@ impl Mpi {
             (MpiOp::RequestFree, Some(handle)) => {
                 self.requests.persistent.remove(&handle);
                 if let Some(request) = self.requests.take(handle) {
-                    let cancelled = request.cancelling && request.receive.is_some();
-                    request.drop_unseen(cx, time, cancelled);
+                    // Nothing will say whether a send's cancel has worked, so that is dropped in both ways.
+                    if !request.cancelling || request.receive.is_none() {
+                        request.drop_unseen(cx, time, false);
+                    }
+                    if request.cancelling {
+                        request.drop_unseen(cx, time, true);
+                    }
                 }
             }
             (MpiOp::Datatype(op), _) => self.datatypes.follow(abi, op, call, returned),
@@ -374,9 +402,10 @@ impl Mpi {
     fn check(&mut self, shared: &mut Shared, out: &mut Output, op: MpiOp, call: &Call, returned: &Returned) {
         let handle = self.abi.handle(call.at(0));
         let answer = answer(call, returned, Arg::Answer).and_then(|answer| u32::try_from(answer).ok());
+        let is_like_world = self.comm(handle).is_like_world;
         match op {
-            MpiOp::Rank if handle == self.world_handle => self.learn(shared, out, answer, None),
-            _ if handle == self.world_handle => self.learn(shared, out, None, answer),
+            MpiOp::Rank if is_like_world => self.learn(shared, out, answer, None),
+            _ if is_like_world => self.learn(shared, out, None, answer),
             MpiOp::Rank
                 if self.comm(handle).rank.zip(answer).is_some_and(|(deduced, told)| deduced != told) =>
             {

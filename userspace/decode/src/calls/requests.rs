@@ -181,7 +181,7 @@ impl Active {
         }
     }
 
-    pub fn drop_unseen(self, cx: &mut Context, time: Nanos, cancelled: bool) {
+    pub fn drop_unseen(&self, cx: &mut Context, time: Nanos, cancelled: bool) {
         for request in self.ids.into_iter().filter(|id| id.is_some()) {
             cx.emit(time, Kind::Dropped { request, cancelled });
         }

@@ -78,6 +78,7 @@ impl Sites {
                 .or(entry.map(|entry| weft_apis::functions()[usize::from(entry.function)].api()));
             site.in_binding =
                 entry.map_or(module.is_binding && module.part_of.is_some(), |entry| entry.is_binding);
+            site.in_binding |= module.is_interposer;
             site.in_wrapper = module.is_inline_library;
             site.frame = code.frame(out, &self.space, address);
         }

@@ -153,12 +153,13 @@ impl<const FREE: bool> Logged for Abandon<FREE> {
         } else if succeeded {
             objects::lock().persistent.remove(&handle);
             let dropped = |request: &Active| {
-                mpi.endings.drop_unseen(
-                    log,
-                    time,
-                    request,
-                    request.is_cancelling && request.receive.is_some(),
-                )
+                // Nothing will say whether a send's cancel has worked, so that is dropped in both ways.
+                if !request.is_cancelling || request.receive.is_none() {
+                    mpi.endings.drop_unseen(log, time, request, false);
+                }
+                if request.is_cancelling {
+                    mpi.endings.drop_unseen(log, time, request, true);
+                }
             };
             objects::with_requests(|requests| requests.finish(handle, dropped));
         }

@@ -2,8 +2,9 @@
 //!
 //! It asks only about handles that the library has just accepted, so no error handler ever runs for weft.
 
-use weft_apis::Abi;
+use weft_apis::{Abi, CommOp};
 use weft_wire::mpi::{Group, Members};
+use weft_wire::neighbors::Neighbors;
 
 use super::translate;
 use crate::loaded::{self, Object};
@@ -33,6 +34,9 @@ pub struct Library {
     include: Query,
     translate: Query,
     group_free: Query,
+    dimensions: Option<Query>,
+    shift: Option<Query>,
+    degrees: Option<Query>,
 }
 
 /// Calls `query` for one result.
@@ -79,6 +83,9 @@ impl Library {
             include: query("PMPI_Group_incl")?,
             translate: query("PMPI_Group_translate_ranks")?,
             group_free: query("PMPI_Group_free")?,
+            dimensions: query("PMPI_Cartdim_get"),
+            shift: query("PMPI_Cart_shift"),
+            degrees: query("PMPI_Dist_graph_neighbors_count"),
         })
     }
 
@@ -106,6 +113,31 @@ impl Library {
             _ => Some(self.world_ranks(self.remote_group, comm, world_size)?),
         };
         Some(Members { local, remote })
+    }
+
+    /// This process's neighbours in `comm`, if the constructor `op` has given that a topology.
+    pub fn neighbors(&self, op: CommOp, comm: u64) -> Option<Neighbors> {
+        let _errno = KeepErrno::new();
+        match op {
+            CommOp::Cart | CommOp::CartSub => {
+                let mut are_there = Vec::new();
+                for dimension in 0..ask(self.dimensions?, comm)? {
+                    let (mut before, mut after) = (0i32, 0i32);
+                    let code = self.shift?(comm, dimension, 1, &raw mut before as u64, &raw mut after as u64);
+                    (code == 0).then_some(())?;
+                    are_there.extend([before, after].map(|rank| rank != self.abi.proc_null()));
+                }
+                Some(Neighbors::Grid(are_there))
+            }
+            CommOp::Graph(_) => {
+                let (mut sources, mut destinations, mut is_weighted) = (0u32, 0u32, 0u32);
+                let [first, second, third] =
+                    [&raw mut sources, &raw mut destinations, &raw mut is_weighted].map(|it| it as u64);
+                let code = self.degrees?(comm, first, second, third, 0);
+                (code == 0).then_some(Neighbors::Graph { sources, destinations })
+            }
+            _ => None,
+        }
     }
 
     fn free_group(&self, mut group: u64) {

@@ -9,6 +9,7 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use rustc_hash::FxHashMap;
 use weft_apis::CommOp;
 use weft_wire::mpi::{Group, Lineages, Members};
+use weft_wire::neighbors::Neighbors;
 use weft_wire::note::CommOrigin;
 
 use super::Library;
@@ -25,15 +26,16 @@ pub struct Comm {
     pub lineage: u64,
     /// Its groups one after the other, as the recorder is told them.
     pub runs: Vec<u64>,
+    pub neighbors: Option<Neighbors>,
 }
 
 impl Comm {
-    fn new(members: Members, world_rank: u32, origin: CommOrigin, lineage: u64) -> Arc<Self> {
+    fn new(members: Members, world_rank: u32, origin: CommOrigin, lineage: u64) -> Self {
         if !members.are_known() {
-            return Arc::default();
+            return Self::default();
         }
         let runs = [&members.local].into_iter().chain(&members.remote).flat_map(Group::runs).collect();
-        Arc::new(Self { rank: members.local.position(world_rank), members, origin, lineage, runs })
+        Self { rank: members.local.position(world_rank), members, origin, lineage, runs, neighbors: None }
     }
 }
 
@@ -139,7 +141,7 @@ pub fn place(library: &Library) -> Option<(u32, u32)> {
     let world = Comm::new(intra(Group::Leading(Some(size))), rank, CommOrigin::World, Lineages::WORLD);
     let own = Comm::new(intra(Group::of([Some(rank)])), rank, CommOrigin::Own, Lineages::of_self(rank));
     let mut objects = lock();
-    objects.comms.extend([(library.world, world), (library.own, own)]);
+    objects.comms.extend([(library.world, world.into()), (library.own, own.into())]);
     objects.place = Some((rank, size));
     with_requests(|requests| requests.is_serial = !is_concurrent);
     process().sole_user.store(if is_concurrent { 0 } else { this_thread() }, Relaxed);
@@ -158,7 +160,7 @@ pub fn comm(library: &Library, handle: u64) -> Arc<Comm> {
         let members = library.members(handle, size)?;
         let lineage = Lineages::of_earlier(&members);
         let comm = Comm::new(members, rank, CommOrigin::Earlier, lineage);
-        Some(lock().comms.entry(handle).or_insert(comm).clone())
+        Some(lock().comms.entry(handle).or_insert(comm.into()).clone())
     };
     place.filter(|_| may_ask).and_then(describe).unwrap_or_default()
 }
@@ -170,7 +172,9 @@ pub fn add_comm(library: &Library, op: CommOp, parent: Option<u64>, handle: u64)
     // A duplicate has its parent's members, and one that does not block cannot be asked about yet.
     let members = if op == CommOp::Dup { parent.members.clone() } else { library.members(handle, size)? };
     let lineage = lock().lineages.make(op, parent.lineage, &members);
-    lock().comms.insert(handle, Comm::new(members, rank, CommOrigin::Made, lineage));
+    let neighbors = if op == CommOp::Dup { parent.neighbors.clone() } else { library.neighbors(op, handle) };
+    let comm = Comm { neighbors, ..Comm::new(members, rank, CommOrigin::Made, lineage) };
+    lock().comms.insert(handle, comm.into());
     changed(&COMM_CHANGES);
     Some(())
 }

@@ -221,6 +221,29 @@ impl Call {
         }
     }
 
+    /// Whether it has no wrapper of its own. Only then can it have a count for each rank or neighbour.
+    #[inline(always)]
+    pub fn is_general(self) -> bool {
+        self.known.is_none()
+    }
+
+    /// The bytes that the array `counts` has for `rank`, which MPI is about to read too.
+    pub fn bytes_for(self, types: &mut Types, counts: Arg, rank: usize) -> Option<u64> {
+        let count = match self.slot.row.large {
+            // SAFETY: as in `handle_at`.
+            true => unsafe { (self.pointer(counts)? as *const i64).add(rank).read_unaligned() },
+            false => self.int_at(counts, rank)?.into(),
+        };
+        let [one, each] = counts.datatypes();
+        match u64::try_from(count).ok()? {
+            0 => Some(0),
+            count => {
+                let datatype = self.handle(one).or_else(|| self.handle_at(each, rank))?;
+                count.checked_mul(types.size(self.library, datatype)?)
+            }
+        }
+    }
+
     /// What it receives on `comm`.
     #[inline(always)]
     pub fn receive(self, comm: &std::sync::Arc<Comm>) -> Option<Receive> {

@@ -2,7 +2,7 @@
 
 use std::marker::PhantomData;
 
-use weft_apis::{Arg, MpiOp, Op};
+use weft_apis::{Arg, MpiOp, Op, Shape};
 use weft_wire::mpi::{self, ANY_TAG, CollectiveArgs, UNKNOWN_BYTES};
 use weft_wire::note::Template;
 
@@ -23,18 +23,33 @@ impl Call {
         Some([comm.members.peer(dest) as u64, self.int(Arg::Tag).unwrap_or(ANY_TAG) as u64, bytes])
     }
 
+    /// The bytes that a collective sends or receives, unless they stand in an array, and whether that is in place.
+    #[inline(always)]
+    fn side(self, types: &mut Types, count: Arg, datatype: Arg, buffer: Arg) -> (Option<u64>, bool) {
+        let bytes = if self.get(count).is_some() { self.bytes(types, count, datatype) } else { None };
+        (bytes, self.get(buffer) == Some(self.abi.in_place()))
+    }
+
     #[inline(always)]
     fn collective(self, comm: &Comm, types: &mut Types) -> Option<mpi::Collective> {
         let Op::Mpi(MpiOp::Collective(shape) | MpiOp::CollectiveInit(shape)) = self.slot.row.op else {
             return None;
         };
-        let in_place = |buffer| self.get(buffer) == Some(self.abi.in_place());
         let args = CollectiveArgs {
-            send: (self.bytes(types, Arg::Elements, Arg::Type), in_place(Arg::Buffer)),
-            receive: (self.bytes(types, Arg::RecvElements, Arg::RecvType), in_place(Arg::RecvBuffer)),
+            send: self.side(types, Arg::Elements, Arg::Type, Arg::Buffer),
+            receive: self.side(types, Arg::RecvElements, Arg::RecvType, Arg::RecvBuffer),
             root: self.int(Arg::Root),
         };
-        Some(mpi::Collective::new(shape, &comm.members, comm.rank, args))
+        let mut collective = mpi::Collective::new(shape, &comm.members, comm.rank, args);
+        if self.is_general() {
+            let entry = |counts, rank| self.bytes_for(types, counts, rank);
+            if let (Shape::Neighbor, Some(neighbors)) = (shape, &comm.neighbors) {
+                neighbors.add_bytes(&mut collective, args, entry);
+            } else if self.slot.row.has_arrays() {
+                collective.add_arrays(shape, &comm.members, comm.rank, args, entry);
+            }
+        }
+        Some(collective)
     }
 }
 

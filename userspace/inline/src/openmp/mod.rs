@@ -140,6 +140,7 @@ pub fn wrapper(row: &Function, op: OmpOp, can_try: bool, is_word: bool) -> (Wrap
         OmpOp::Release(_) => (locks::RELEASE, Stub::Release),
         OmpOp::TryLock => (Wrapper::poll::<locks::Try>(), Stub::None),
         OmpOp::Task | OmpOp::TaskWait => (tasks::CALL, Stub::None),
+        OmpOp::Share if row.awaits_iterations() => (tasks::CALL, Stub::None),
         OmpOp::Share if row.never_waits() => (CHUNK, Stub::Count),
         OmpOp::Share | OmpOp::Barrier | OmpOp::Body => (Wrapper::logged::<Plain>(), Stub::None),
     }

@@ -13,6 +13,7 @@ use crate::slot::{Kind, Slot};
 /// A task's function takes its data, or libomp's two arguments.
 const TASK_ARGS: usize = 2;
 
+/// It also serves the waits of ordered loops, which are as frequent and mostly as brief.
 pub const CALL: Wrapper = Wrapper { enter: enter_call, leave: leave_call };
 
 fn enter_call(open: &mut Open, args: Args) -> Next {

@@ -59,15 +59,18 @@ fn ancestors(pid: u32) -> Vec<Ancestor> {
     ancestor_pids(pid).map(|pid| Ancestor { pid, command: procfs::command(pid) }).collect()
 }
 
-/// Hydra names its run in no variable, but tells every proxy the one address to report to.
-fn hydra_name(ancestors: &[Ancestor]) -> Option<String> {
+/// Intel's Hydra names its run in a variable. MPICH's does not, but tells every proxy the one address to report to.
+fn hydra_name(variables: &Variables, ancestors: &[Ancestor]) -> Option<String> {
     let proxy = ancestors.iter().find(|it| it.is(&["hydra_pmi_proxy"]))?;
+    if let Some(id) = variables.get("I_MPI_HYDRA_UUID") {
+        return Some(format!("hydra-{id}"));
+    }
     Some(format!("hydra-{}.{}", proxy.option(&["control-port"])?, proxy.option(&["pgid"]).unwrap_or("0")))
 }
 
 /// The name of the Hydra run that started `pid`, if one did.
 pub fn hydra_run(pid: u32, variables: &Variables) -> Option<String> {
-    variables.get("MPI_LOCALNRANKS").and_then(|_| hydra_name(&ancestors(pid)))
+    variables.get("MPI_LOCALNRANKS").and_then(|_| hydra_name(variables, &ancestors(pid)))
 }
 
 fn slurm_hosts(variables: &Variables, list: &str) -> Vec<String> {
@@ -148,7 +151,7 @@ impl Job {
                 false => typed_hosts().filter(fills).unwrap_or_default(),
             };
             Some(Self {
-                name: hydra_name(ancestors).unwrap_or_else(|| format!("hydra-{}-ranks", job.size)),
+                name: hydra_name(variables, ancestors).unwrap_or_else(|| format!("hydra-{}-ranks", job.size)),
                 launcher: proxy.map(|at| ancestors[at].pid),
                 nodes: hosts.len() as u32,
                 hosts,

@@ -120,6 +120,15 @@ impl<'a> Image<'a> {
         ends.filter_map(tail).filter(is_free).max_by_key(|tail| tail.end - tail.start)
     }
 
+    /// The places and values of the words in its writable segments, up to a limit for each.
+    pub fn data(&self) -> impl Iterator<Item = (u64, u64)> {
+        let writable = self.segments.iter().filter(|(flags, _)| flags & libc::PF_W != 0);
+        writable.flat_map(|(_, span)| {
+            let (start, bytes) = (span.start & !7, (span.end - span.start).min(MAX_TABLE_BYTES));
+            (start..).step_by(8).zip(self.memory.words(start, bytes as usize / 8).unwrap_or_default())
+        })
+    }
+
     /// The slots through which it calls the functions that are `wanted`.
     pub fn slots(&self, wanted: impl Fn(&str) -> bool) -> Vec<u64> {
         let table = |tag, size_tag, skipped: u64| {

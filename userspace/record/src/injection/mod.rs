@@ -1,6 +1,7 @@
 //! Moves running processes to the inline lane.
 
 mod arch;
+mod copies;
 mod freeze;
 mod image;
 mod survey;
@@ -17,7 +18,7 @@ use weft_wire::layout;
 use weft_wire::raw::Record;
 
 use self::tripwires::{Stage, Tripwires};
-use crate::probes::ProbeManager;
+use crate::probes::{ProbeManager, unrecorded};
 use crate::recording::Recording;
 use crate::sources::Sources;
 use crate::sources::rendezvous::Rendezvous;
@@ -77,6 +78,8 @@ struct Attempt {
     tripwires: Tripwires,
     since: Nanos,
     deadline: Nanos,
+    /// A module whose calls may miss the wrappers.
+    dlsym_caller: Option<String>,
 }
 
 /// What the processes need to find the recorder.
@@ -151,6 +154,7 @@ impl Endpoint {
         }
         let (plan, mappings) = survey::plan(process, code)?;
         [&self.library, &self.socket].into_iter().try_for_each(|path| survey::check_view(pid, path))?;
+        let dlsym_caller = copies::holder(process, code);
         let settings =
             Settings { calls: true, pause: false, ticks: clock::ticks_are_usable(), injected: true };
         let settings = settings.encode(&self.socket.to_string_lossy());
@@ -163,7 +167,7 @@ impl Endpoint {
         let deadline = since + patience;
         tripwires.arm((&self.library.to_string_lossy(), &settings), deadline, check)?;
         process.calls.is_handing_over = true;
-        Ok(Attempt { pid, process: process.id(), tripwires, since, deadline })
+        Ok(Attempt { pid, process: process.id(), tripwires, since, deadline, dlsym_caller })
     }
 }
 
@@ -267,6 +271,12 @@ impl Injector {
             if !process.calls.inline_apis.is_empty() {
                 tracing::info!(attempt.pid, "the inline library is in");
                 process.gaps.iter_mut().filter(|(.., end)| *end == 0).for_each(|(.., end)| *end = now);
+                if let Some(path) = attempt.dlsym_caller {
+                    let reason = format!(
+                        "{path} uses `dlsym`, and calls through the addresses that it got before the injection are not seen; attach without --inject"
+                    );
+                    unrecorded::list(&mut recording.out, process, reason);
+                }
                 self.handovers.push((attempt.pid, now + HANDOVER));
                 continue;
             }

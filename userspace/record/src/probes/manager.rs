@@ -5,11 +5,11 @@ use std::path::Path;
 use std::sync::Arc;
 
 use weft_apis::{Api, BODY};
-use weft_decode::{Module, ModuleIndex};
+use weft_decode::{Code, Module, ModuleIndex};
 use weft_proto::{Lane, Nanos, ProcessId, schema};
 use weft_wire::layout::{FRAGILE, STACKS};
 
-use super::{Class, Group, Request, Uprobes};
+use super::{Class, Group, Request, Uprobes, unrecorded};
 use crate::modules::{self, Modules};
 use crate::recording::Recording;
 use crate::sources::Sources;
@@ -91,6 +91,7 @@ impl ProbeManager {
     pub fn leave_to_inline_library(&mut self, recording: &Recording, process: &mut Process) {
         let pid = process.about.pid;
         process.has_inline_library = true;
+        process.unscanned.clear();
         if self.lane == Probes::Uprobe {
             return;
         }
@@ -146,6 +147,7 @@ impl ProbeManager {
             }
         }
         let new_bodies = std::mem::take(&mut process.calls.openmp.new_bodies);
+        let first_load = programs.iter().map(|loaded| loaded.since).min();
         if !runtimes.is_empty() {
             process.about.set_lane(Lane::Uprobe);
             // Its outlined functions may be in modules that came before the runtime.
@@ -153,15 +155,19 @@ impl ProbeManager {
         }
         let uses_uprobes = process.about.lane() == Lane::Uprobe || process.calls.used_uprobes;
         self.check_fragility(tools, process, uses_uprobes);
-        for loaded in &runtimes {
+        let added = self.further_runtimes(&tools.recording.shared.code, process, &runtimes, first_load);
+        for loaded in runtimes.iter().chain(&added) {
             let module = tools.recording.shared.code.module(loaded.module).clone();
-            let was_covered = self.uprobes.as_ref().is_some_and(|uprobes| uprobes.covers(pid, loaded.module));
+            let count = |this: &Self| this.uprobes.as_ref().map_or(0, |it| it.count(pid, loaded.module));
+            let before = count(self);
             let placed = self.probe_runtime(tools, Some(process), loaded.module);
+            let was_covered = before == count(self);
             let was_held = !self.has_begun;
             if !placed || !(was_covered || was_held || (self.pauses && process.has_inline_library)) {
-                process.gaps.extend(
-                    module.apis.iter().map(|&api| (api, loaded.since, if placed { clock::now() } else { 0 })),
-                );
+                let apis = module.apis.iter().copied().chain(module.forwarded_api());
+                process
+                    .gaps
+                    .extend(apis.map(|api| (api, loaded.since, if placed { clock::now() } else { 0 })));
             }
         }
         let probes_bodies = uses_uprobes && probes_calls && !process.calls.inline_apis.contains(&Api::OpenMp);
@@ -173,6 +179,39 @@ impl ProbeManager {
         for (address, since) in new_bodies {
             self.probe_new_body(tools, process, address, since);
         }
+    }
+
+    /// The modules that need probes besides the `new` runtimes, now that code was loaded at `since`.
+    fn further_runtimes(
+        &self,
+        code: &Code,
+        process: &Process,
+        new: &[Loaded],
+        since: Option<Nanos>,
+    ) -> Vec<Loaded> {
+        let (Some(uprobes), Some(since)) = (&self.uprobes, since) else {
+            return Vec::new();
+        };
+        let is_covered = |loaded: &Loaded| {
+            let is_inline = |api| process.calls.inline_apis.contains(&api);
+            uprobes.covers(process.about.pid, loaded.module)
+                && !code.module(loaded.module).part_of.is_some_and(is_inline)
+        };
+        let is_probed = |api| {
+            let mut probed = new.iter().chain(process.loaded.iter().filter(|it| is_covered(it)));
+            probed.any(|it| code.module(it.module).apis.contains(&api))
+        };
+        let is_needed = |loaded: &&Loaded| {
+            let module = code.module(loaded.module);
+            match module.forwarded_api() {
+                // New code may import functions that have no classic uprobe yet.
+                _ if is_covered(loaded) => uprobes.kind == Kind::Classic && module.file().is_some(),
+                // A loader jumps to its driver, so without return probes only the driver shows a call's end.
+                Some(api) => (module.is_interposer || process.is_fragile) && is_probed(api),
+                None => false,
+            }
+        };
+        process.loaded.iter().filter(is_needed).map(|loaded| Loaded { since, ..loaded.clone() }).collect()
     }
 
     /// Takes return probes away from a process that they could crash.
@@ -222,11 +261,15 @@ impl ProbeManager {
             let path = request.elf.path().to_owned();
             tracing::debug!(pid, path, probes = request.functions.len(), "placing uprobes");
             if let Err(error) = uprobes.place(kernel, pid, request, is_fragile) {
-                if pid.is_none_or(procfs::is_alive) {
-                    let text = format!(
-                        "The calls of {path} are not recorded: the kernel refused its uprobes ({error:#})."
-                    );
-                    tools.recording.out.notice(process.map_or(ProcessId::NONE, Process::id), text);
+                let (out, reason) =
+                    (&mut tools.recording.out, format!("the kernel refused uprobes on {path} ({error:#})"));
+                match process {
+                    Some(process) if procfs::is_alive(process.about.pid) => {
+                        unrecorded::list(out, process, reason)
+                    }
+                    Some(_) => {}
+                    None => out
+                        .notice(ProcessId::NONE, format!("New processes' first calls are missed: {reason}.")),
                 }
                 return false;
             }
@@ -248,7 +291,12 @@ impl ProbeManager {
                 .filter(|module| module.part_of.is_none());
             modules.flat_map(|module| module.elf.imports()).collect()
         });
-        let requests = probes::for_runtime(index, code.module(index), imports.as_ref());
+        // An interposer takes the arguments of the process's MPI.
+        let others =
+            process.iter().flat_map(|process| &process.loaded).map(|loaded| code.module(loaded.module));
+        let module = code.module(index);
+        let mpi = others.filter(|_| module.is_interposer).find(|other| other.apis.contains(&Api::Mpi));
+        let requests = probes::for_runtime(index, module, mpi.unwrap_or(module).abi, imports.as_ref());
         self.place(tools, process, requests)
     }
 
@@ -381,33 +429,51 @@ impl ProbeManager {
 
     /// Lets go of a program image that has ended.
     pub fn release(&mut self, recording: &mut Recording, process: &mut Process, end: Nanos, ending: Ending) {
-        self.note_gaps(recording, process, end, ending);
+        // Between a fork and its exec, a child has its parent's libraries and no use for them. Nor has `ldd`.
+        let is_listing =
+            process.about.name.starts_with("ld-linux") && !process.has_reported && process.has_inline_library;
+        if !(process.is_fork && ending == Ending::Exec || is_listing) {
+            self.note_gaps(recording, process, end);
+            self.note_unrecorded(recording, process);
+        }
         // A process's probes stay with it through an exec.
         if let (Some(uprobes), Ending::Exit) = (&mut self.uprobes, ending) {
             uprobes.remove(process.about.pid, |_| true);
         }
     }
 
-    /// Writes the spans in which a process's calls went unseen.
-    fn note_gaps(&self, recording: &mut Recording, process: &mut Process, end: Nanos, ending: Ending) {
-        let pid = process.about.pid;
-        // Between a fork and its exec, a child has its parent's libraries and no use for them.
-        if process.is_fork && ending == Ending::Exec {
-            return;
+    /// Lists what a process's modules show to be missing.
+    fn note_unrecorded(&self, recording: &mut Recording, process: &Process) {
+        let code = &recording.shared.code;
+        let mut reasons = unrecorded::in_modules(code, process, |api| self.calls.has_api(api));
+        let is_classic = self.uprobes.as_ref().is_some_and(|uprobes| uprobes.kind == Kind::Classic);
+        let uses_dlsym =
+            |module: &Module| module.is_program() && module.elf.imports().any(|name| name == "dlsym");
+        if is_classic
+            && process.about.lane() == Lane::Uprobe
+            && process.loaded.iter().any(|loaded| uses_dlsym(code.module(loaded.module)))
+        {
+            let cause = "it uses `dlsym`, and before Linux 6.6 only imported functions get uprobes";
+            reasons.push(format!("{cause}; launch it with `weft record --`"));
         }
-        for loaded in process.undecided.iter().filter(|_| !process.has_inline_library) {
-            if !self.uprobes.as_ref().is_some_and(|uprobes| uprobes.covers(pid, loaded.module)) {
-                process.gaps.extend(
-                    recording
-                        .shared
-                        .code
-                        .module(loaded.module)
-                        .apis
-                        .iter()
-                        .map(|&api| (api, loaded.since, end)),
-                );
+        reasons.into_iter().for_each(|reason| unrecorded::list(&mut recording.out, process, reason));
+    }
+
+    /// Writes the spans in which a process's calls went unseen.
+    fn note_gaps(&self, recording: &mut Recording, process: &mut Process, end: Nanos) {
+        let pid = process.about.pid;
+        // Under `--probes uprobe`, the inline library holds a process until it has its probes.
+        let was_held = self.lane == Probes::Uprobe && process.has_reported;
+        for loaded in process.undecided.iter().filter(|_| !was_held) {
+            let module = recording.shared.code.module(loaded.module);
+            if !module.apis.is_empty()
+                && !self.uprobes.as_ref().is_some_and(|it| it.covers(pid, loaded.module))
+            {
+                let missed = module.apis.iter().filter(|api| !process.calls.inline_apis.contains(api));
+                process.gaps.extend(missed.map(|&api| (api, loaded.since, end)));
             }
         }
+        let mut is_listed = false;
         for &(api, from_ns, to_ns) in &process.gaps {
             // No MPI call comes before MPI_Init.
             let was_wrapped = process.calls.inline_apis.contains(&api) && !process.was_running;
@@ -419,11 +485,15 @@ impl ProbeManager {
                 0 => "weft could not reach the process",
                 _ => "the library was loaded before its probes were in place",
             };
-            if to_ns == 0 && self.is_launch {
-                let text = format!(
-                    "{name} (pid {pid}) uses {label}, and the inline library did not reach it: it is static, or its environment was cleared. `weft record --sudo` reaches it with uprobes."
-                );
-                recording.out.notice(process.id(), text);
+            let why = match self.is_launch {
+                true => {
+                    (!was_held).then(|| unrecorded::why_not_wrapped(&recording.shared.code, process, api))
+                }
+                false => (to_ns == 0)
+                    .then(|| "it got neither weft's library nor uprobes; add --inject or --sudo".into()),
+            };
+            if let Some(why) = why.filter(|_| !std::mem::replace(&mut is_listed, true)) {
+                unrecorded::list(&mut recording.out, process, why);
             }
             let rows = (0..).zip(weft_apis::functions()).filter(|(_, row)| row.api() == api);
             let functions = rows.map(|(index, _)| recording.out.function(index).0).collect();

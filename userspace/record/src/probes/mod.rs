@@ -8,6 +8,7 @@ mod handover;
 mod instructions;
 mod manager;
 mod requests;
+pub mod unrecorded;
 
 use std::os::fd::AsRawFd;
 use std::thread::JoinHandle;
@@ -76,6 +77,11 @@ impl Uprobes {
     /// Whether `module` has probes in `pid`.
     pub fn covers(&self, pid: u32, module: ModuleIndex) -> bool {
         self.in_force(Some(pid), module).next().is_some()
+    }
+
+    /// How many of its functions have.
+    pub fn count(&self, pid: u32, module: ModuleIndex) -> usize {
+        self.in_force(Some(pid), module).map(|placed| placed.request.functions.len()).sum()
     }
 
     /// Whether the function at `address` has.

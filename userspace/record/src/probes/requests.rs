@@ -130,8 +130,13 @@ impl Request {
     }
 }
 
-/// The probes of a runtime or its bindings: all of them, or those that the program `imports`.
-pub fn for_runtime(index: ModuleIndex, module: &Module, imports: Option<&FxHashSet<&str>>) -> Vec<Request> {
+/// The probes of a runtime, its bindings, an interposer or a driver: all of them, or those that the program `imports`.
+pub fn for_runtime(
+    index: ModuleIndex,
+    module: &Module,
+    abi: Abi,
+    imports: Option<&FxHashSet<&str>>,
+) -> Vec<Request> {
     let Some(file) = module.file().and_then(|file| file.try_clone().ok()).map(Arc::new) else {
         return Vec::new();
     };
@@ -145,7 +150,9 @@ pub fn for_runtime(index: ModuleIndex, module: &Module, imports: Option<&FxHashS
             continue;
         }
         let fragile = if row.op == Op::Mpi(MpiOp::ErrorHandler) { COOKIE_MAKES_FRAGILE } else { 0 };
-        let flags = fragile | if entry.is_binding { COOKIE_BINDING } else { 0 };
+        let is_in_front = module.is_interposer || module.apis.contains(&Api::OpenCl);
+        let passes_on = if is_in_front { COOKIE_PASSES_ON } else { 0 };
+        let flags = fragile | passes_on | if entry.is_binding { COOKIE_BINDING } else { 0 };
         let (class, function) = (
             Class::of(entry.function),
             Probed { id: entry.function, address: entry.address, size: entry.size, flags },
@@ -156,7 +163,7 @@ pub fn for_runtime(index: ModuleIndex, module: &Module, imports: Option<&FxHashS
                 module: index,
                 elf: module.elf.clone(),
                 file: file.clone(),
-                abi: module.abi,
+                abi,
                 class,
                 functions: vec![function],
             }),

@@ -84,6 +84,7 @@ impl Session {
             table.adopt_threads(recording, pid, message.time);
         }
         let Some(process) = table.get_mut(pid) else { return };
+        process.has_reported = true;
         match message.kind & 0xff {
             handshake::RING => {
                 match message.attached.as_ref().and_then(|file| Buffer::map(file, message.time)) {

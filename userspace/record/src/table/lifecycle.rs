@@ -1,7 +1,7 @@
 //! Follows processes as they appear, load code, run other programs and exit.
 
 use weft_apis::Api;
-use weft_decode::{ModuleIndex, Progress};
+use weft_decode::Progress;
 use weft_proto::{Kind, Nanos, ProcessId, State, schema};
 use weft_symbols::maps::Mapping;
 use weft_wire::buffer::ABANDONED;
@@ -110,18 +110,13 @@ impl ProcessTable {
         let module = code.module(index).clone();
         if sites.space.locate(mapping.start).is_none_or(|(known, _)| known != index) {
             sites.forget_range(mapping.start..mapping.end);
+            if !module.apis.is_empty() && !process.unscanned.contains(&index) {
+                process.unscanned.push(index);
+            }
         }
         sites.space.map(mapping.start, mapping.end, mapping.offset, index, module.elf.clone());
         if sites.modules.contains(&index) {
             return;
-        }
-        let is_loader = |index: &ModuleIndex| code.module(*index).part_of == Some(Api::OpenCl);
-        if is_loader(&index) && sites.modules.iter().any(is_loader) && process.has_inline_library {
-            let (name, path) = (&process.about.name, &mapping.path);
-            let text = format!(
-                "{name} loads a second OpenCL loader, {path}. The commands that go through it are not recorded; make the program use one loader."
-            );
-            recording.out.notice(ProcessId(process.about.id), text);
         }
         sites.modules.push(index);
         process.has_inline_library |= module.is_inline_library && self.has_rendezvous;
@@ -179,6 +174,7 @@ impl ProcessTable {
             if let Some(parent) = parent {
                 (child.is_detailed, child.has_inline_library) =
                     (parent.is_detailed, parent.has_inline_library);
+                child.has_reported = parent.has_reported;
                 (child.calls.sites, child.calls.inline_apis) =
                     (parent.calls.sites.clone(), parent.calls.inline_apis.clone());
                 child.calls.mpi.placement = parent.calls.mpi.placement.clone();

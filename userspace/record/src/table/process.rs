@@ -109,11 +109,15 @@ pub struct Process {
     /// It is still its parent's program.
     pub is_fork: bool,
     pub has_inline_library: bool,
+    /// That library has reached the recorder.
+    pub has_reported: bool,
     pub is_fragile: bool,
     pub in_inner_namespace: Option<bool>,
     pub loaded: Vec<Loaded>,
     /// The modules for which no lane has been chosen.
     pub undecided: Vec<Loaded>,
+    /// The runtimes that it has mapped since the inline library last reported one.
+    pub unscanned: Vec<ModuleIndex>,
     /// The mappings of the program that an exec is loading.
     pub next_image: Option<Vec<Mapping>>,
     /// The spans in which each API's calls went unseen.

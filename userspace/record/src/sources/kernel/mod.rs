@@ -212,6 +212,7 @@ impl Kernel {
                     Count::Fixed(count) => (layout::COUNT_FIXED, count),
                     Count::Arg(position) => (layout::COUNT_ARG, position.into()),
                     Count::Pointed(position) => (layout::COUNT_POINTED, position.into()),
+                    Count::PerRank => (layout::COUNT_UNKNOWN, u16::MAX),
                 };
                 plan.extend([read.pointer, abi.size_of(read.item) as u8, kind, 0]);
                 plan.extend(u32::from(count).to_le_bytes());
