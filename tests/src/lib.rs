@@ -19,7 +19,7 @@ pub use command::Cmd;
 pub use inspect::{Call, assert_unwound, calls_in, lines_with, samples_of, stack_names, unseen_time};
 pub use lab::{Lab, Lane, NOBODY, Recording};
 pub use mpi::Mpi;
-pub use paths::{root, target_dir, use_weft, weft_binary, workload_source};
+pub use paths::{optional_dir, root, target_dir, use_weft, weft_binary, workload_source};
 pub use perfetto::{Table, perfetto_query};
 pub use process::{Output, Running, cpu_time, peak_memory, wait_until};
 pub use report::{Fields, Report, assert_close};

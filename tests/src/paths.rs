@@ -23,6 +23,11 @@ pub fn target_dir() -> PathBuf {
     found.map_or_else(|| root().join("target"), Path::to_owned)
 }
 
+/// Where the optional test tier installs the package `name`.
+pub fn optional_dir(name: &str) -> PathBuf {
+    target_dir().join("conda").join(name)
+}
+
 /// Makes `path` the `weft` under test. Only the first choice counts.
 pub fn use_weft(path: PathBuf) {
     WEFT.get_or_init(|| path);

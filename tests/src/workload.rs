@@ -118,13 +118,7 @@ impl Workload {
             _ => panic!("{} is not C, C++ or Fortran", self.source.display()),
         };
         let compiler = if self.clang { llvm } else { gnu };
-        let Some(mpi) = self.mpi else { return Cmd::new(compiler) };
-        let mut wrapper = Cmd::new(mpi.tool(wrapper));
-        if let Some((_, prefix)) = mpi.conda() {
-            // conda-forge's MPICH wrapper writes no run path of its own.
-            wrapper = wrapper.env("LD_RUN_PATH", prefix.join("lib"));
-        }
-        wrapper.env(format!("OMPI_{variable}"), compiler).env(format!("MPICH_{variable}"), compiler)
+        self.mpi.map_or_else(|| Cmd::new(compiler), |mpi| mpi.compiler(wrapper, variable, compiler))
     }
 
     /// The source, and what it includes in quotes, directly or not.

@@ -159,6 +159,22 @@ fn version_5_and_the_standard_abi_match(lane: Lane) {
     }
 }
 
+fn freed_and_cancelled_requests_leave_nothing_unmatched(lane: Lane) {
+    let lab = Lab::new();
+    for mpi in Mpi::DEBIAN {
+        let report =
+            lab.record(lane, mpi.run(2, Workload::new("coverage/abandoned.c").mpi(mpi).cmd())).report();
+        report.assert_complete();
+        assert_eq!([report.messages()[&(0, 1)], report.messages()[&(1, 0)]], [(1, 4); 2]);
+    }
+}
+
+fn intel_mpi_messages_match(lane: Lane) {
+    let lab = Lab::new();
+    check_messages(&lab, lane, Mpi::Intel);
+    check_fortran(&lab, lane, Mpi::Intel, 1);
+}
+
 on_both_lanes! {
     open_mpi_messages_match,
     mpich_messages_match,
@@ -166,9 +182,12 @@ on_both_lanes! {
     mpi4py_is_counted_from_its_first_call,
     two_mpis_at_once_stay_apart,
     an_unknown_mpi_gets_calls_and_times,
+    freed_and_cancelled_requests_leave_nothing_unmatched,
     phases_and_functions_are_the_programs_own,
     #[ignore = "needs conda-forge's MPIs: cargo xtask test --conda"]
     version_5_and_the_standard_abi_match,
+    #[ignore = "needs Intel MPI: cargo xtask test --conda"]
+    intel_mpi_messages_match,
 }
 
 #[test]

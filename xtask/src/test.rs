@@ -1,7 +1,7 @@
 //! Every test, with what it needs: packages, a fresh `weft`, and root.
 
 use anyhow::{Result, ensure};
-use weft_tests::Mpi;
+use weft_tests::{Mpi, optional_dir};
 
 use crate::setup::{self, Need};
 use crate::shell::{self, cargo, command};
@@ -9,7 +9,8 @@ use crate::shell::{self, cargo, command};
 /// Runs every test. They load BPF programs, so they run through sudo unless you are root.
 #[derive(clap::Args)]
 pub struct Args {
-    /// Runs the tier that uses conda-forge's Open MPI 5, MPICH 5 and MPI-5 ABI instead. Needs micromamba.
+    /// Runs the optional tier instead: Open MPI 5, MPICH 5, the MPI-5 ABI, Intel MPI and Intel's OpenCL driver. Needs
+    /// micromamba.
     #[arg(long)]
     conda: bool,
     /// Passed to `cargo test`, as in `cargo xtask test --test mpi fortran`.
@@ -33,7 +34,8 @@ pub fn run(args: Args) -> Result<()> {
     test.args(&args.cargo_args);
     if args.conda {
         install_conda_tier()?;
-        test.args(["--test", "mpi", "--", "--ignored"]);
+        install_intel_mpi()?;
+        test.args(["--test", "mpi", "--test", "coverage", "--", "--ignored"]);
     }
     // `cargo test` builds no binary for another package's tests. With these targets, the features are the same.
     shell::run(cargo().args(["build", "--workspace", "--locked", "--bins", "--tests"]))?;
@@ -41,8 +43,9 @@ pub fn run(args: Args) -> Result<()> {
 }
 
 fn install_conda_tier() -> Result<()> {
-    for (package, prefix) in [Mpi::OpenMpi5, Mpi::Mpich5].into_iter().filter_map(Mpi::conda) {
-        if !prefix.join("bin/mpirun").exists() {
+    let mpis = [Mpi::OpenMpi5, Mpi::Mpich5].into_iter().filter_map(Mpi::conda);
+    for (package, prefix) in mpis.chain([("intel-opencl-rt", optional_dir("intel-opencl"))]) {
+        if !prefix.join("lib").exists() {
             ensure!(
                 shell::is_installed("micromamba"),
                 "micromamba is not in PATH\ninstall it from conda-forge"
@@ -52,4 +55,13 @@ fn install_conda_tier() -> Result<()> {
         }
     }
     Ok(())
+}
+
+fn install_intel_mpi() -> Result<()> {
+    let Some(prefix) = Mpi::Intel.prefix().filter(|_| !Mpi::Intel.tool("mpicc").exists()) else {
+        return Ok(());
+    };
+    let install = ["-m", "pip", "install", "--quiet", "impi-rt", "impi-devel"];
+    shell::run(command("python3").args(["-m", "venv"]).arg(&prefix))?;
+    shell::run(command(prefix.join("bin/python")).args(install))
 }

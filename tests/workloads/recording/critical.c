@@ -39,6 +39,7 @@ static void confine(void) {
         ALLOW(madvise),
         ALLOW(clone),
         ALLOW(clone3),
+        ALLOW(wait4),
         ALLOW(rseq),
         ALLOW(set_robust_list),
         ALLOW(rt_sigaction),
@@ -64,13 +65,13 @@ void plugin(void) {
 
 int main(int argc, char **argv) {
     const char *situation = argc > 1 ? argv[1] : "";
-    if (strcmp(situation, "seccomp") == 0) {
+    if (strstr(situation, "seccomp") != NULL) {
         confine();
     }
     attach_gate();
     if (strcmp(situation, "brief") == 0) {
         work(2, 1);
-    } else if (strcmp(situation, "fork") == 0) {
+    } else if (strstr(situation, "fork") != NULL) {
         // libgomp's pool does not survive a fork, so there is none before it.
         work(1, 10);
         pid_t child = fork();
