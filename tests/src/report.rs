@@ -74,6 +74,15 @@ impl Report {
         assert!(quality["complete"] == true && quality["unmatched_messages"] == 0, "{quality:#}");
     }
 
+    /// Asserts that it is not called complete, and lists `pid` with a reason that contains `cause`.
+    #[track_caller]
+    pub fn assert_unrecorded(&self, pid: u64, cause: &str) {
+        let quality = &self["quality"];
+        let mut own = quality.rows("unrecorded").iter().filter(|row| row["pid"] == pid);
+        assert!(own.any(|row| row.text("reason").contains(cause)), "pid {pid}, {cause}: {quality:#}");
+        assert_eq!(quality["complete"], false);
+    }
+
     /// The row of `processes` with this pid.
     #[track_caller]
     pub fn process(&self, pid: u64) -> &Value {

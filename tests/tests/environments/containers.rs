@@ -19,7 +19,7 @@ fn assert_unharmed_and_named(lab: &Lab, job: &Cmd, cause: &str) {
         assert_eq!(fs::read_to_string(lab.path("stderr")).unwrap(), "");
         let report = run.report();
         if lane == "inline" {
-            assert_unrecorded(&report, pid, cause);
+            report.assert_unrecorded(pid, cause);
         } else if report.count("GOMP_parallel") != REGIONS {
             // Uprobes race with a program that does not wait for them.
             let quality = &report["quality"];

@@ -17,7 +17,7 @@ fn a_daemon_that_outlives_the_command_is_named() {
         unsafe { libc::kill(daemon as i32, libc::SIGKILL) };
         assert!(run.code == 0 && run.stderr.contains("outlived"), "{run}");
         assert!(run.stderr.contains("some calls missing") && !run.stderr.contains("nothing lost"), "{run}");
-        assert_unrecorded(&lab.report(path, &[]), daemon, "outlived the command");
+        lab.report(path, &[]).assert_unrecorded(daemon, "outlived the command");
     }
 }
 
@@ -29,7 +29,7 @@ fn one_weft_inside_another_records_each_call_or_says_where_it_went(lane: Lane) {
     inner.assert_complete();
     assert_eq!(inner.count("GOMP_parallel"), REGIONS);
     let weft = outer.rows("processes").iter().find(|row| row["name"] == "weft").unwrap();
-    assert_unrecorded(&outer, weft.int("pid"), "another weft");
+    outer.assert_unrecorded(weft.int("pid"), "another weft");
 }
 
 fn a_time_namespace_shifts_nothing(lane: Lane) {

@@ -29,12 +29,3 @@ fn as_user(lab: &Lab, uid: u32) -> Cmd {
     let ids = [format!("--reuid={uid}"), format!("--regid={NOBODY}"), "--clear-groups".into()];
     Cmd::new("setpriv").args(ids).env("HOME", lab.path("")).env_remove("XDG_CACHE_HOME")
 }
-
-/// Asserts that the report is not called complete, and lists `pid` as unrecorded because of `cause`.
-#[track_caller]
-fn assert_unrecorded(report: &Report, pid: u64, cause: &str) {
-    let quality = &report["quality"];
-    let mut own = quality.rows("unrecorded").iter().filter(|row| row["pid"] == pid);
-    assert!(own.any(|row| row.text("reason").contains(cause)), "pid {pid}, {cause}: {quality:#}");
-    assert_eq!(quality["complete"], false);
-}

@@ -102,19 +102,25 @@ impl Process {
                 format!("under seccomp, only {SPARE_RINGS} new threads get a buffer")
             }
             Some(Unrecorded::Socket) => "it could not reach the recorder's socket".into(),
-            Some(Unrecorded::Wrappers) => "it has more regions and tasks than weft has wrappers for".into(),
+            Some(Unrecorded::Wrappers) => "it has more functions, regions and tasks than weft has wrappers for".into(),
+            Some(Unrecorded::ReadOnly) => "the system forbids changing a runtime's symbols; use `--probes uprobe`".into(),
+            Some(Unrecorded::Bypassed) => {
+                "a Fortran wrapper communicated without calling the C function of its name, so those calls are \
+                 only counted; run without that tool".into()
+            }
+            Some(Unrecorded::SandboxedChild) => "a child that it forked under seccomp got no buffer; use `--probes uprobe`".into(),
             None => "its buffer could not be made or mapped".into(),
         };
-        self.note_missing_calls(out, own_tid, reason);
+        let tid = if own_tid == 0 { 0 } else { self.translate(own_tid) };
+        self.note_missing_calls(out, tid, reason);
     }
 
-    /// Lists the thread that calls itself `own_tid`, or with 0 the process, among those whose calls are missing.
-    pub fn note_missing_calls(&mut self, out: &mut Output, own_tid: u32, reason: String) {
+    /// Lists the thread `tid`, or with 0 the process, among those whose calls are missing.
+    pub fn note_missing_calls(&self, out: &mut Output, tid: u32, reason: String) {
         let (name, pid) = (&self.about.name, self.about.pid);
-        let which = if own_tid == 0 { "" } else { "some threads of " };
+        let which = if tid == 0 { "" } else { "some threads of " };
         out.tell(format!("Library calls of {which}{name} (pid {pid}) are missing: {reason}."));
         out.has_unrecorded = true;
-        let tid = if own_tid == 0 { 0 } else { self.translate(own_tid) };
         out.writer.define(schema::Unrecorded { process: self.about.id, tid, reason });
     }
 

@@ -9,6 +9,7 @@ pub mod handshake;
 pub mod layout;
 pub mod log;
 pub mod mpi;
+pub mod neighbors;
 pub mod note;
 pub mod raw;
 pub mod time_namespace;

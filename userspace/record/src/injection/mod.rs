@@ -1,6 +1,7 @@
 //! Moves running processes to the inline lane.
 
 mod arch;
+mod copies;
 mod freeze;
 mod image;
 mod survey;
@@ -77,6 +78,8 @@ struct Attempt {
     tripwires: Tripwires,
     since: Nanos,
     deadline: Nanos,
+    /// A module whose calls may miss the wrappers.
+    dlsym_caller: Option<String>,
 }
 
 /// What the processes need to find the recorder.
@@ -151,6 +154,7 @@ impl Endpoint {
         }
         let (plan, mappings) = survey::plan(process, code)?;
         [&self.library, &self.socket].into_iter().try_for_each(|path| survey::check_view(pid, path))?;
+        let dlsym_caller = copies::holder(process, code);
         let settings =
             Settings { calls: true, pause: false, ticks: clock::ticks_are_usable(), injected: true };
         let settings = settings.encode(&self.socket.to_string_lossy());
@@ -167,7 +171,7 @@ impl Endpoint {
             check,
         )?;
         process.calls.is_handing_over = true;
-        Ok(Attempt { pid, process: process.id(), tripwires, since, deadline })
+        Ok(Attempt { pid, process: process.id(), tripwires, since, deadline, dlsym_caller })
     }
 }
 
@@ -271,6 +275,12 @@ impl Injector {
             if !process.calls.inline_apis.is_empty() {
                 tracing::info!(attempt.pid, "the inline library is in");
                 process.gaps.iter_mut().filter(|(.., end)| *end == 0).for_each(|(.., end)| *end = now);
+                if let Some(path) = attempt.dlsym_caller {
+                    let reason = format!(
+                        "{path} uses `dlsym`, and calls through the addresses that it got before the injection are not seen; attach without --inject"
+                    );
+                    process.note_missing_calls(&mut recording.out, 0, reason);
+                }
                 self.handovers.push((attempt.pid, now + HANDOVER));
                 continue;
             }

@@ -3,12 +3,11 @@
 use std::time::Duration;
 
 use weft_decode::Progress;
-use weft_proto::{Lane, Nanos};
+use weft_proto::Nanos;
 use weft_wire::handshake::{self, Settings};
 
 use super::Session;
-use crate::table::{Ending, Process};
-use crate::{Target, arrivals, clock, preload, procfs};
+use crate::{Target, arrivals, clock, procfs};
 
 /// How long a command's descendants get to end after it.
 const LINGER: Nanos = 500_000_000;
@@ -61,40 +60,5 @@ impl Session {
         }
         let reason = "it outlived the command, and so the recording; have the command wait for it";
         self.table.all_mut().for_each(|it| it.note_missing_calls(&mut self.recording.out, 0, reason.into()));
-    }
-
-    /// Names a launched program that loaded a runtime, if the inline library never reported from it.
-    pub(super) fn note_silence(&mut self, process: &mut Process, ending: Ending) {
-        let is_launch = matches!(self.options.target, Target::Launch(_));
-        let has_uprobes = process.about.lane() == Lane::Uprobe || process.calls.used_uprobes;
-        // Uprobes account for their own gaps, unless they were left waiting for the library.
-        let is_accounted_for = process.has_reported || (has_uprobes && !process.has_inline_library);
-        if !is_launch || is_accounted_for || (process.is_fork && ending == Ending::Exec) {
-            return;
-        }
-        let mut modules =
-            process.loaded.iter().map(|loaded| self.recording.shared.code.module(loaded.module));
-        let has_runtime = modules
-            .clone()
-            .filter(|module| !module.has_static_runtime())
-            .any(|module| module.apis.iter().any(|&api| self.options.calls.has_api(api)));
-        // ldd has the loader map a program's libraries, and runs none of them.
-        let is_ldd = |parent: &Process| parent.about.id == process.about.parent && parent.about.name == "ldd";
-        if !has_runtime || self.table.all_mut().any(|parent| is_ldd(parent)) {
-            return;
-        }
-        let reason = if modules.any(|module| module.elf.exports("__dls3")) {
-            "its C library is musl, and the inline library needs glibc; record it with --pid".into()
-        } else if process.has_inline_library {
-            format!(
-                "the inline library never reported from it: its glibc is older than 2.{}, a container hides the \
-                 recorder's socket, or another weft records it",
-                preload::GLIBC_MINOR
-            )
-        } else {
-            "the inline library was not loaded: LD_PRELOAD was changed, or a container hides the library"
-                .into()
-        };
-        process.note_missing_calls(&mut self.recording.out, 0, reason);
     }
 }

@@ -166,7 +166,6 @@ impl Session {
                 "a process has ended"
             );
             self.budget.release(&mut self.recording, &process, time);
-            self.note_silence(&mut process, ending);
             self.probes.release(&mut self.recording, &mut process, time, ending);
             process.publish(&mut self.recording.out, time);
             self.arrivals.note(&process);

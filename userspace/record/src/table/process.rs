@@ -116,6 +116,8 @@ pub struct Process {
     pub loaded: Vec<Loaded>,
     /// The modules for which no lane has been chosen.
     pub undecided: Vec<Loaded>,
+    /// The runtimes that it has mapped since the inline library last reported one.
+    pub unscanned: Vec<ModuleIndex>,
     /// The mappings of the program that an exec is loading.
     pub next_image: Option<Vec<Mapping>>,
     /// The spans in which each API's calls went unseen.
