@@ -4,6 +4,7 @@ use rustc_hash::FxHashMap;
 use weft_decode::{Context, ModuleIndex, Output, ProcessCalls, ThreadCalls, ThreadStreams};
 use weft_proto::{FunctionId, Kind, Lane, Nanos, Outcome, ProcessId, State, StreamKind, ThreadId, schema};
 use weft_symbols::maps::Mapping;
+use weft_wire::raw::Record;
 
 use crate::buffers::Buffer;
 use crate::procfs;
@@ -28,6 +29,8 @@ pub struct Thread {
     pub calls: ThreadCalls,
     pub syscall: Option<Syscall>,
     pub is_asleep: bool,
+    /// When it left its CPU, if it has not been seen on one since.
+    pub left_cpu: Option<Nanos>,
     /// What recording has cost it, and what its wrappers have that the budget has yet to hear of.
     pub overhead_ns: Nanos,
     pub unbilled: Nanos,
@@ -50,6 +53,26 @@ impl Thread {
     pub fn end_syscall(&mut self, out: &mut Output, time: Nanos, result: i64) {
         if let Some(Syscall { function, .. }) = self.syscall.take() {
             self.emit(out, time, Kind::SyscallExit { function, result });
+        }
+    }
+
+    /// It has been given a CPU.
+    pub fn resume(&mut self, out: &mut Output, time: Nanos) {
+        (self.is_asleep, self.left_cpu) = (false, None);
+        if self.syscall.is_some_and(|syscall| syscall.ends_on_waking) {
+            self.end_syscall(out, time, 0);
+        }
+    }
+
+    /// Takes a record that only a running thread can make. Some kernels run no BPF program while a certain process has
+    /// the CPU, and so hide the switch from that process. It is put at this record, the latest that it can have been.
+    #[inline]
+    pub fn seen_running(&mut self, out: &mut Output, record: &Record) {
+        let (cpu, time) = (record.head.cpu.into(), record.time);
+        if self.left_cpu.is_some_and(|left| left < time) {
+            let (prev, next) = (ThreadId::NONE, self.id());
+            out.on_cpu(cpu, time, Kind::Switch { cpu, prev, state: State::Unknown, next });
+            self.resume(out, time);
         }
     }
 
@@ -154,6 +177,7 @@ impl Process {
             calls: ThreadCalls::default(),
             syscall: None,
             is_asleep: false,
+            left_cpu: None,
             overhead_ns: 0,
             unbilled: 0,
             faults: (0, 0),

@@ -59,7 +59,7 @@ pub fn switched(table: &mut ProcessTable, recording: &mut Recording, record: &Re
         table.bystanders.forget(&leaving);
     } else if let Some(thread) = table.thread(out, (leaving.pid, leaving.tid), time) {
         thread.count_faults(out, time, (record.word(8), record.word(9)));
-        thread.is_asleep = state != State::Runnable;
+        (thread.is_asleep, thread.left_cpu) = (state != State::Runnable, Some(time));
         if let Some(number) =
             record.head.function.checked_sub(1).filter(|_| syscalls_hidden && thread.syscall.is_none())
         {
@@ -69,10 +69,7 @@ pub fn switched(table: &mut ProcessTable, recording: &mut Recording, record: &Re
         }
     }
     if let Some(thread) = table.get_mut(coming.pid).and_then(|process| process.threads.get_mut(&coming.tid)) {
-        thread.is_asleep = false;
-        if thread.syscall.is_some_and(|syscall| syscall.ends_on_waking) {
-            thread.end_syscall(out, time, 0);
-        }
+        thread.resume(out, time);
     }
 }
 
@@ -119,9 +116,55 @@ pub fn interrupted(
     };
     out.on_cpu(cpu, time, Kind::Interrupt { cpu, name, soft, span_ns: record.word(0) });
     if let Some(thread) = table.thread(out, ids, time) {
+        thread.seen_running(out, record);
         thread.count_faults(out, time, (record.word(1), record.word(2)));
         if !soft && record.head.function != 0 {
             budget.charge(thread, Cost::Samples, record.word(0));
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use weft_proto::{MAGIC, Trace, schema};
+    use weft_wire::raw::Head;
+
+    use super::*;
+    use crate::table::on_syscall;
+
+    #[test]
+    fn a_switch_that_the_kernel_hid_is_put_at_the_threads_next_record() {
+        let pid = std::process::id();
+        let (mut table, mut recording) =
+            (ProcessTable::default(), Recording::new(schema::Host::default(), &[]));
+        let mut budget = Budget::new(&crate::Options::new(crate::Target::All), 1);
+        table.adopt_unannounced(&mut recording, pid, 0);
+        let (ours, agent) = ([queue::ids(pid, pid), 2, 0, 0], [queue::ids(u32::MAX, u32::MAX), 0, 0, 0]);
+        let (leaves, returns) = ([ours, agent].concat(), [agent, ours].concat());
+        let records: [(_, _, &[u64]); _] = [
+            (layout::SWITCH, 10, &leaves),
+            (layout::SYSCALL_ENTER, 20, &[]),
+            (layout::SYSCALL_EXIT, 21, &[]),
+            (layout::SWITCH, 30, &leaves),
+            (layout::INTERRUPT, 40, &[]),
+            (layout::SWITCH, 50, &leaves),
+            (layout::SWITCH, 60, &returns),
+            (layout::INTERRUPT, 70, &[]),
+        ];
+        for (kind, time, body) in records {
+            let record = &Record { head: Head::new(kind, layout::STATE_RUNNABLE, 0), time, body };
+            match kind {
+                layout::SWITCH => switched(&mut table, &mut recording, record, false),
+                layout::INTERRUPT => interrupted(&mut table, &mut recording, &mut budget, (pid, pid), record),
+                _ => on_syscall(&mut table, &mut recording, &mut budget, (pid, pid), record, 0),
+            }
+        }
+        let id = table.thread(&mut recording.out, (pid, pid), 80).unwrap().id();
+        let mut bytes = MAGIC.to_vec();
+        recording.out.writer.finish(80).unwrap().iter().for_each(|chunk| chunk.frame(&mut bytes));
+        let trace = Trace::from_bytes([bytes]).unwrap();
+        let resumed =
+            trace.events().filter(|event| matches!(event.kind, Kind::Switch { next, .. } if next == id));
+        assert_eq!(Vec::from_iter(resumed.map(|event| event.time)), [20, 40, 60]);
     }
 }

@@ -65,6 +65,7 @@ pub fn on_syscall(
 ) {
     let (time, is_hidden) = (record.time, budget.hides(Cost::Syscalls, record.time));
     let Some(thread) = table.thread(out, ids, time) else { return };
+    thread.seen_running(out, record);
     if record.head.kind == layout::SYSCALL_EXIT {
         return thread.end_syscall(out, time, record.word(0) as i64);
     }
