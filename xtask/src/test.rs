@@ -9,8 +9,8 @@ use crate::shell::{self, cargo, command};
 /// Runs every test. They load BPF programs, so they run through sudo unless you are root.
 #[derive(clap::Args)]
 pub struct Args {
-    /// Runs the optional tier instead: Open MPI 5, MPICH 5, the MPI-5 ABI, Intel MPI and Intel's OpenCL driver. Needs
-    /// micromamba.
+    /// Runs the optional tier instead: Open MPI 5, MPICH 5, the MPI-5 ABI, Intel MPI, Intel's OpenCL driver and
+    /// Apptainer. Needs micromamba.
     #[arg(long)]
     conda: bool,
     /// Passed to `cargo test`, as in `cargo xtask test --test mpi fortran`.
@@ -35,7 +35,7 @@ pub fn run(args: Args) -> Result<()> {
     if args.conda {
         install_conda_tier()?;
         install_intel_mpi()?;
-        test.args(["--test", "mpi", "--test", "coverage", "--", "--ignored"]);
+        test.args(["--test", "mpi", "--test", "coverage", "--test", "environments", "--", "--ignored"]);
     }
     // `cargo test` builds no binary for another package's tests. With these targets, the features are the same.
     shell::run(cargo().args(["build", "--workspace", "--locked", "--bins", "--tests"]))?;
@@ -44,7 +44,9 @@ pub fn run(args: Args) -> Result<()> {
 
 fn install_conda_tier() -> Result<()> {
     let mpis = [Mpi::OpenMpi5, Mpi::Mpich5].into_iter().filter_map(Mpi::conda);
-    for (package, prefix) in mpis.chain([("intel-opencl-rt", optional_dir("intel-opencl"))]) {
+    let others =
+        [("intel-opencl-rt", optional_dir("intel-opencl")), ("apptainer", optional_dir("apptainer"))];
+    for (package, prefix) in mpis.chain(others) {
         if !prefix.join("lib").exists() {
             ensure!(
                 shell::is_installed("micromamba"),

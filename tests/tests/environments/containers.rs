@@ -99,6 +99,39 @@ fn a_container_that_hides_the_library_gets_no_loader_error() {
     assert_unharmed_and_named(&lab, &container.wrap(team().cmd()), "hides the library");
 }
 
+/// `launcher(is_bound)` runs a command in a container that has the library's folder, or not.
+fn assert_library_is_carried_in(lab: &Lab, launcher: impl Fn(bool) -> Cmd) {
+    // A shell is the container's first program, and the team its second.
+    let look = Cmd::shell(r#"ls -l /proc/$$/fd >descriptors; echo "$LD_PRELOAD" >preloaded; exec "$@""#);
+    let job = |is_bound| launcher(is_bound).wrap(look.clone().arg("sh").wrap(team().cmd()));
+    let read = |file| fs::read_to_string(lab.path(file)).unwrap();
+    assert_unharmed_and_named(lab, &job(false), "hides the library");
+    assert!(!(read("descriptors") + &read("preloaded")).contains("weft-inline"));
+    assert_eq!(lab.record(Lane::Inline, job(true)).report().count("GOMP_parallel"), REGIONS);
+    assert!(Path::new(read("preloaded").trim()).is_file() && !read("descriptors").contains("weft-inline"));
+}
+
+#[test]
+fn a_launcher_that_execs_as_apptainer_does_gets_no_loader_error() {
+    let launcher = Workload::new("harm/raw_launcher.c").named("apptainer");
+    let hiding = |is_bound| launcher.cmd().arg(if is_bound { "/mnt" } else { "/var/cache" });
+    assert_library_is_carried_in(&Lab::new(), hiding);
+}
+
+#[test]
+#[ignore = "needs the optional tier: cargo xtask test --conda"]
+fn apptainer_gets_no_loader_error() {
+    let lab = Lab::new();
+    let image = "mkdir -p image/etc image/tmp image/var/tmp; ln -s usr/bin usr/lib usr/lib64 image";
+    lab.run(Cmd::shell(image)).ok();
+    assert_library_is_carried_in(&lab, |is_bound| {
+        let apptainer =
+            Cmd::new("unshare").arg("--map-root-user").arg(optional_dir("apptainer/bin/apptainer"));
+        let binds = format!("/usr,{}{}", target_dir().display(), if is_bound { ",/var/cache" } else { "" });
+        apptainer.args(["--silent", "exec", "--userns", "--bind", &binds, "image"])
+    });
+}
+
 #[test]
 fn a_container_that_hides_the_socket_is_named() {
     let lab = Lab::new();

@@ -18,7 +18,7 @@ static OLDEST_MINOR: u32 = 0;
 
 static VERSION: Option<unsafe extern "C" fn() -> *const c_char> = Some(gnu_get_libc_version);
 
-/// Every entry point of the library asks this first.
+/// Every entry point of the library asks this before it calls what some C library lacks.
 pub fn is_usable() -> bool {
     // SAFETY: both are statics. The reads are volatile because the compiler believes that it knows their values.
     let (oldest, version) =

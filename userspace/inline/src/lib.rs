@@ -7,7 +7,7 @@
 mod arch;
 mod call;
 mod cells;
-mod exec;
+mod containers;
 mod glibc;
 mod ids;
 mod loaded;
@@ -41,10 +41,12 @@ static ALLOCATOR: dlmalloc::GlobalDlmalloc = dlmalloc::GlobalDlmalloc;
 static CONSTRUCTOR: extern "C" fn() = construct;
 
 extern "C" fn construct() {
+    let _errno = session::KeepErrno::new();
+    containers::apptainer::restore_path();
     __gmon_start__();
     if glibc::is_usable() && session::is_preloaded() && !sandbox::is_closed() {
-        let _errno = session::KeepErrno::new();
-        exec::wrap();
+        containers::apptainer::pass_descriptor();
+        containers::exec::wrap();
     }
 }
 

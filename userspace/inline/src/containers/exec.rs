@@ -1,24 +1,12 @@
-//! Takes this library out of `LD_PRELOAD` when the next program could not open it, as in a container that hides it.
-//! That program's loader would otherwise print an error into the job's stderr.
+//! Takes this library out of `LD_PRELOAD` when a program that cannot open it calls `exec`.
 //!
 //! Only the executable's own calls are wrapped: that is where shells and container launchers make them.
 
-use std::ffi::{CStr, CString, c_char, c_int};
-use std::sync::OnceLock;
+use std::ffi::{c_char, c_int};
 
+use super::{Entry, Strings, environ, is_readable, own_path};
 use crate::session::KeepErrno;
 use crate::{loaded, patch};
-
-type Strings = *const *const c_char;
-
-const VARIABLE: &[u8] = b"LD_PRELOAD=";
-
-unsafe extern "C" {
-    static environ: Strings;
-}
-
-/// This library's path, as `LD_PRELOAD` has it.
-static PATH: OnceLock<CString> = OnceLock::new();
 
 /// Points the executable's imports of the exec functions at the wrappers.
 pub fn wrap() {
@@ -33,8 +21,7 @@ pub fn wrap() {
     else {
         return;
     };
-    let own_path = loaded::with_holder(wrap as *const () as u64, |own| CString::new(&*own.path).ok());
-    if own_path.flatten().is_some_and(|path| PATH.set(path).is_ok()) {
+    if own_path().is_some() {
         let mut writes = Vec::new();
         program.each_binding(|place, index| {
             writes.extend(program.import_name(index).and_then(wrapper).map(|wrapper| (place, wrapper)));
@@ -44,25 +31,14 @@ pub fn wrap() {
     }
 }
 
-/// Edits the variable in place, since nothing may be allocated after `vfork`.
-///
 /// # Safety
 /// `environment` is null, or a list of C strings that ends with null.
 unsafe fn leave_if_hidden(environment: Strings) {
-    let Some(path) = PATH.get().filter(|_| !environment.is_null()) else { return };
+    let Some(path) = own_path() else { return };
+    let _errno = KeepErrno::new();
     // SAFETY: the caller's contract. A string that has this path was made while the job ran, so it is writable.
-    unsafe {
-        let _errno = KeepErrno::new();
-        for entry in (0..).map(|index| *environment.add(index)).take_while(|entry| !entry.is_null()) {
-            let Some(list) = CStr::from_ptr(entry).to_bytes().strip_prefix(VARIABLE) else { continue };
-            let (length, own) = (list.len(), path.count_bytes());
-            let Some(at) = list.windows(own).position(|part| part == path.to_bytes()) else { continue };
-            if libc::access(path.as_ptr(), libc::R_OK) != 0 {
-                let start = entry.cast_mut().add(VARIABLE.len() + at);
-                start.copy_from(start.add(own), length + 1 - at - own);
-            }
-        }
-    }
+    let entries = unsafe { Entry::find(environment, |it| it == path.to_bytes()) };
+    entries.filter(|_| !is_readable(path)).for_each(Entry::remove);
 }
 
 unsafe extern "C" fn execv(program: *const c_char, arguments: Strings) -> c_int {
