@@ -35,6 +35,8 @@ pub fn run(args: Args) -> Result<()> {
     if args.conda {
         install_conda_tier()?;
         install_intel_mpi()?;
+        // MPICH 5 spins on `sched_yield`, faster than any but the optimised recorder can follow with no budget.
+        test.env("WEFT", shell::build_release()?);
         test.args(["--test", "mpi", "--test", "coverage", "--test", "environments", "--", "--ignored"]);
     }
     // `cargo test` builds no binary for another package's tests. With these targets, the features are the same.
