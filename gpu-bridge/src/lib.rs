@@ -8,3 +8,4 @@ pub mod benchmark;
 pub mod clock;
 pub mod layer;
 pub mod record;
+pub mod series;

@@ -9,7 +9,7 @@ use rustc_hash::FxHashMap;
 use zstd::bulk::Compressor;
 use zstd::zstd_safe::{CParameter, ParamSwitch};
 
-use crate::chunk::{Chunk, may_unpack};
+use crate::chunk::{Chunk, is_dense, may_unpack};
 use crate::event::{Kind, MAX_FIELDS, Outcome, Store};
 use crate::ids::Nanos;
 use crate::remap::Remap;
@@ -17,8 +17,6 @@ use crate::schema::{self, ChunkHeader, EventBlocks};
 
 /// The field numbers of `EventBlocks`' codes and times.
 const COLUMNS: [u32; 2] = [12, 13];
-/// Times that come faster than this are stored as they are: packing them would take over 1% of a CPU.
-const DENSE_NS_A_BYTE: Nanos = 400;
 
 /// An event of which each record gives only the fields that vary.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
@@ -163,7 +161,7 @@ impl Batch {
             encode_key(field, WireType::LengthDelimited, lead);
             encode_varint(column.len() as u64, lead);
         }
-        let is_dense = columns[1].len() as Nanos * DENSE_NS_A_BYTE > span.end().saturating_sub(*span.start());
+        let is_dense = is_dense(columns[1].len(), span.end().saturating_sub(*span.start()));
         let parts =
             [(0, &leads[0]), (0, &columns[0]), (0, &leads[1]), (1 + usize::from(is_dense), &columns[1])];
         let raw_size = parts.iter().map(|(_, part)| part.len()).sum();

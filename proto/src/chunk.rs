@@ -4,7 +4,6 @@ use std::borrow::Cow;
 use std::io::{self, Write};
 
 use prost::Message;
-use zstd::zstd_safe::{CParameter, ParamSwitch};
 
 use crate::decoder::Decoder;
 use crate::event::Kind;
@@ -43,16 +42,14 @@ pub struct Chunk {
 thread_local! {
     static COMPRESSOR: std::cell::RefCell<Option<zstd::bulk::Compressor<'static>>> =
         std::cell::RefCell::new(zstd::bulk::Compressor::new(1).ok());
-    static SKIMMER: std::cell::RefCell<Option<zstd::bulk::Compressor<'static>>> = skimmer().into();
     static DECOMPRESSOR: std::cell::RefCell<Option<zstd::bulk::Decompressor<'static>>> =
         std::cell::RefCell::new(zstd::bulk::Decompressor::new().ok());
 }
 
-/// A compressor that looks only for long repeats. A device's times have no short ones worth the search.
-fn skimmer() -> Option<zstd::bulk::Compressor<'static>> {
-    let mut zstd = zstd::bulk::Compressor::new(-30).ok()?;
-    zstd.set_parameter(CParameter::LiteralCompressionMode(ParamSwitch::Enable)).ok()?;
-    Some(zstd)
+/// Whether `bytes` of times come so fast that they are best stored as they are: packing would take over 1% of a CPU.
+pub(crate) fn is_dense(bytes: usize, span_ns: u64) -> bool {
+    const NS_A_BYTE: u64 = 400;
+    bytes as u64 * NS_A_BYTE > span_ns
 }
 
 impl Chunk {
@@ -63,8 +60,9 @@ impl Chunk {
 
     /// Compresses `raw` where that makes it smaller.
     pub(crate) fn pack(mut header: ChunkHeader, raw: Vec<u8>) -> Self {
-        let compressor = if header.stream() == StreamKind::Queue { &SKIMMER } else { &COMPRESSOR };
-        let packed = compressor.with_borrow_mut(|zstd| zstd.as_mut()?.compress(&raw).ok());
+        let is_dense = header.stream() == StreamKind::Queue && is_dense(raw.len(), header.span_ns);
+        let compress = || COMPRESSOR.with_borrow_mut(|zstd| zstd.as_mut()?.compress(&raw).ok());
+        let packed = if is_dense { None } else { compress() };
         let body = match packed {
             Some(mut packed) if packed.len() < raw.len() && may_unpack(packed.len(), raw.len()) => {
                 header.raw_size = raw.len() as u32;

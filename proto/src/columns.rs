@@ -12,20 +12,34 @@ use crate::schema::{Column, EventColumns};
 const SAME_TIME: u8 = 128;
 const KINDS: usize = 128;
 
+const VARINT_BYTES: usize = 10;
+
+/// Writes `value` at the start of `room`, and returns its length.
 #[inline(always)]
-fn put_varint(out: &mut Vec<u8>, mut value: u64) {
+fn write_varint(room: &mut [u8], mut value: u64) -> usize {
     // A time's delta has two to four bytes at random, so a loop over them would be mispredicted.
     if let Ok(small @ 128..0x1000_0000) = u32::try_from(value) {
         let last = small.ilog2() / 7;
         let spread = small & 0x7f | small << 1 & 0x7f00 | small << 2 & 0x7f_0000 | small << 3 & 0x7f00_0000;
-        out.extend_from_slice(&(spread | 0x80_8080 >> (24 - 8 * last)).to_le_bytes());
-        return out.truncate(out.len() - 3 + last as usize);
+        room[..4].copy_from_slice(&(spread | 0x80_8080 >> (24 - 8 * last)).to_le_bytes());
+        return last as usize + 1;
     }
+    let mut last = 0;
     while value >= 128 {
-        out.push(value as u8 | 128);
-        value >>= 7;
+        room[last] = value as u8 | 128;
+        (last, value) = (last + 1, value >> 7);
     }
-    out.push(value as u8);
+    room[last] = value as u8;
+    last + 1
+}
+
+/// Appends what `write` puts into a room of `bytes`, of which it returns the length.
+#[inline(always)]
+fn append(out: &mut Vec<u8>, bytes: usize, write: impl FnOnce(&mut [u8]) -> usize) {
+    let start = out.len();
+    out.extend_from_slice(&[0; VARINT_BYTES * (MAX_FIELDS + 1)][..bytes]);
+    let length = write(&mut out[start..]);
+    out.truncate(start + length);
 }
 
 #[inline(always)]
@@ -97,7 +111,7 @@ impl Encoder {
             self.first = time;
         } else if delta != 0 {
             self.packed.time_low.push(delta as u8);
-            put_varint(&mut self.packed.time_high, delta >> 8);
+            append(&mut self.packed.time_high, VARINT_BYTES, |room| write_varint(room, delta >> 8));
             return 0;
         }
         SAME_TIME
@@ -170,13 +184,16 @@ impl Store for Timed<'_> {
         for (i, field) in fields.iter().enumerate() {
             mask |= u64::from(*field != previous[i]) << i;
         }
-        put_varint(&mut column.values, mask);
-        for (field, previous) in fields.into_iter().zip(previous) {
-            let delta = field.wrapping_sub(std::mem::replace(previous, field)) as i64;
-            if delta != 0 {
-                put_varint(&mut column.values, ((delta << 1) ^ (delta >> 63)) as u64);
+        append(&mut column.values, VARINT_BYTES * (N + 1), |room| {
+            let mut length = write_varint(room, mask);
+            for (field, previous) in fields.into_iter().zip(previous) {
+                let delta = field.wrapping_sub(std::mem::replace(previous, field)) as i64;
+                if delta != 0 {
+                    length += write_varint(&mut room[length..], ((delta << 1) ^ (delta >> 63)) as u64);
+                }
             }
-        }
+            length
+        });
     }
 }
 

@@ -9,9 +9,10 @@ use std::sync::{Arc, Mutex};
 
 use super::driver::{self, Handle, query};
 use super::queues::Queue;
+use super::results::Results;
 use super::watch::Watch;
-use super::{emit, lock, now, with_state};
-use crate::record::{Record, Times};
+use super::{lock, now, with_state};
+use crate::record::Times;
 
 /// A program that never waits still has its finished commands collected, once in this many enqueues.
 const LOOK_EVERY: u32 = 64;
@@ -65,6 +66,7 @@ struct Backlog {
 pub(super) struct Backlogs {
     queues: Vec<Backlog>,
     since_look: u32,
+    results: Results,
 }
 
 impl Backlogs {
@@ -147,19 +149,16 @@ impl Pending {
         }
     }
 
-    /// Records the command if it has ended, and gives whether the layer is done with it. `time` is the
-    /// latest reading of the clock, which serves for all that a wait vouches for.
-    fn settle(&self, queue: &Queue, waited_for: bool, time: &mut u64) -> bool {
+    /// Records the command if it has ended, and gives whether the layer is done with it.
+    fn settle(&self, queue: &Queue, waited_for: bool, results: &mut Results) -> bool {
         match self.progress(waited_for) {
             Progress::Unfinished => false,
             Progress::Failed => true,
             Progress::Ended(times) => {
                 if !(waited_for && matches!(times, Times::Device(_))) {
-                    *time = now();
+                    results.stamp();
                 }
-                let ((before, after), device) = (self.call, queue.device as u64);
-                let (queue, command) = (queue.id, self.command);
-                emit(*time, Record::Executed { queue, command, device, before, after, times });
+                results.add(queue, self, times);
                 true
             }
         }
@@ -179,14 +178,14 @@ impl Pending {
 }
 
 impl Backlog {
-    fn collect(&mut self, waited: Waited, time: &mut u64) {
+    fn collect(&mut self, waited: Waited, results: &mut Results) {
         let Self { queue, commands } = self;
         let waited_for = |pending: &Pending| match waited {
             Waited::Commands(commands) => commands.binary_search(&pending.command).is_ok(),
             Waited::Queue { id, began } => id == queue.id && pending.call.1 <= began,
         };
         if !queue.is_out_of_order() {
-            while commands.pop_front_if(|first| first.settle(queue, waited_for(first), time)).is_some() {
+            while commands.pop_front_if(|first| first.settle(queue, waited_for(first), results)).is_some() {
                 commands.get(PREFETCH_AHEAD).into_iter().for_each(Pending::prefetch);
             }
             return;
@@ -195,7 +194,7 @@ impl Backlog {
         commands.retain(|pending| {
             let waited_for = waited_for(pending);
             let settled =
-                (waited_for || unfinished < MOST_UNFINISHED) && pending.settle(queue, waited_for, time);
+                (waited_for || unfinished < MOST_UNFINISHED) && pending.settle(queue, waited_for, results);
             unfinished += usize::from(!settled);
             !settled
         });
@@ -209,8 +208,11 @@ impl Backlog {
 /// Every queue is looked at, because a command that was waited for may have waited for others.
 fn collect(waited: Waited) {
     let mut taken = with_state(|state| std::mem::take(&mut state.backlogs));
-    let mut time = now();
-    taken.queues.iter_mut().for_each(|backlog| backlog.collect(waited, &mut time));
+    taken.results.stamp();
+    for backlog in &mut taken.queues {
+        backlog.collect(waited, &mut taken.results);
+        taken.results.flush();
+    }
     if taken.queues.len() > IDLE_BACKLOGS_KEPT {
         taken.queues.retain(|backlog| !backlog.commands.is_empty());
     }

@@ -13,6 +13,7 @@ mod driver;
 mod enqueue;
 mod memory;
 mod queues;
+mod results;
 mod waits;
 mod watch;
 
@@ -50,6 +51,7 @@ pub const DISPATCH_ENTRIES: usize = 149;
 
 static HOST: OnceLock<Host> = OnceLock::new();
 static RESTARTED: AtomicBool = AtomicBool::new(false);
+static WRITES_SERIES: AtomicBool = AtomicBool::new(false);
 
 /// Gives what to call in place of the loader's function `name`, which is at `real`.
 ///
@@ -67,6 +69,11 @@ pub unsafe fn replacement(host: Host, name: &str, real: *const c_void) -> Option
 pub unsafe fn dispatch_table(host: Host, target: &[*const c_void]) -> [*const c_void; DISPATCH_ENTRIES] {
     HOST.get_or_init(|| host);
     driver::interpose(target)
+}
+
+/// Says that the host's reader also takes a [`crate::series::Series`], which then stands for its commands' records.
+pub fn write_series() {
+    WRITES_SERIES.store(true, Ordering::Relaxed);
 }
 
 /// Says that later records go to another reader: after a fork, or when a recorder has left.

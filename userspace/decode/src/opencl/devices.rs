@@ -2,6 +2,8 @@
 
 use rustc_hash::FxHashMap;
 use weft_gpu_bridge::clock::{DeviceClock, Fit, Observation, Update};
+use weft_gpu_bridge::record::command_id;
+use weft_gpu_bridge::series::{Series, Timed};
 use weft_proto::{
     CommandId, DeviceTime, FitId, Kind, Nanos, ProcessId, QueueId, Stream, StreamKind, Timing, schema,
 };
@@ -11,6 +13,10 @@ use crate::output::Output;
 /// A program that makes a queue for each command must not keep a stream open for each.
 const MOST_OPEN_STREAMS: usize = 256;
 const MOST_DEVICES: usize = 4096;
+/// A series of fewer commands than this is fitted as fast one by one.
+const LONG_SERIES: usize = 8;
+/// Over a longer span than this, the host's ticks may not keep to one rate.
+const BRIEF_SERIES_NS: Nanos = 2_000_000;
 
 /// A queue, as far as its commands need it.
 #[derive(Clone, Copy)]
@@ -37,6 +43,61 @@ pub struct Ended {
 struct Clock {
     clock: DeviceClock,
     fit: FitId,
+    /// The drift of that fit.
+    drift: f64,
+}
+
+impl Clock {
+    /// Gives false if no fit explains the command.
+    fn observe(&mut self, out: &mut Output, seen: &Observation) -> bool {
+        let fit = match self.clock.observe(seen) {
+            Update::Impossible => return false,
+            Update::Holds => return true,
+            Update::Revised(fit) => fit,
+            Update::Started { closed, fit } => {
+                closed.into_iter().for_each(|closed| define_fit(out, self.fit, closed));
+                self.fit = out.new_id();
+                fit
+            }
+        };
+        self.drift = fit.drift;
+        define_fit(out, self.fit, fit);
+        true
+    }
+
+    /// Whether one fit explains a whole series. It is asked only about the three commands that leave it the least
+    /// room: those queued soonest after their calls began and latest before they returned, and the last to end.
+    fn observe_together(
+        &mut self,
+        out: &mut Output,
+        series: Series,
+        ended: impl Fn(Timed) -> Ended,
+    ) -> Option<()> {
+        let (first, last) = (series.commands().next()?, series.commands().last()?);
+        let span = ended(last).call.1.checked_sub(ended(first).call.0).filter(|&ns| ns < BRIEF_SERIES_NS)?;
+        let ticks = last.call.1.checked_sub(first.call.0).filter(|&ticks| ticks > 0)?;
+        let rate = span as f64 / ticks as f64 / (1.0 + self.drift);
+        let mut tightest = [(f64::NEG_INFINITY, first); 3];
+        for timed @ Timed { call, times: [queued, _, start, end], .. } in series.commands() {
+            ((1..=start).contains(&queued) && start <= end && call.1 <= last.call.1).then_some(())?;
+            let since = |time: u64, origin: u64| f64::from(time.wrapping_sub(origin) as u32);
+            let lead = |ticks| since(ticks, first.call.0) * rate - since(queued, first.times[0]);
+            for (best, now) in
+                tightest.iter_mut().zip([lead(call.0), -lead(call.1), since(end, first.times[0])])
+            {
+                if now > best.0 {
+                    *best = (now, timed);
+                }
+            }
+        }
+        let fit = self.fit;
+        let explains = |(_, timed): (f64, Timed)| {
+            let (Ended { call: (before, after), learned, .. }, [queued, .., end]) =
+                (ended(timed), timed.times);
+            self.observe(out, &Observation { before, after, learned, queued, end }) && self.fit == fit
+        };
+        tightest.into_iter().all(explains).then_some(())
+    }
 }
 
 #[derive(Default)]
@@ -97,18 +158,34 @@ impl Devices {
             return self.bound(out, ended);
         }
         let clock = self.clocks.entry(key).or_default();
-        match clock.clock.observe(&Observation { before, after, learned: ended.learned, queued, end }) {
-            Update::Impossible => return self.bound(out, ended),
-            Update::Holds => {}
-            Update::Revised(fit) => define_fit(out, clock.fit, fit),
-            Update::Started { closed, fit } => {
-                closed.into_iter().for_each(|closed| define_fit(out, clock.fit, closed));
-                clock.fit = out.new_id();
-                define_fit(out, clock.fit, fit);
-            }
+        if !clock.observe(out, &Observation { before, after, learned: ended.learned, queued, end }) {
+            return self.bound(out, ended);
         }
         let fit = clock.fit;
         self.write(out, ended, Timing::Device, fit, [queued, submit.clamp(queued, start), start, end]);
+    }
+
+    /// The same, for commands that the host learned of at one time. `ended` gives the host's times of one.
+    pub fn timed_together(&mut self, out: &mut Output, series: Series, ended: impl Fn(Timed) -> Ended) {
+        let clock = self.clocks.get_mut(&series.device).filter(|_| series.commands().len() >= LONG_SERIES);
+        let fit = clock.and_then(|clock| clock.observe_together(out, series, &ended).map(|()| clock.fit));
+        let Some((fit, first)) = fit.zip(series.commands().next()) else {
+            return series
+                .commands()
+                .for_each(|timed| self.timed(out, ended(timed), series.device, timed.times));
+        };
+        let Ended { queue, time, .. } = ended(first);
+        let (stream, queue, timing) = (self.stream(out, queue), queue.id, Timing::Device);
+        for Timed { command, times: [queued, submit, start, end], .. } in series.commands() {
+            let command = CommandId(command_id(command));
+            let [queued, submit, start, end] =
+                [queued, submit.clamp(queued, start), start, end].map(DeviceTime);
+            out.writer.push(
+                stream,
+                time,
+                Kind::Executed { queue, command, timing, fit, queued, submit, start, end },
+            );
+        }
     }
 
     /// Writes a command whose start and end the host saw.
@@ -130,20 +207,20 @@ impl Devices {
     }
 
     fn write(&mut self, out: &mut Output, ended: Ended, timing: Timing, fit: FitId, times: [u64; 4]) {
-        let (Queue { id: queue, process, .. }, command) = (ended.queue, ended.command);
-        if self.streams.len() >= MOST_OPEN_STREAMS && !self.streams.contains_key(&queue) {
-            self.close_streams(out);
-        }
-        let stream = *self
-            .streams
-            .entry(queue)
-            .or_insert_with(|| out.writer.open(StreamKind::Queue, queue.0, process));
+        let (stream, queue, command) = (self.stream(out, ended.queue), ended.queue.id, ended.command);
         let [queued, submit, start, end] = times.map(DeviceTime);
         out.writer.push(
             stream,
             ended.time,
             Kind::Executed { queue, command, timing, fit, queued, submit, start, end },
         );
+    }
+
+    fn stream(&mut self, out: &mut Output, Queue { id, process, .. }: Queue) -> Stream {
+        if self.streams.len() >= MOST_OPEN_STREAMS && !self.streams.contains_key(&id) {
+            self.close_streams(out);
+        }
+        *self.streams.entry(id).or_insert_with(|| out.writer.open(StreamKind::Queue, id.0, process))
     }
 
     fn close_streams(&mut self, out: &mut Output) {

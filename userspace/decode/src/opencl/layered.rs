@@ -2,7 +2,8 @@
 //! has described it.
 
 use rustc_hash::FxHashMap;
-use weft_gpu_bridge::record::{Record, Times};
+use weft_gpu_bridge::record::{Record, Times, command_id};
+use weft_gpu_bridge::series::{Series, Timed};
 use weft_proto::{CommandId, Nanos};
 
 use super::devices::{Devices, Ended, Queue};
@@ -23,6 +24,16 @@ impl Layered {
         *self.queues.entry(number).or_insert_with(|| devices.add_queue(cx.out, cx.streams.process))
     }
 
+    /// Takes commands that had all ended by `time`.
+    pub fn series(&mut self, devices: &mut Devices, cx: &mut Context, time: Nanos, series: Series) {
+        let (queue, clock) = (self.queue(devices, cx, series.queue), cx.clock);
+        let ended = |Timed { command, call, .. }| {
+            let (command, call) = (CommandId(command_id(command)), (clock.time(call.0), clock.time(call.1)));
+            Ended { queue, command, call, learned: time, time }
+        };
+        devices.timed_together(cx.out, series, ended);
+    }
+
     pub fn record(&mut self, devices: &mut Devices, cx: &mut Context, time: Nanos, record: Record) {
         match record {
             Record::Queue { queue, device, out_of_order, name } => {
@@ -31,8 +42,7 @@ impl Layered {
             }
             Record::Enqueue { .. } | Record::Depends(_) | Record::AwaitQueue { .. } => {}
             Record::Executed { queue, command, device, before, after, times } => {
-                let (queue, command) =
-                    (self.queue(devices, cx, queue), CommandId(weft_gpu_bridge::record::command_id(command)));
+                let (queue, command) = (self.queue(devices, cx, queue), CommandId(command_id(command)));
                 let call = (cx.clock.time(before), cx.clock.time(after));
                 let ended = Ended { queue, command, call, learned: time, time };
                 let by = |end| Ended { learned: cx.clock.time(end).min(time), ..ended };

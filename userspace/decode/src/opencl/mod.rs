@@ -7,6 +7,7 @@ mod observed;
 use weft_apis::Op;
 use weft_apis::opencl::{Action, ClOp};
 use weft_gpu_bridge::record::{HostMemory, Record, Work};
+use weft_gpu_bridge::series::Series;
 use weft_proto::{CommandId, CommandKind, Kind, Memory, NameId, Nanos, QueueId, Role};
 
 use self::devices::Devices;
@@ -38,10 +39,12 @@ pub struct Decoder {
 }
 
 impl Decoder {
-    /// A record in which the layer describes a queue, or gives a command's times.
+    /// A record in which the layer describes a queue, or gives commands' times.
     pub fn layer(&mut self, cx: &mut Context, time: Nanos, body: &[u64]) {
         if let Some(record) = Record::decode(body) {
             self.layered.get_or_insert_default().record(&mut self.devices, cx, time, record);
+        } else if let Some(series) = Series::decode(body) {
+            self.layered.get_or_insert_default().series(&mut self.devices, cx, time, series);
         }
     }
 

@@ -21,8 +21,8 @@ pub struct Local {
 pub fn write(time: u64, words: &[u64]) -> bool {
     let write = |Thread { log, opencl, polls, .. }: &mut Thread| {
         polls.flush(log);
-        match Record::decode(words)? {
-            Record::Enqueue { queue, command, work, blocking, name } => {
+        match Record::decode(words) {
+            Some(Record::Enqueue { queue, command, work, blocking, name }) => {
                 let fields = [command_id(command).into(), work.bytes.unwrap_or(UNKNOWN_BYTES)];
                 // The first word has the queue and the kind of work, and the last ones have the name.
                 let name_words = &words[words.len() - name.len().div_ceil(8)..];
@@ -39,19 +39,17 @@ pub fn write(time: u64, words: &[u64]) -> bool {
                     log.event(&mut opencl.size, time, [x, y, z, a, b, c], |_| Template::WorkSize);
                 }
             }
-            Record::Depends(commands) => {
+            Some(Record::Depends(commands)) => {
                 for &command in commands {
                     log.event(&mut opencl.depends, time, [command_id(command).into()], |_| Template::Depends);
                 }
             }
-            Record::AwaitQueue { queue } => {
+            Some(Record::AwaitQueue { queue }) => {
                 log.event(opencl.queues.get(u64::from(queue) + 1), time, [], |_| Template::AwaitQueue {
                     queue,
                 })
             }
-            Record::Queue { .. } | Record::Executed { .. } => {
-                log.note(time, Note::Layer { time, record: words })
-            }
+            _ => log.note(time, Note::Layer { time, record: words }),
         }
         log.publish();
         Some(!log.is_losing())

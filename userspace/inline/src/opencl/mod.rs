@@ -12,13 +12,16 @@ use weft_gpu_bridge::layer::{self, Host, Standing};
 pub use self::events::Local;
 use crate::session;
 
-const HOST: Host = Host { now: session::now, write: events::write, standing };
-
 const CL_SUCCESS: i32 = 0;
 const CL_INVALID_VALUE: i32 = -30;
 const CL_LAYER_API_VERSION: u32 = 0x4240;
 const CL_LAYER_NAME: u32 = 0x4241;
 const API_VERSION: [u8; 4] = 100u32.to_ne_bytes();
+
+fn host() -> Host {
+    layer::write_series();
+    Host { now: session::now, write: events::write, standing }
+}
 
 fn standing() -> Standing {
     match session::settings() {
@@ -32,7 +35,7 @@ fn standing() -> Standing {
 /// The function to call in place of `real`, which is the loader's `name`.
 pub fn replacement(name: &str, real: *const ()) -> Option<*const ()> {
     // SAFETY: one scan offers all of a library's functions, before it redirects any.
-    unsafe { layer::replacement(HOST, name, real.cast()) }.map(<*const c_void>::cast)
+    unsafe { layer::replacement(host(), name, real.cast()) }.map(<*const c_void>::cast)
 }
 
 /// The process has forked, or its recording has ended.
@@ -83,7 +86,7 @@ pub unsafe extern "C" fn clInitLayer(
     }
     // SAFETY: the caller's contract.
     unsafe {
-        let table = layer::dispatch_table(HOST, std::slice::from_raw_parts(target, entries as usize));
+        let table = layer::dispatch_table(host(), std::slice::from_raw_parts(target, entries as usize));
         // The loader fills the entries past ours from the layer below.
         *own_entries = entries.min(table.len() as u32);
         *own_table = Box::leak(Box::new(table)).as_ptr();
