@@ -89,6 +89,7 @@ impl Backlogs {
     /// Keeps only the events that are still to be released. A forked child must not touch its parent's.
     pub fn forget_reader(&mut self) {
         let own = is_owner();
+        self.results.read.retain(|_| own);
         for backlog in &mut self.queues {
             backlog.commands.retain(|pending| own && matches!(pending.evidence, Evidence::Held(_)));
         }
@@ -109,7 +110,8 @@ impl Backlogs {
     /// Whether the layer has a reference to `event`.
     pub fn holds(&self, event: Handle) -> bool {
         let mut all = self.queues.iter().flat_map(|backlog| &backlog.commands);
-        all.any(|pending| matches!(pending.evidence, Evidence::Held(held) if held == event))
+        self.results.read.contains(&event)
+            || all.any(|pending| matches!(pending.evidence, Evidence::Held(held) if held == event))
     }
 }
 
@@ -124,12 +126,12 @@ pub(super) unsafe fn device_times(event: Handle) -> Option<Times> {
 }
 
 impl Pending {
-    fn progress(&self, waited_for: bool) -> Progress {
+    fn progress(&self, waited_for: bool, results: &mut Results) -> Progress {
         let event = match &self.evidence {
             Evidence::Held(event) => *event,
             Evidence::Watched(watch) => return watch.progress(waited_for),
         };
-        // SAFETY: the layer holds a reference, which it gives up only when the command leaves the backlog.
+        // SAFETY: the layer holds a reference, which it gives up only once the command has left the backlog.
         unsafe {
             let status = match waited_for {
                 true => Some(driver::COMPLETE),
@@ -139,19 +141,19 @@ impl Pending {
                 Some(1..) => return Progress::Unfinished,
                 Some(driver::COMPLETE) => match device_times(event) {
                     Some(times) => Progress::Ended(times),
-                    None if waited_for => return self.progress(false),
+                    None if waited_for => return self.progress(false, results),
                     None => Progress::Ended(Times::EndedBy(now())),
                 },
                 _ => Progress::Failed,
             };
-            driver::clReleaseEvent(event);
+            results.read.push(event);
             progress
         }
     }
 
     /// Records the command if it has ended, and gives whether the layer is done with it.
     fn settle(&self, queue: &Queue, waited_for: bool, results: &mut Results) -> bool {
-        match self.progress(waited_for) {
+        match self.progress(waited_for, results) {
             Progress::Unfinished => false,
             Progress::Failed => true,
             Progress::Ended(times) => {
@@ -206,12 +208,15 @@ impl Backlog {
 }
 
 /// Every queue is looked at, because a command that was waited for may have waited for others.
-fn collect(waited: Waited) {
+fn collect(waited: Waited, may_release: bool) {
     let mut taken = with_state(|state| std::mem::take(&mut state.backlogs));
     taken.results.stamp();
     for backlog in &mut taken.queues {
         backlog.collect(waited, &mut taken.results);
         taken.results.flush();
+    }
+    if may_release {
+        taken.results.release_events();
     }
     if taken.queues.len() > IDLE_BACKLOGS_KEPT {
         taken.queues.retain(|backlog| !backlog.commands.is_empty());
@@ -227,11 +232,12 @@ fn collect(waited: Waited) {
 /// Collects after a wait that succeeded. It waits its turn, so that the times precede the call's return.
 pub(super) fn collect_after(waited: Waited) {
     let _turn = lock(&COLLECTING);
-    collect(waited);
+    collect(waited, true);
 }
 
 /// Starts a wait for all of `queue`, which `began` at those ticks: collects most of a long backlog while the device
-/// still runs the rest, so that little is left to do once it has finished.
+/// still runs the rest, so that little is left to do once it has finished. Their events are released only then,
+/// because a release takes locks that the driver's threads need.
 pub(super) fn collect_ahead(queue: &Queue, began: u64) {
     let Ok(turn) = COLLECTING.try_lock() else { return };
     let milestone = with_state(|state| state.backlogs.milestone(queue));
@@ -246,14 +252,15 @@ pub(super) fn collect_ahead(queue: &Queue, began: u64) {
         status
     };
     if status == driver::SUCCESS {
-        collect_after(Waited::Queue { id: queue.id, began: enqueued });
+        let _turn = lock(&COLLECTING);
+        collect(Waited::Queue { id: queue.id, began: enqueued }, false);
     }
 }
 
 /// Collects unless another thread is at it. A driver's callback may get here, and must not be kept waiting.
 pub(super) fn collect_finished() {
     if let Ok(_turn) = COLLECTING.try_lock() {
-        collect(Waited::Commands(&[]));
+        collect(Waited::Commands(&[]), true);
     }
 }
 

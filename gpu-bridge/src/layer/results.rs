@@ -3,6 +3,7 @@
 use std::sync::atomic::Ordering;
 
 use super::backlog::Pending;
+use super::driver::{self, Handle};
 use super::queues::Queue;
 use super::{HOST, WRITES_SERIES, emit, now};
 use crate::record::{Record, Times};
@@ -13,6 +14,8 @@ pub(super) struct Results {
     /// The latest reading of the clock, by which every command so far had ended.
     time: u64,
     series: Packer,
+    /// The events that have been read, to which the layer still has its reference.
+    pub read: Vec<Handle>,
 }
 
 impl Results {
@@ -40,6 +43,11 @@ impl Results {
                 );
             }
         }
+    }
+
+    pub fn release_events(&mut self) {
+        // SAFETY: each is listed once for each reference that the layer has.
+        self.read.drain(..).for_each(|event| _ = unsafe { driver::clReleaseEvent(event) });
     }
 
     pub fn flush(&mut self) {
