@@ -195,6 +195,23 @@ fn a_drifting_clock_keeps_the_programs_own_durations() {
 }
 
 #[test]
+fn one_fit_explains_every_command_of_a_long_queue() {
+    let lab = Lab::new();
+    let job = Workload::new("bench/enqueues.c").opencl().cmd().arg("20000");
+    let trace = lab.record(Lane::Inline, on_test_driver(job)).trace();
+    let commands = commands(&trace);
+    assert_eq!(commands.len(), 20_100);
+    all_timed(&commands, Timing::Device);
+    for pair in commands.windows(2) {
+        let ([enqueued, queued, ..], next) = (pair[0].times, pair[1].times[0]);
+        assert!(
+            enqueued <= queued + 1_000 && queued <= next + 1_000 && pair[0].times[1..].is_sorted(),
+            "{pair:?}"
+        );
+    }
+}
+
+#[test]
 fn times_come_without_the_loaders_layer_support() {
     let lab = Lab::new();
     let run = lab.record(Lane::Inline, Cmd::new("env").args(["-u", "OPENCL_LAYERS"]).wrap(workload("timed")));
