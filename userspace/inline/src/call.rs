@@ -255,29 +255,35 @@ impl Open {
     }
 }
 
+#[inline(always)]
+pub fn log_entry<L: Logged>(thread: &mut Thread, open: &mut Open, args: Args) -> Option<()> {
+    thread.begin(open, args)?;
+    L::entered(thread, open, args);
+    thread.log.publish();
+    Some(())
+}
+
+#[inline(always)]
+pub fn log_exit<L: Logged>(thread: &mut Thread, open: &mut Open, args: Args, result: u64) -> Option<()> {
+    let code = error_code(open.slot, result);
+    L::returning(thread, open, args, code == 0);
+    let time = now();
+    let is_open = thread.resume(open, time);
+    L::returned(thread, open, args, time, code == 0);
+    if is_open {
+        thread.log.end(time, code);
+    }
+    thread.log.publish();
+    Some(())
+}
+
 pub fn enter_logged<L: Logged>(open: &mut Open, args: Args) -> Next {
-    let recorded = on_thread(|thread| {
-        thread.begin(open, args)?;
-        L::entered(thread, open, args);
-        thread.log.publish();
-        Some(())
-    });
+    let recorded = on_thread(|thread| log_entry::<L>(thread, open, args));
     open.proceed(recorded.is_some())
 }
 
 pub fn leave_logged<L: Logged>(open: &mut Open, args: Args, result: u64) {
-    on_thread(|thread| {
-        let code = error_code(open.slot, result);
-        L::returning(thread, open, args, code == 0);
-        let time = now();
-        let is_open = thread.resume(open, time);
-        L::returned(thread, open, args, time, code == 0);
-        if is_open {
-            thread.log.end(time, code);
-        }
-        thread.log.publish();
-        Some(())
-    });
+    on_thread(|thread| log_exit::<L>(thread, open, args, result));
 }
 
 fn enter_poll<P: Poll>(open: &mut Open, args: Args) -> Next {

@@ -21,6 +21,18 @@ impl Ids {
         self.0.next().unwrap_or_else(|| self.refill())
     }
 
+    /// The id that [`Self::take`] will give, if the thread has one left.
+    #[inline(always)]
+    pub fn peek(&self) -> Option<u32> {
+        self.0.clone().next()
+    }
+
+    /// Takes the id that [`Self::peek`] has given.
+    #[inline(always)]
+    pub fn advance(&mut self) {
+        self.0.start += 1;
+    }
+
     #[cold]
     fn refill(&mut self) -> u32 {
         let first = NEXT.fetch_add(BATCH, Relaxed);

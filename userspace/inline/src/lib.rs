@@ -8,6 +8,7 @@ mod arch;
 mod call;
 mod cells;
 mod containers;
+mod fast_path;
 mod glibc;
 mod ids;
 mod loaded;

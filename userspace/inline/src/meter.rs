@@ -26,6 +26,18 @@ pub struct Meter {
 }
 
 impl Meter {
+    /// Whether the next step is timed.
+    #[inline(always)]
+    pub fn is_due(&self) -> bool {
+        self.steps >= PERIOD - 1
+    }
+
+    /// Counts a step that is not due.
+    #[inline(always)]
+    pub fn count(&mut self) {
+        self.steps += 1;
+    }
+
     #[inline(always)]
     pub fn start(&mut self) {
         self.steps += 1;

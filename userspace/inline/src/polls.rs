@@ -47,10 +47,15 @@ impl Polls {
         }
     }
 
+    #[inline(always)]
+    pub fn is_empty(&self) -> bool {
+        self.runs == 0
+    }
+
     /// Writes the runs so far, which must come before any other record.
     #[inline(always)]
     pub fn flush(&mut self, log: &mut Log) {
-        if self.runs > 0 {
+        if !self.is_empty() {
             std::hint::cold_path();
             self.write(log);
         }

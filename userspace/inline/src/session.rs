@@ -107,11 +107,16 @@ fn measure_tick_rate() -> u64 {
 /// The time, as records carry it.
 #[inline(always)]
 pub fn now() -> u64 {
-    if TICKS.load(Relaxed) {
-        return weft_wire::raw::coarse_ticks();
-    }
-    std::hint::cold_path();
-    monotonic()
+    ticks().unwrap_or_else(|| {
+        std::hint::cold_path();
+        monotonic()
+    })
+}
+
+/// The same, if it comes from the processor's counter.
+#[inline(always)]
+pub fn ticks() -> Option<u64> {
+    TICKS.load(Relaxed).then(weft_wire::raw::coarse_ticks)
 }
 
 #[inline(never)]

@@ -47,6 +47,8 @@ struct Path {
     function: u16,
     next: u16,
     words: u8,
+    /// How many of them can differ. A whole path ends in the function that started the thread, which stays.
+    variable_words: u8,
     /// The word that last told it from another path.
     telltale: u8,
     is_whole: bool,
@@ -113,7 +115,8 @@ impl Sites {
         loop {
             let site = &mut self.sites.get_mut(usize::from(index))?.path;
             if (site.return_address, site.sp, site.function) == (return_address, sp, function) {
-                let own = site.first_word as usize..site.first_word as usize + usize::from(site.words);
+                let own =
+                    site.first_word as usize..site.first_word as usize + usize::from(site.variable_words);
                 // SAFETY: `add` took the range from the words, which are cleared only with the sites.
                 let words = unsafe { self.words.get_unchecked(own) };
                 if site.telltale == 0 || !words.get(usize::from(site.telltale)).is_some_and(Word::has_changed)
@@ -138,6 +141,13 @@ impl Sites {
             None => self.add(log, slot, caller, return_address, sp)?,
         };
         (!is_internal).then_some(site)
+    }
+
+    /// The template of the program's calls of `slot` from `caller`, if that path has been seen.
+    #[inline(always)]
+    pub fn known(&mut self, slot: &Slot, caller: Caller) -> Option<&Cell<0>> {
+        let (SiteId(index), is_internal) = self.search(slot.id, caller.program_site()?, caller.sp)?;
+        self.sites.get(usize::from(index)).filter(|_| !is_internal).map(|site| &site.cell)
     }
 
     #[cold]
@@ -170,6 +180,7 @@ impl Sites {
             && !is_internal
             && self.unwinder.walk(caller, |place, value| self.words.push(Word { place, value }));
         let (index, bucket) = (self.sites.len() as u16, &mut self.buckets[bucket(address, sp)]);
+        let words = (self.words.len() - first_word) as u8;
         let path = Path {
             return_address: address,
             sp,
@@ -177,7 +188,8 @@ impl Sites {
             told: 0,
             function: slot.id,
             next: std::mem::replace(bucket, index),
-            words: (self.words.len() - first_word) as u8,
+            words,
+            variable_words: words.saturating_sub(is_whole.into()),
             telltale: 0,
             is_whole,
             is_internal,

@@ -86,12 +86,24 @@ pub fn current() -> Option<Current> {
     std::sync::atomic::compiler_fence(std::sync::atomic::Ordering::SeqCst);
     // SAFETY: only this thread has the pointer, and it frees it only while it is busy.
     let thread = || unsafe { local.thread.get().as_mut() };
-    let is_ordered =
-        |thread: &mut Thread| thread.log.header().orders().control.load(Relaxed) != thread.control;
-    if epoch != session::epoch() || thread().is_some_and(is_ordered) {
+    if epoch != session::epoch() || thread().is_some_and(|thread| thread.has_new_orders()) {
         epoch = if epoch == BUSY { return None } else { catch_up() };
     }
     thread().map(|thread| Current { thread, epoch }).or_else(|| {
+        local.epoch.set(epoch);
+        None
+    })
+}
+
+/// The same, unless something has changed in the process. It does not look for the recorder's orders.
+#[inline(always)]
+pub fn up_to_date() -> Option<Current> {
+    let local = tls::local();
+    let epoch = Some(local.epoch.get()).filter(|epoch| *epoch == session::epoch())?;
+    local.epoch.set(BUSY);
+    std::sync::atomic::compiler_fence(std::sync::atomic::Ordering::SeqCst);
+    // SAFETY: as in `current`.
+    unsafe { local.thread.get().as_mut() }.map(|thread| Current { thread, epoch }).or_else(|| {
         local.epoch.set(epoch);
         None
     })
@@ -201,6 +213,11 @@ fn wake_recorder() {
 }
 
 impl Thread {
+    #[inline(always)]
+    pub fn has_new_orders(&self) -> bool {
+        self.log.header().orders().control.load(Relaxed) != self.control
+    }
+
     /// Makes a buffer of `slots` slots, and hands it to the recorder.
     #[inline(never)]
     pub fn create(slots: usize) -> Result<Box<Self>, Unrecorded> {

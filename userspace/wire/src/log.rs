@@ -65,6 +65,52 @@ impl Mark {
     pub fn time(&self) -> u64 {
         self.last
     }
+
+    /// Writes a code and a time. A time before the last is moved up to it.
+    ///
+    /// # Safety
+    /// The block has room for them.
+    #[inline(always)]
+    unsafe fn put_head(&mut self, code: u32, time: u64) {
+        let is_later = time > self.last;
+        // SAFETY: the caller's contract.
+        unsafe {
+            if is_later {
+                self.times = put_small(self.times, time - self.last);
+                self.last = time;
+            }
+            self.codes = put_small(self.codes, u64::from(code << 1 | u32::from(is_later)));
+        }
+        self.tally += 1;
+    }
+
+    /// Writes an event of the template that `cell` stands for in this block.
+    ///
+    /// # Safety
+    /// The block has room for it.
+    #[inline(always)]
+    unsafe fn put_event<const N: usize>(&mut self, cell: &mut Cell<N>, time: u64, fields: [u64; N]) {
+        let (code, mut deltas, mut any) = (cell.code, [0; N], 0);
+        for index in 0..N {
+            deltas[index] = zigzag(fields[index].wrapping_sub(cell.previous[index]));
+            (cell.previous[index], any) = (fields[index], any | deltas[index]);
+        }
+        // SAFETY: the caller's contract.
+        unsafe {
+            self.put_head(code, time);
+            let codes = self.codes;
+            self.codes = if any < 128 {
+                (0..N).for_each(|index| codes.add(index).write(deltas[index] as u8));
+                codes.add(N)
+            } else {
+                let mut at = codes;
+                for delta in deltas {
+                    at = put_varint(at, delta);
+                }
+                at
+            };
+        }
+    }
 }
 
 /// The writing side of a buffer.
@@ -246,7 +292,7 @@ impl Log {
         header.started.store(self.started, Release);
         header.losing_since.store(0, Release);
         let waiting = (self.started - self.reclaimed) as usize;
-        if waiting == (memory.slots / 4).clamp(2, 16) || waiting == memory.slots / 2 {
+        if waiting == (memory.slots / 4).clamp(2, 24) || waiting == memory.slots / 2 {
             (self.wake_recorder)();
         }
     }
@@ -316,21 +362,6 @@ impl Log {
         self.next_code += 1;
     }
 
-    /// Writes a code and a time, for which there is room. A time before the last is moved up to it.
-    #[inline(always)]
-    fn put_head(&mut self, code: u32, time: u64) {
-        let is_later = time > self.at.last;
-        // SAFETY: `make_room` has left `RECORD_BYTES`.
-        unsafe {
-            if is_later {
-                self.at.times = put_small(self.at.times, time - self.at.last);
-                self.at.last = time;
-            }
-            self.at.codes = put_small(self.at.codes, u64::from(code << 1 | u32::from(is_later)));
-        }
-        self.at.tally += 1;
-    }
-
     /// Writes an event of the template that `cell` stands for. `describe` is asked for that once in each block,
     /// and may first write the notes that it refers to.
     #[inline(always)]
@@ -346,21 +377,52 @@ impl Log {
             // A new closure, so that what it holds is put in memory only here.
             self.introduce(cell, time, move |log: &mut Self| describe(log));
         }
-        self.put_head(cell.code, time);
-        let (mut deltas, mut any) = ([0; N], 0);
-        for index in 0..N {
-            deltas[index] = zigzag(fields[index].wrapping_sub(cell.previous[index]));
-            (cell.previous[index], any) = (fields[index], any | deltas[index]);
-        }
-        // SAFETY: as in `put_head`.
+        // SAFETY: there is room for a record, or `introduce` has made it.
+        unsafe { self.at.put_event(cell, time, fields) };
+    }
+
+    /// Writes and publishes the entry of a call of `function` from `site`, with the event of what it starts. `None`,
+    /// with nothing written, if that would take a note, a new block or the end of another slice.
+    #[inline(always)]
+    pub fn try_begin_call<const N: usize>(
+        &mut self,
+        site: &Cell<0>,
+        function: u16,
+        sp: u64,
+        time: u64,
+        event: Option<(&mut Cell<N>, [u64; N])>,
+    ) -> Option<()> {
+        const { assert!(10 * (N + 2) < RECORD_BYTES[0]) };
+        let mut at = self.at;
+        let is_plain = site.block == at.block
+            && event.as_ref().is_none_or(|(cell, _)| cell.block == at.block)
+            && self.has_room(time)
+            && self.open.len() < MAX_DEPTH
+            && self.open.last().is_none_or(|open| open.sp > sp);
+        is_plain.then_some(())?;
+        // SAFETY: the room for one record holds both, of which only the first can have a time.
         unsafe {
-            if any < 128 {
-                (0..N).for_each(|index| self.at.codes.add(index).write(deltas[index] as u8));
-                self.at.codes = self.at.codes.add(N);
-            } else {
-                self.at.codes = deltas.iter().fold(self.at.codes, |at, delta| put_varint(at, *delta));
+            at.put_head(site.code, time);
+            if let Some((cell, fields)) = event {
+                at.put_event(cell, at.last, fields);
             }
         }
+        self.at = at;
+        self.opened(sp, Slice::Call { function });
+        self.publish();
+        Some(())
+    }
+
+    /// Writes and publishes the successful end of the call that began at `sp`, if `agree` does. `None`, with nothing
+    /// written, if that call is not the innermost slice, or its end would take a new block or is lost.
+    #[inline(always)]
+    pub fn try_end_call(&mut self, sp: u64, time: u64, agree: impl FnOnce() -> Option<()>) -> Option<()> {
+        let is_innermost = self.open.last().is_some_and(|open| open.sp == sp);
+        (is_innermost && self.open.len() > self.hidden && self.has_room(time)).then(agree)??;
+        self.open.pop();
+        self.put_end(time, None);
+        self.publish();
+        Some(())
     }
 
     /// The time of the last record. An event at this time is the cheapest to write.
@@ -444,10 +506,12 @@ impl Log {
 
     #[inline(always)]
     fn put_end(&mut self, time: u64, fields: Option<[u64; 2]>) {
-        self.put_head(if fields.is_some() { END_WITH } else { END }, time);
-        if let Some([result, outcome]) = fields {
-            // SAFETY: as in `put_head`.
-            self.at.codes = unsafe { put_varint(put_varint(self.at.codes, result), outcome) };
+        // SAFETY: the callers have made room for a record, or end slices at the last time within `CLOSING_BYTES`.
+        unsafe {
+            self.at.put_head(if fields.is_some() { END_WITH } else { END }, time);
+            if let Some([result, outcome]) = fields {
+                self.at.codes = put_varint(put_varint(self.at.codes, result), outcome);
+            }
         }
     }
 

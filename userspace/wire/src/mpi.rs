@@ -51,7 +51,7 @@ impl Group {
     }
 
     /// The world rank of its member `rank`.
-    #[inline]
+    #[inline(always)]
     pub fn world_rank(&self, rank: i32) -> Option<u32> {
         let rank = u32::try_from(rank).ok()?;
         match self {

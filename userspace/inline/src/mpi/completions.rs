@@ -4,19 +4,21 @@ use std::marker::PhantomData;
 
 use weft_apis::{Arg, MpiOp, Op};
 
+use super::local::Local;
 use super::objects;
 use super::pending::Call;
 use super::requests::Active;
 use super::signature::{self, General, Signature};
 use crate::arch::Args;
 use crate::call::{Logged, Open, Poll};
+use crate::fast_path::{Entry, FastEntry};
 use crate::thread::Thread;
 
 #[inline(always)]
-fn keep<S: Signature>(thread: &mut Thread, open: &mut Open, args: Args) {
+fn keep<S: Signature>(mpi: &mut Local, open: &mut Open, args: Args) {
     let (call, pending) = (Call::of::<S>(open, args), open.start_pending());
     if let Some(call) = call {
-        pending.keep(call, call.length(), &mut thread.mpi.spill);
+        pending.keep(call, call.length(), &mut mpi.spill);
     }
 }
 
@@ -79,7 +81,7 @@ pub struct Wait<const PROBE: bool, S = General>(PhantomData<S>);
 impl<const PROBE: bool, S: Signature> Logged for Wait<PROBE, S> {
     #[inline(always)]
     fn entered(thread: &mut Thread, open: &mut Open, args: Args) {
-        keep::<S>(thread, open, args);
+        keep::<S>(&mut thread.mpi, open, args);
     }
 
     #[inline(always)]
@@ -93,13 +95,20 @@ impl<const PROBE: bool, S: Signature> Logged for Wait<PROBE, S> {
     }
 }
 
+impl<S: Signature> FastEntry for Wait<false, S> {
+    #[inline(always)]
+    fn try_enter(entry: Entry, mpi: &mut Local, open: &mut Open, args: Args) -> Option<()> {
+        entry.write::<0>(open, None).map(|()| keep::<S>(mpi, open, args))
+    }
+}
+
 /// Any of MPI's polls.
 pub struct Test<S = General>(PhantomData<S>);
 
 impl<S: Signature> Poll for Test<S> {
     #[inline(always)]
     fn before(thread: &mut Thread, open: &mut Open, args: Args) {
-        keep::<S>(thread, open, args);
+        keep::<S>(&mut thread.mpi, open, args);
     }
 
     #[inline(always)]
@@ -149,7 +158,8 @@ impl<const FREE: bool> Logged for Abandon<FREE> {
         // SAFETY: `entered` has started it.
         let handle = unsafe { open.pending() }.handle;
         if succeeded && !FREE {
-            objects::with_requests(|requests| requests.cancel(handle));
+            let unseen = |unseen: &Active| mpi.endings.drop_unseen(log, time, unseen, false);
+            objects::with_requests(|requests| requests.cancel(handle, unseen));
         } else if succeeded {
             objects::lock().persistent.remove(&handle);
             let dropped = |request: &Active| {

@@ -67,17 +67,33 @@ impl Channel {
     }
 
     #[inline(always)]
-    pub fn send(&mut self, log: &mut Log, [peer, tag, bytes]: Send, request: u32) {
-        let (numbered, time) = (&mut self.numbered, log.time());
+    pub fn send_event(&mut self, [peer, tag, bytes]: Send, request: u32) -> (&mut Cell<4>, [u64; 4]) {
+        (&mut self.send, [peer, tag, bytes, request.into()])
+    }
+
+    #[inline(always)]
+    pub fn post_event(&mut self, receive: &Receive, request: u32) -> (&mut Cell<3>, [u64; 3]) {
+        (&mut self.post, [receive.peer as u64, receive.tag as u64, request.into()])
+    }
+
+    #[inline(always)]
+    pub fn collective_event(&mut self, collective: Collective, request: u32) -> (&mut Cell<5>, [u64; 5]) {
+        let Collective { pattern, root, sent, received } = collective;
+        (&mut self.collective, [pattern as u64, root as u64, sent, received, request.into()])
+    }
+
+    #[inline(always)]
+    pub fn send(&mut self, log: &mut Log, send: Send, request: u32) {
+        let (fields, numbered, time) = (self.send_event(send, request).1, &mut self.numbered, log.time());
         let describe = move |log: &mut Log| Template::Send { comm: numbered.tell(log, time) };
-        log.event(&mut self.send, time, [peer, tag, bytes, request.into()], describe);
+        log.event(&mut self.send, time, fields, describe);
     }
 
     #[inline(always)]
     pub fn post(&mut self, log: &mut Log, receive: &Receive, request: u32) {
-        let (numbered, time) = (&mut self.numbered, log.time());
+        let (fields, numbered, time) = (self.post_event(receive, request).1, &mut self.numbered, log.time());
         let describe = move |log: &mut Log| Template::Post { comm: numbered.tell(log, time) };
-        log.event(&mut self.post, time, [receive.peer as u64, receive.tag as u64, request.into()], describe);
+        log.event(&mut self.post, time, fields, describe);
     }
 
     pub fn probed(&mut self, log: &mut Log, time: u64, receive: &Receive) {
@@ -88,15 +104,10 @@ impl Channel {
 
     #[inline(always)]
     pub fn collective(&mut self, log: &mut Log, collective: Collective, request: u32) {
-        let Collective { pattern, root, sent, received } = collective;
+        let fields = self.collective_event(collective, request).1;
         let (numbered, time) = (&mut self.numbered, log.time());
         let describe = move |log: &mut Log| Template::Collective { comm: numbered.tell(log, time) };
-        log.event(
-            &mut self.collective,
-            time,
-            [pattern as u64, root as u64, sent, received, request.into()],
-            describe,
-        );
+        log.event(&mut self.collective, time, fields, describe);
     }
 }
 
@@ -110,10 +121,16 @@ pub struct Channels {
 }
 
 impl Channels {
+    /// The channel of `handle`, if it is the one that was used last.
+    #[inline(always)]
+    pub fn latest(&mut self, handle: u64) -> Option<&mut Channel> {
+        self.all.get_mut(self.last_used).filter(|channel| channel.handle == handle && handle != 0)
+    }
+
     /// The channel of `handle`.
     #[inline(always)]
     pub fn get(&mut self, library: &Library, handle: u64) -> &mut Channel {
-        if self.all.get(self.last_used).is_none_or(|channel| channel.handle != handle) || handle == 0 {
+        if self.latest(handle).is_none() {
             std::hint::cold_path();
             self.search(library, handle);
         }
@@ -152,16 +169,25 @@ pub struct Types {
 }
 
 impl Types {
+    #[inline(always)]
+    fn entry(&mut self, handle: u64) -> &mut (u64, u64) {
+        &mut self.sizes[(handle.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 48) as usize % CACHED_TYPES]
+    }
+
+    /// Whether it has the size of the datatype `handle`.
+    #[inline(always)]
+    pub fn has(&mut self, handle: u64) -> bool {
+        self.entry(handle).0 == handle && handle != 0
+    }
+
     /// The size of the datatype `handle`, if it is known.
     #[inline(always)]
     pub fn size(&mut self, library: &Library, handle: u64) -> Option<u64> {
-        let cached =
-            &mut self.sizes[(handle.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 48) as usize % CACHED_TYPES];
-        if cached.0 != handle || handle == 0 {
+        if !self.has(handle) {
             std::hint::cold_path();
-            *cached = (handle, objects::type_size(library, handle)?);
+            *self.entry(handle) = (handle, objects::type_size(library, handle)?);
         }
-        Some(cached.1)
+        Some(self.entry(handle).1)
     }
 }
 

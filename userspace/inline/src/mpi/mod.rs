@@ -28,14 +28,14 @@ const BUDGET_BIT: u32 = weft_wire::buffer::budget_bit(Api::Mpi);
 /// The wrapper that is made for `row` alone, if it has one.
 fn common_wrapper<const MPICH: bool>(row: &Function, op: MpiOp) -> Option<Wrapper> {
     Some(match (op, COMMON.iter().position(|args| *args == row.args && !row.large)?) {
-        (MpiOp::Transfer, SEND) => Wrapper::logged::<Transfer<true, false, false, Common<SEND, MPICH>>>(),
-        (MpiOp::Transfer, ISEND) => Wrapper::logged::<Transfer<true, false, true, Common<ISEND, MPICH>>>(),
-        (MpiOp::Transfer, RECV) => Wrapper::logged::<Transfer<false, true, false, Common<RECV, MPICH>>>(),
-        (MpiOp::Transfer, IRECV) => Wrapper::logged::<Transfer<false, true, true, Common<IRECV, MPICH>>>(),
-        (MpiOp::Wait, WAIT) => Wrapper::logged::<Wait<false, Common<WAIT, MPICH>>>(),
-        (MpiOp::Wait, WAITALL) => Wrapper::logged::<Wait<false, Common<WAITALL, MPICH>>>(),
+        (MpiOp::Transfer, SEND) => Wrapper::fast::<Transfer<true, false, false, Common<SEND, MPICH>>>(),
+        (MpiOp::Transfer, ISEND) => Wrapper::fast::<Transfer<true, false, true, Common<ISEND, MPICH>>>(),
+        (MpiOp::Transfer, RECV) => Wrapper::fast_entry::<Transfer<false, true, false, Common<RECV, MPICH>>>(),
+        (MpiOp::Transfer, IRECV) => Wrapper::fast::<Transfer<false, true, true, Common<IRECV, MPICH>>>(),
+        (MpiOp::Wait, WAIT) => Wrapper::fast_entry::<Wait<false, Common<WAIT, MPICH>>>(),
+        (MpiOp::Wait, WAITALL) => Wrapper::fast_entry::<Wait<false, Common<WAITALL, MPICH>>>(),
         (MpiOp::Test, TEST) => Wrapper::poll::<Test<Common<TEST, MPICH>>>(),
-        (MpiOp::Collective(_), ALLREDUCE) => Wrapper::logged::<Collective<false, Common<ALLREDUCE, MPICH>>>(),
+        (MpiOp::Collective(_), ALLREDUCE) => Wrapper::fast::<Collective<false, Common<ALLREDUCE, MPICH>>>(),
         _ => return None,
     })
 }

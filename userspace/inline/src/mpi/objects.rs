@@ -107,6 +107,17 @@ pub fn with_requests<T>(work: impl FnOnce(&mut Requests) -> T) -> T {
     work(requests)
 }
 
+/// The same, if the calling thread needs no lock for that and they are up to date.
+#[inline(always)]
+pub fn with_own_requests<T>(work: impl FnOnce(&mut Requests) -> Option<T>) -> Option<T> {
+    // SAFETY: as in `process`.
+    let process = unsafe { OBJECTS.load(Acquire).as_ref() }?;
+    let is_own =
+        process.sole_user.load(Relaxed) == this_thread() && !process.are_requests_stale.load(Relaxed);
+    // SAFETY: this thread is the only one inside MPI.
+    if is_own { work(unsafe { &mut *process.requests.get() }) } else { None }
+}
+
 /// Calls have gone unseen, so any request's handle may have been freed and used again.
 pub fn forget_requests() {
     process().are_requests_stale.store(true, Relaxed);

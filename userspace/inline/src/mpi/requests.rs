@@ -9,6 +9,8 @@ use super::objects::Comm;
 const NONE: u32 = u32::MAX;
 /// With completions going unseen, requests would pile up.
 const MAX_ACTIVE: usize = 1 << 22;
+/// One for each face of a cube, to send and to receive, and a few more.
+const RECENT: usize = 16;
 
 /// A send's peer, tag and bytes, in stored form.
 pub type Send = [u64; 3];
@@ -48,8 +50,31 @@ struct Queue {
     last: u32,
 }
 
+/// A request that names its peer, and that nobody has cancelled.
+#[derive(Clone, Copy, Default)]
+struct Recent {
+    /// 0 once it has ended.
+    handle: u64,
+    ids: [u32; 2],
+    /// Its peer and tag, if it is a receive.
+    receive: Option<[i32; 2]>,
+}
+
+impl Recent {
+    #[inline(always)]
+    fn active(self) -> Active {
+        let receive = self.receive.map(|[peer, tag]| Receive { peer, tag, comm: None });
+        Active { ids: self.ids, receive, is_cancelling: false }
+    }
+}
+
+/// The requests in flight. A few are in a list, which is faster to search than a hash table. More go to the table.
 #[derive(Default)]
 pub struct Requests {
+    /// Oldest first, and in use only while the table is empty. The last that is in use has not ended.
+    recent: [Recent; RECENT],
+    recent_count: usize,
+    table_count: usize,
     /// Open addressing by handle. Libraries reuse handles, so an empty queue keeps its place until the table fills.
     queues: Vec<Queue>,
     used_queues: usize,
@@ -97,15 +122,47 @@ impl Requests {
         Some(())
     }
 
+    /// Notes that `handle` now stands for `request`, if that fits the list and ends no other.
+    #[inline(always)]
+    pub fn try_activate(&mut self, handle: u64, request: &Active) -> Option<()> {
+        let receive = match request.receive {
+            Some(Receive { comm: Some(_), .. }) => return None,
+            Some(Receive { peer, tag, .. }) => Some([peer, tag]),
+            None => None,
+        };
+        let (older, rest) = self.recent.split_at_mut_checked(self.recent_count)?;
+        (self.table_count == 0 && handle != 0).then_some(())?;
+        for old in older {
+            (old.handle != handle || old.receive.or(receive).is_none()).then_some(())?;
+        }
+        *rest.first_mut()? = Recent { handle, ids: request.ids, receive };
+        self.recent_count += 1;
+        Some(())
+    }
+
+    /// Moves the list's requests to the table.
+    #[inline(never)]
+    fn move_to_table(&mut self, mut unseen: impl FnMut(&Active)) {
+        let recent = self.recent.into_iter().take(std::mem::take(&mut self.recent_count));
+        for request in recent.filter(|request| request.handle != 0) {
+            self.insert(request.handle, &mut request.active(), &mut unseen);
+        }
+    }
+
     /// Notes that `handle` now stands for `request`, and takes what that owns. `unseen` gets a request whose end cannot
     /// be seen: an older one that must be over, or this one if there is no room for it.
     #[inline(always)]
-    pub fn activate(
-        &mut self,
-        handle: u64,
-        request: &mut Active,
-        unseen: impl FnOnce(&Active),
-    ) -> Option<()> {
+    pub fn activate(&mut self, handle: u64, request: &mut Active, mut unseen: impl FnMut(&Active)) {
+        if self.try_activate(handle, request).is_none() {
+            if self.recent_count > 0 {
+                self.move_to_table(&mut unseen);
+            }
+            self.insert(handle, request, unseen);
+        }
+    }
+
+    #[inline(always)]
+    fn insert(&mut self, handle: u64, request: &mut Active, unseen: impl FnOnce(&Active)) -> Option<()> {
         let has_room =
             self.used_queues * 2 < self.queues.len() && self.first_free.is_some() || self.grow().is_some();
         let Some(place) = self.place(handle).filter(|_| has_room && handle != 0) else {
@@ -126,6 +183,7 @@ impl Requests {
         std::mem::forget(std::mem::replace(&mut free.receive, request.receive.take()));
         self.first_free = Some(std::mem::replace(next, NONE)).filter(|it| *it != NONE);
         let queue = self.queues.get_mut(place)?;
+        self.table_count += 1;
         self.used_queues += usize::from(std::mem::replace(&mut queue.handle, handle) == 0);
         match std::mem::replace(&mut queue.last, index) {
             _ if queue.first == NONE => queue.first = index,
@@ -137,17 +195,39 @@ impl Requests {
     /// Gives `ended` the oldest request behind `handle`, which is then no longer in flight.
     #[inline(always)]
     pub fn finish(&mut self, handle: u64, ended: impl FnOnce(&Active)) -> Option<()> {
+        let request =
+            if self.table_count == 0 { self.take_recent(handle) } else { self.take_from_table(handle) }?;
+        ended(&request);
+        Some(())
+    }
+
+    #[inline(always)]
+    fn take_recent(&mut self, handle: u64) -> Option<Active> {
+        let recent = self.recent.get_mut(..self.recent_count).filter(|_| handle != 0)?;
+        let index = recent.iter().position(|request| request.handle == handle)?;
+        let active = recent[index].active();
+        recent[index].handle = 0;
+        if index + 1 == recent.len() {
+            self.recent_count =
+                recent.iter().rposition(|request| request.handle != 0).map_or(0, |last| last + 1);
+        }
+        Some(active)
+    }
+
+    #[inline(always)]
+    fn take_from_table(&mut self, handle: u64) -> Option<Active> {
         let place = self.place(handle)?;
         let queue = self.queues.get_mut(place)?;
         let (request, next) = self.active.get_mut(queue.first as usize)?;
         let free = self.first_free.replace(queue.first).unwrap_or(NONE);
         queue.first = std::mem::replace(next, free);
-        ended(request);
-        request.receive = None;
-        Some(())
+        self.table_count -= 1;
+        Some(std::mem::take(request))
     }
 
-    pub fn cancel(&mut self, handle: u64) -> Option<()> {
+    /// Notes that the program has asked to cancel the request behind `handle`. `unseen` is as in [`Self::activate`].
+    pub fn cancel(&mut self, handle: u64, unseen: impl FnMut(&Active)) -> Option<()> {
+        self.move_to_table(unseen);
         let first = self.queues.get(self.place(handle)?)?.first;
         self.active.get_mut(first as usize).map(|(request, _)| request.is_cancelling = true)
     }
@@ -192,6 +272,35 @@ mod tests {
             assert!(ids.clone().all(|id| requests.take(handle(id)).unwrap()[0] == id));
             assert!(requests.take(8).is_none() && requests.active.len() < 5000);
         }
+    }
+
+    #[test]
+    fn requests_end_in_any_order_in_the_list_and_beyond_it() {
+        for count in 1..=2 * RECENT as u32 {
+            let mut requests = Requests { is_serial: true, ..Requests::default() };
+            assert!(requests.start(8, send(1000)).is_none());
+            for stride in [1, 37, 41] {
+                assert!((1..=count).all(|id| requests.start(u64::from(id) * 64, send(id)).is_none()));
+                for id in (0..count).map(|index| index * stride % count + 1) {
+                    let handle = u64::from(id) * 64;
+                    assert_eq!((requests.take(handle), requests.take(handle)), (Some([id, 0]), None));
+                }
+            }
+            assert_eq!(requests.table_count, usize::from(count as usize >= RECENT));
+            assert_eq!(requests.take(8), Some([1000, 0]));
+            assert_eq!((requests.recent_count, requests.table_count), (0, 0));
+        }
+    }
+
+    #[test]
+    fn a_request_in_the_list_can_be_cancelled() {
+        let (mut requests, mut cancelling) = (Requests::default(), Vec::new());
+        assert!([1, 2].into_iter().all(|id| requests.start(u64::from(id) * 64, send(id)).is_none()));
+        requests.cancel(128, |_| panic!("none has ended"));
+        for handle in [64, 128] {
+            requests.finish(handle, |ended| cancelling.push((ended.ids[0], ended.is_cancelling)));
+        }
+        assert_eq!(cancelling, [(1, false), (2, true)]);
     }
 
     #[test]

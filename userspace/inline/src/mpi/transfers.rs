@@ -6,16 +6,23 @@ use weft_apis::{Arg, MpiOp, Op, Shape};
 use weft_wire::mpi::{self, ANY_TAG, CollectiveArgs, UNKNOWN_BYTES};
 use weft_wire::note::Template;
 
-use super::local::Types;
+use super::local::{Local, Types};
 use super::objects::{self, Comm};
 use super::pending::Call;
-use super::requests::{Active, Operation, Send};
+use super::requests::{Active, Operation, Receive, Send};
 use super::signature::{General, Signature};
 use crate::arch::Args;
 use crate::call::{Logged, Open};
+use crate::fast_path::{Entry, FastEntry, FastExit};
 use crate::thread::Thread;
 
 impl Call {
+    /// Whether the size of its datatype can be had without asking MPI.
+    #[inline(always)]
+    fn has_known_type(self, types: &mut Types) -> bool {
+        self.handle(Arg::Type).is_some_and(|datatype| types.has(datatype))
+    }
+
     #[inline(always)]
     fn send(self, comm: &Comm, types: &mut Types) -> Option<Send> {
         let dest = self.int(Arg::Dest).filter(|dest| *dest != self.abi.proc_null())?;
@@ -122,6 +129,64 @@ impl<const SEND: bool, const RECEIVE: bool, const REQUEST: bool, S: Signature> L
     }
 }
 
+impl<const REQUEST: bool, S: Signature> FastEntry for Transfer<true, false, REQUEST, S> {
+    #[inline(always)]
+    fn try_enter(entry: Entry, mpi: &mut Local, open: &mut Open, args: Args) -> Option<()> {
+        let call = Call::of::<S>(open, args).filter(|call| call.has_known_type(&mut mpi.types))?;
+        let channel = mpi.channels.latest(call.handle(Arg::Comm)?)?;
+        let send = call.send(channel.comm(), &mut mpi.types)?;
+        let id = if REQUEST { mpi.ids.peek()? } else { 0 };
+        entry.write(open, Some(channel.send_event(send, id)))?;
+        if REQUEST {
+            mpi.ids.advance();
+            open.start_pending().request.ids[0] = id;
+        }
+        Some(())
+    }
+}
+
+impl<const REQUEST: bool, S: Signature> FastEntry for Transfer<false, true, REQUEST, S> {
+    #[inline(always)]
+    fn try_enter(entry: Entry, mpi: &mut Local, open: &mut Open, args: Args) -> Option<()> {
+        let call = Call::of::<S>(open, args)?;
+        let is_wild = call.int(Arg::Source) == Some(call.abi.any_source());
+        let channel = mpi.channels.latest(call.handle(Arg::Comm)?).filter(|_| !is_wild)?;
+        let Receive { peer, tag, .. } = call.receive(channel.comm())?;
+        let (receive, id) = (Receive { peer, tag, comm: None }, if REQUEST { mpi.ids.peek()? } else { 0 });
+        entry.write(open, Some(channel.post_event(&receive, id)))?;
+        let pending = open.start_pending();
+        pending.request = Active { ids: [0, id], receive: Some(receive), is_cancelling: false };
+        match REQUEST {
+            true => mpi.ids.advance(),
+            false => pending.keep(call, 0, &mut mpi.spill),
+        }
+        Some(())
+    }
+}
+
+impl<S: Signature> FastExit for Transfer<true, false, false, S> {
+    #[inline(always)]
+    fn try_return(_: &mut Open, _: Args) -> Option<()> {
+        Some(())
+    }
+}
+
+impl<const SEND: bool, const RECEIVE: bool, S: Signature> FastExit for Transfer<SEND, RECEIVE, true, S>
+where
+    Self: FastEntry,
+{
+    #[inline(always)]
+    fn try_return(open: &mut Open, args: Args) -> Option<()> {
+        let handle = Call::of::<S>(open, args)?.handle_at(Arg::NewRequest, 0)?;
+        // SAFETY: as in `finish`.
+        let request = &unsafe { open.pending() }.request;
+        objects::with_own_requests(
+            #[inline(always)]
+            |requests| requests.try_activate(handle, request),
+        )
+    }
+}
+
 /// A collective. With `REQUEST` it does not block.
 pub struct Collective<const REQUEST: bool, S = General>(PhantomData<S>);
 
@@ -142,6 +207,23 @@ impl<const REQUEST: bool, S: Signature> Logged for Collective<REQUEST, S> {
         if REQUEST {
             finish::<true, S>(thread, open, args, time, succeeded);
         }
+    }
+}
+
+impl<S: Signature> FastEntry for Collective<false, S> {
+    #[inline(always)]
+    fn try_enter(entry: Entry, mpi: &mut Local, open: &mut Open, args: Args) -> Option<()> {
+        let call = Call::of::<S>(open, args).filter(|call| call.has_known_type(&mut mpi.types))?;
+        let channel = mpi.channels.latest(call.handle(Arg::Comm)?)?;
+        let collective = call.collective(channel.comm(), &mut mpi.types)?;
+        entry.write(open, Some(channel.collective_event(collective, 0)))
+    }
+}
+
+impl<S: Signature> FastExit for Collective<false, S> {
+    #[inline(always)]
+    fn try_return(_: &mut Open, _: Args) -> Option<()> {
+        Some(())
     }
 }
 
