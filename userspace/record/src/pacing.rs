@@ -10,7 +10,7 @@ const BUSY: Duration = Duration::from_millis(10);
 /// For a whole system on which little happens.
 const IDLE: Duration = Duration::from_millis(25);
 /// For a launched job that has settled down.
-const SETTLED: Duration = Duration::from_millis(100);
+pub const SETTLED: Duration = Duration::from_millis(250);
 /// How long after its last new process or library a job counts as settled.
 const SETTLING: Nanos = 100_000_000;
 

@@ -4,6 +4,7 @@ use std::io;
 use std::mem::offset_of;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd, OwnedFd};
 use std::sync::atomic::{AtomicU64, Ordering};
+use std::time::Duration;
 
 use memmap2::MmapRaw;
 use perf_event_open_sys::bindings::{self as abi, perf_event_attr, perf_event_mmap_page};
@@ -15,6 +16,7 @@ use weft_wire::raw::Head;
 use super::perf_refusal::Refusal;
 use super::queue::{self, Queue};
 use super::{Source, Status};
+use crate::pacing;
 
 const ALL_BUFFERS_BYTES: usize = 64 << 20;
 const BUFFER_BYTES: std::ops::RangeInclusive<usize> = (8 << 10)..=(4 << 20);
@@ -91,7 +93,15 @@ impl Perf {
     pub fn system_wide(cpus: &[u32], rate: u32, filter: BorrowedFd) -> Result<Self, Refusal> {
         let mut perf = Self::new(cpus, rate);
         perf.attributes.set_exclude_idle(1);
+        perf.attributes.set_disabled(1);
         perf.open_buffers(-1, Some(filter).filter(|_| rate > 0))?;
+        // Timers that start together fire together, so ranks that wait for each other are held up once for them all.
+        let own_cpu = rustix::thread::sched_getcpu();
+        perf.buffers.sort_by_key(|buffer| buffer.cpu as usize == own_cpu);
+        for buffer in &perf.buffers {
+            // SAFETY: the request takes flags by value.
+            check(unsafe { ioctls::ENABLE(buffer.event.as_raw_fd(), 0) })?;
+        }
         Ok(perf)
     }
 
@@ -188,9 +198,18 @@ impl Perf {
 }
 
 impl Source for Perf {
-    /// The kernel signals when a buffer is half full.
+    /// The kernel signals each time that it has written half a buffer, however much of that has been read. So a buffer
+    /// gets no alarm if samples are all that can fill it, and they take two of the longest pauses for that.
     fn alarms(&self) -> Vec<BorrowedFd<'_>> {
-        self.buffers.iter().map(|buffer| buffer.event.as_fd()).collect()
+        let samples =
+            |buffer: &Buffer| buffer.memory.len() as u64 / u64::from(self.attributes.sample_stack_user);
+        let lasts = |buffer| Duration::from_nanos(samples(buffer) * self.period) >= 2 * pacing::SETTLED;
+        let has_switches = self.attributes.context_switch() != 0;
+        self.buffers
+            .iter()
+            .filter(|it| has_switches || !lasts(it))
+            .map(|buffer| buffer.event.as_fd())
+            .collect()
     }
 
     fn poll(&mut self, queue: &mut Queue) -> Status {
