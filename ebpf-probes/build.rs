@@ -17,19 +17,35 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
     std::fs::write(format!("{out}/layout.h"), header)?;
     let arch = if var("CARGO_CFG_TARGET_ARCH")? == "aarch64" { "arm64" } else { "x86" };
     let clang = var("CLANG").unwrap_or("clang".into());
-    let status = Command::new(&clang)
-        .args(["-target", "bpf", "-mcpu=v3", "-O2", "-g", "-Wall", "-Werror", "-fdebug-compilation-dir=."])
-        .arg(format!("-fdebug-prefix-map={out}=."))
-        .arg(format!("-D__TARGET_ARCH_{arch}"))
-        .args(["-I", &out, "-I", &var("DEP_BPF_INCLUDE")?])
-        .args(["-c", "bpf/probes.bpf.c", "-o", &format!("{out}/probes.bpf.o")])
-        .status();
-    match status {
-        Ok(status) if status.success() => {}
-        Ok(_) => {
+    let include = var("DEP_BPF_INCLUDE")?;
+    let compile = |name: &str| {
+        Command::new(&clang)
+            .args([
+                "-target",
+                "bpf",
+                "-mcpu=v3",
+                "-O2",
+                "-g",
+                "-Wall",
+                "-Werror",
+                "-fdebug-compilation-dir=.",
+            ])
+            .arg(format!("-fdebug-prefix-map={out}=."))
+            .arg(format!("-D__TARGET_ARCH_{arch}"))
+            .args(["-I", &out, "-I", &include])
+            .args(["-c", &format!("bpf/{name}.bpf.c"), "-o", &format!("{out}/{name}.bpf.o")])
+            .status()
+    };
+    match ["system", "probes"]
+        .into_iter()
+        .map(compile)
+        .find(|status| !status.as_ref().is_ok_and(|it| it.success()))
+    {
+        None => {}
+        Some(Ok(_)) => {
             println!("cargo::error={clang} could not compile the BPF programs; weft needs clang 14 or later")
         }
-        Err(cause) => {
+        Some(Err(cause)) => {
             println!("cargo::error=cannot run {clang} ({cause}); install clang, or name it in CLANG")
         }
     }

@@ -16,6 +16,8 @@ const MAX_UNUSED: usize = 256;
 pub struct Modules {
     /// By device, inode, size and time of change.
     files: FxHashMap<(u64, u64, u64, i64, i64), Option<ModuleIndex>>,
+    /// What this round has found behind a mapping's device, inode and path. A job's ranks all map the same files.
+    in_round: FxHashMap<(u64, u64, String), ModuleIndex>,
     vdso: Option<ModuleIndex>,
     /// How many were in use at the last count.
     used: usize,
@@ -60,7 +62,18 @@ impl Modules {
             return self.vdso;
         }
         (mapping.inode != 0).then_some(())?;
-        self.load(code, open_mapped(pid, mapping)?, &mapping.path)
+        let key = (mapping.device, mapping.inode, mapping.path.clone());
+        if let Some(&index) = self.in_round.get(&key) {
+            return Some(index);
+        }
+        let index = self.load(code, open_mapped(pid, mapping)?, &mapping.path)?;
+        self.in_round.insert(key, index);
+        Some(index)
+    }
+
+    /// Files may have been rewritten since the last round.
+    pub fn begin_round(&mut self) {
+        self.in_round.clear();
     }
 
     /// Forgets the modules that are not `used`, once there are many.
@@ -70,6 +83,7 @@ impl Modules {
             let gone = self.files.extract_if(|_, index| index.is_none_or(|index| !used.contains(&index)));
             code.remove(&gone.filter_map(|(_, index)| index).collect());
             self.used = self.files.len();
+            self.in_round.clear();
         }
     }
 }

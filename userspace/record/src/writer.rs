@@ -52,7 +52,8 @@ impl TraceWriter {
         recording.publish_host();
     }
 
-    fn name_frames(&mut self, recording: &mut Recording) {
+    /// Has the frames so far looked up, and writes those that are done.
+    pub fn name_frames(&mut self, recording: &mut Recording) {
         let named = self.symbols.exchange(std::mem::take(&mut recording.shared.code.unnamed));
         named.for_each(|frame| recording.out.writer.define(frame));
     }

@@ -113,6 +113,7 @@ impl Session {
     fn round(&mut self, progress: Progress) -> f32 {
         let cutoff = self.recording.read_clock();
         let (queue, status) = self.sources.poll(cutoff);
+        self.table.modules.begin_round();
         for (ids, record) in queue.records() {
             self.dispatch(ids, &record);
         }
@@ -217,7 +218,9 @@ impl Session {
         }
         self.release_ended();
         self.probes.finish(&mut self.recording);
-        self.sources.kernel.iter_mut().for_each(|kernel| kernel.detach());
+        // Freeing the kernel's rings takes about as long as a short job's symbols, so the two go on together.
+        self.writer.name_frames(&mut self.recording);
+        self.sources.kernel = None;
         let Recording { out, host, .. } = &self.recording;
         let outcome = Outcome {
             duration: Duration::from_nanos(end.saturating_sub(host.start_ns)),

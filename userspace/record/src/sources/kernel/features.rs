@@ -2,11 +2,10 @@
 
 use std::sync::OnceLock;
 
-use libbpf_rs::Btf;
-use libbpf_rs::btf::types::{Enum, Func, Typedef};
 use perf_event_open_sys::bindings::perf_event_attr;
 
 use super::Lack;
+use super::btf::Btf;
 use crate::sources::perf_refusal::Refusal;
 
 /// The kinds of uprobe, worst first.
@@ -20,34 +19,26 @@ pub enum Uprobes {
     Session,
 }
 
-const TRACEPOINTS: &str = "sched_switch sched_waking sched_wakeup_new sched_migrate_task sched_process_fork \
-    sched_process_exec sched_process_exit sys_enter sys_exit irq_handler_entry irq_handler_exit softirq_entry \
-    softirq_exit local_timer_entry local_timer_exit call_function_single_entry call_function_single_exit";
-
 #[derive(Clone, Debug)]
 pub struct Features {
     pub uprobes: Result<Uprobes, Lack>,
-    tracepoints: Vec<String>,
+    /// Their names, and the ids of their types.
+    tracepoints: Vec<(Vec<u8>, u32)>,
 }
 
 impl Features {
-    /// Whether it has `tracepoint`.
-    pub fn has(&self, tracepoint: &str) -> bool {
-        self.tracepoints.iter().any(|name| name == tracepoint)
+    /// What a program for `tracepoint` names it by, if the kernel has it.
+    pub fn tracepoint_id(&self, tracepoint: &str) -> Option<u32> {
+        self.tracepoints.iter().find(|(name, _)| name == tracepoint.as_bytes()).map(|(_, id)| *id)
     }
 
-    /// `None` if the kernel has no BTF. `WEFT_UPROBES=multi` or `classic` holds it to an older kind.
-    pub fn probe() -> Option<Self> {
-        let btf = Btf::from_vmlinux().ok()?;
-        let has = |kind: &str, value: &str| {
-            btf.type_by_name::<Enum>(kind)
-                .is_some_and(|it| it.iter().any(|member| member.name.is_some_and(|name| name == value)))
-        };
-        let best = if has("bpf_attach_type", "BPF_TRACE_UPROBE_SESSION")
-            && btf.type_by_name::<Func>("bpf_session_is_return").is_some()
+    /// `WEFT_UPROBES=multi` or `classic` holds it to an older kind.
+    pub fn probe(btf: &Btf) -> Self {
+        let best = if btf.has_value("bpf_attach_type", "BPF_TRACE_UPROBE_SESSION")
+            && btf.has_function("bpf_session_is_return")
         {
             Uprobes::Session
-        } else if has("bpf_attach_type", "BPF_TRACE_UPROBE_MULTI") && multi_links_follow_threads() {
+        } else if btf.has_value("bpf_attach_type", "BPF_TRACE_UPROBE_MULTI") && multi_links_follow_threads() {
             Uprobes::Multi
         } else {
             Uprobes::Classic
@@ -63,7 +54,7 @@ impl Features {
                 "this kernel has no uprobe events".into(),
                 "Boot one built with CONFIG_UPROBE_EVENTS=y.",
             )),
-            _ if !has("bpf_func_id", "BPF_FUNC_get_attach_cookie") => {
+            _ if !btf.has_value("bpf_func_id", "BPF_FUNC_get_attach_cookie") => {
                 Err(("this kernel's uprobes have no BPF cookies".into(), "Use Linux 5.15 or later."))
             }
             Some(source) if best.min(limit) == Uprobes::Classic => {
@@ -71,14 +62,7 @@ impl Features {
             }
             Some(_) => Ok(best.min(limit)),
         };
-        let typedefs = btf
-            .type_by_kind::<Typedef>()
-            .filter_map(|typedef| typedef.name()?.to_str()?.strip_prefix("btf_trace_"));
-        let tracepoints = typedefs
-            .filter(|name| TRACEPOINTS.split(' ').any(|wanted| wanted == *name))
-            .map(String::from)
-            .collect();
-        Some(Self { uprobes, tracepoints })
+        Self { uprobes, tracepoints: btf.tracepoints().map(|(name, id)| (name.into(), id)).collect() }
     }
 }
 

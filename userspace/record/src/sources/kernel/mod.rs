@@ -1,21 +1,27 @@
 //! Loads the BPF programs, tells them whom to record, and empties their rings.
 
+mod btf;
 pub mod features;
 mod flags;
 mod objects;
+mod programs;
 mod rings;
 
 use std::cell::OnceCell;
 use std::ffi::OsStr;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::panic::resume_unwind;
+use std::thread::ScopedJoinHandle;
 
-use libbpf_rs::{Link, MapCore, MapFlags, MapHandle, Object, ProgramMut};
+use libbpf_rs::{MapCore, MapFlags, MapHandle, Object, ProgramMut};
 use weft_apis::{Abi, Count, Item};
 use weft_wire::layout::{self, MAX_READS};
 
+use self::btf::{Btf, KernelTypes};
 pub use self::features::{Features, Uprobes};
 pub use self::flags::ProcessFlags;
-use self::objects::map;
+use self::objects::{Loader, Maps};
+use self::programs::Program;
 use self::rings::Rings;
 use super::queue::Queue;
 use super::{Source, Status};
@@ -41,16 +47,16 @@ pub struct Kernel {
     pub uprobes: Result<Uprobes, Lack>,
     /// Whether interrupts are recorded.
     pub interrupts: bool,
-    wanted: Wanted,
-    tracepoints: Vec<Link>,
+    loader: Loader,
+    _tracepoints: Vec<OwnedFd>,
     rings: Rings,
     has_grown: bool,
-    syscall_links: Vec<Link>,
+    syscall_links: Vec<OwnedFd>,
     syscall_cost_ns: u64,
     flags: ProcessFlags,
     sample_filter: OwnedFd,
     calls: OnceCell<Object>,
-    object: Object,
+    syscall_programs: Vec<Program>,
 }
 
 fn failure(error: libbpf_rs::Error) -> Lack {
@@ -58,8 +64,8 @@ fn failure(error: libbpf_rs::Error) -> Lack {
     (why, "Use Linux 5.10 or later, without lockdown. In a container, run weft on the host.")
 }
 
-fn is_of_syscalls(program: &ProgramMut) -> bool {
-    program.section().as_encoded_bytes().starts_with(b"tp_btf/sys_")
+fn is_of_syscalls(tracepoint: &str) -> bool {
+    tracepoint.starts_with("sys_")
 }
 
 /// The time of a system call that does nothing, from the fastest of a few batches.
@@ -71,6 +77,25 @@ fn time_syscall() -> u64 {
         (clock::now() - start) / CALLS
     };
     (0..5).map(batch).min().unwrap_or(0)
+}
+
+/// What the kernel can do, and its types.
+fn study_kernel() -> Result<(Features, KernelTypes), Lack> {
+    let bytes = std::fs::read(btf::PATH).map_err(|_| {
+        (
+            format!("this kernel has no BTF ({})", btf::PATH),
+            "Boot a kernel built with CONFIG_DEBUG_INFO_BTF=y.",
+        )
+    })?;
+    let btf =
+        Btf::parse(&bytes).ok_or_else(|| ("weft cannot read this kernel's BTF".into(), "Upgrade weft."))?;
+    Ok((Features::probe(&btf), KernelTypes::of(&btf).map_err(failure)?))
+}
+
+fn create_maps(cpus: u32) -> libbpf_rs::Result<(Maps, Rings)> {
+    let buffers = Rings::create(cpus)?;
+    let maps = Maps::create(cpus, &buffers[0])?;
+    Rings::open(buffers, &maps.rings, &maps.cpus, cpus).map(|rings| (maps, rings))
 }
 
 impl Kernel {
@@ -86,61 +111,47 @@ impl Kernel {
             // Before anything is recorded, since it starts processes.
             features::seccomp_stops_returns();
         }
-        let buffers = Rings::create(wanted.cpus).map_err(failure)?;
-        // Most kernels have every tracepoint, so the load need not wait to be told.
-        let (features, hopeful) = std::thread::scope(|scope| {
-            let probing = std::thread::Builder::new().spawn_scoped(scope, Features::probe);
-            let hopeful = objects::system(wanted, &buffers[0], |_| true);
-            (probing.map_or_else(|_| Features::probe(), |probing| probing.join().ok().flatten()), hopeful)
+        let (study, prepared) = std::thread::scope(|scope| {
+            let studying = std::thread::Builder::new().spawn_scoped(scope, study_kernel);
+            let prepared = create_maps(wanted.cpus);
+            let join =
+                |thread: ScopedJoinHandle<_>| thread.join().unwrap_or_else(|panic| resume_unwind(panic));
+            (studying.map_or_else(|_| study_kernel(), join), prepared)
         });
-        let features = features.ok_or_else(|| {
-            (
-                "this kernel has no BTF (/sys/kernel/btf/vmlinux)".to_owned(),
-                "Boot a kernel built with CONFIG_DEBUG_INFO_BTF=y.",
-            )
-        })?;
-        let object = hopeful.or_else(|_| objects::system(wanted, &buffers[0], |name| features.has(name)));
-        object.and_then(|object| Self::attach(object, buffers, features, wanted)).map_err(failure)
+        let ((maps, rings), (features, types)) = (prepared.map_err(failure)?, study?);
+        Self::attach(Loader { wanted: *wanted, maps, types }, rings, features).map_err(failure)
     }
 
-    fn attach(
-        object: Object,
-        buffers: Vec<MapHandle>,
-        features: Features,
-        wanted: &Wanted,
-    ) -> libbpf_rs::Result<Self> {
-        let rings = Rings::open(buffers, &map(&object, "rings")?, &map(&object, "cpus")?, wanted.cpus)?;
+    fn attach(loader: Loader, rings: Rings, features: Features) -> libbpf_rs::Result<Self> {
+        let (wanted, system) = (loader.wanted, loader.system(&features)?);
         let (calls, mut uprobes) = (OnceCell::new(), features.uprobes.clone());
         if let (Ok(kind), true) = (&uprobes, wanted.uprobes_now) {
-            match objects::calls(wanted, *kind, &object) {
+            match loader.calls(*kind) {
                 Ok(loaded) => _ = calls.set(loaded),
                 Err(error) => uprobes = Err(failure(error)),
             }
         }
-        let mut tracepoints = Vec::new();
-        let mut sample_filter = None;
-        for program in object.progs_mut().filter(|program| program.autoload()) {
-            if is_of_syscalls(&program) {
-                continue;
-            } else if program.section().as_encoded_bytes().starts_with(b"tp_btf/") {
-                tracepoints.push(program.attach()?);
-            } else if program.section() == "perf_event" {
-                sample_filter = Some(program.as_fd().try_clone_to_owned()?);
+        let (mut tracepoints, mut syscall_programs, mut sample_filter) = (Vec::new(), Vec::new(), None);
+        for program in system {
+            match program.tracepoint.as_deref().map(is_of_syscalls) {
+                Some(true) => syscall_programs.push(program),
+                Some(false) => tracepoints.push(program.attach()?),
+                None => sample_filter = Some(program.descriptor),
             }
         }
         let mut kernel = Self {
-            interrupts: features.has("irq_handler_entry"),
+            interrupts: features.tracepoint_id("irq_handler_entry").is_some(),
             uprobes,
-            wanted: *wanted,
-            tracepoints,
+            _tracepoints: tracepoints,
             rings,
             has_grown: false,
             syscall_links: Vec::new(),
             syscall_cost_ns: 0,
-            flags: ProcessFlags(map(&object, "processes")?.into()),
+            flags: ProcessFlags(MapHandle::try_from(&loader.maps.processes)?.into()),
             sample_filter: sample_filter.ok_or_else(|| std::io::Error::other("no sample filter"))?,
             calls,
-            object,
+            syscall_programs,
+            loader,
         };
         if wanted.syscalls {
             let (untraced, pid) = (time_syscall(), std::process::id());
@@ -157,16 +168,14 @@ impl Kernel {
         if std::mem::replace(&mut self.has_grown, true) {
             return false;
         }
-        let grown = map(&self.object, "rings").and_then(|outer| self.rings.grow(&outer));
+        let grown = self.rings.grow(&self.loader.maps.rings);
         tracing::info!(?grown, "growing the kernel's rings");
         true
     }
 
     /// Starts recording system calls.
     pub fn attach_syscalls(&mut self) -> libbpf_rs::Result<()> {
-        let programs =
-            self.object.progs_mut().filter(|program| program.autoload() && is_of_syscalls(program));
-        self.syscall_links = programs.map(|program| program.attach()).collect::<Result<_, _>>()?;
+        self.syscall_links = self.syscall_programs.iter().map(Program::attach).collect::<Result<_, _>>()?;
         Ok(())
     }
 
@@ -186,7 +195,7 @@ impl Kernel {
             return Ok(calls);
         }
         let kind = self.uprobes.clone().map_err(|(why, _)| std::io::Error::other(why))?;
-        let loaded = objects::calls(&self.wanted, kind, &self.object)?;
+        let loaded = self.loader.calls(kind)?;
         Ok(self.calls.get_or_init(|| loaded))
     }
 
@@ -231,12 +240,6 @@ impl Kernel {
             &plan,
             MapFlags::ANY,
         )
-    }
-
-    /// Stops the tracepoints. What they wrote can still be collected.
-    pub fn detach(&mut self) {
-        self.tracepoints.clear();
-        self.detach_syscalls();
     }
 }
 

@@ -1,86 +1,107 @@
-//! Loads the BPF object in two halves that share their maps: the system's events, and the uprobes' calls.
+//! Opens the two BPF objects, which share their maps: one for the system's events, and one for the uprobes' calls.
 
-use std::os::fd::AsFd;
+use std::os::fd::{AsFd, AsRawFd};
 use std::os::unix::fs::MetadataExt;
 
 use libbpf_rs::libbpf_sys as sys;
-use libbpf_rs::{AsRawLibbpf, MapCore, MapHandle, Object, ObjectBuilder, OpenObject, Result};
+use libbpf_rs::{AsRawLibbpf, MapHandle, Object, ObjectBuilder, OpenObject, Result};
+use weft_ebpf_probes::{PROGRAMS, SYSTEM_PROGRAMS};
 
-use super::{Uprobes, Wanted, features, rings};
+use super::btf::KernelTypes;
+use super::programs::{self, Program};
+use super::{Features, Uprobes, Wanted, features, is_of_syscalls, rings};
 use crate::privileges;
 
 /// The inode of the first PID namespace.
 const FIRST_PID_NAMESPACE: u64 = 0xefff_fffc;
 
-pub fn map(object: &Object, name: &str) -> Result<MapHandle> {
-    let map = object
-        .maps()
-        .find(|map| map.name() == name)
-        .ok_or_else(|| std::io::Error::other(format!("no map {name}")))?;
-    MapHandle::try_from(&map)
+/// The maps that both objects use.
+pub struct Maps {
+    pub rings: MapHandle,
+    pub cpus: MapHandle,
+    pub processes: MapHandle,
+    asleep_since: MapHandle,
 }
 
-fn open(wanted: &Wanted, seccomp_stops_returns: bool) -> Result<OpenObject> {
-    let mut open = ObjectBuilder::default().open_memory(weft_ebpf_probes::PROGRAMS)?;
-    let namespace = std::fs::metadata("/proc/self/ns/pid").map_or(FIRST_PID_NAMESPACE, |file| file.ino());
-    let settings = [
-        if namespace == FIRST_PID_NAMESPACE { 0 } else { namespace as u32 },
-        std::process::id(),
-        wanted.default_flags,
-        privileges::only_user().unwrap_or(0),
-        seccomp_stops_returns.into(),
-        rings::cpus_per_ring(wanted.cpus),
-        rings::ring_bytes(wanted.cpus),
-    ];
-    for mut map in open.maps_mut().filter(|map| map.name() == ".rodata.settings") {
-        map.set_initial_value(settings.map(u32::to_ne_bytes).as_flattened())?;
+impl Maps {
+    /// Every ring is like `ring`.
+    pub fn create(cpus: u32, ring: &MapHandle) -> Result<Self> {
+        let object = ObjectBuilder::default().open_memory(SYSTEM_PROGRAMS)?;
+        let create = |name: &str| {
+            let map = object.maps().find(|map| map.name() == name);
+            let map = map.ok_or_else(|| std::io::Error::other(format!("no map {name}")))?;
+            let options = sys::bpf_map_create_opts {
+                sz: size_of::<sys::bpf_map_create_opts>() as _,
+                map_flags: map.map_flags(),
+                inner_map_fd: if name == "rings" { ring.as_fd().as_raw_fd() as u32 } else { 0 },
+                ..Default::default()
+            };
+            let entries = if name == "cpus" { cpus } else { map.max_entries() };
+            MapHandle::create(map.map_type(), Some(name), map.key_size(), map.value_size(), entries, &options)
+        };
+        Ok(Self {
+            rings: create("rings")?,
+            cpus: create("cpus")?,
+            processes: create("processes")?,
+            asleep_since: create("asleep_since")?,
+        })
     }
-    Ok(open)
 }
 
-/// The sample filter, and the programs of the tracepoints for which `exists` holds. Every ring is like `ring`.
-pub fn system(wanted: &Wanted, ring: &MapHandle, exists: impl Fn(&str) -> bool) -> Result<Object> {
-    let mut open = open(wanted, false)?;
-    for mut map in open.maps_mut() {
-        match map.name().to_str().unwrap_or_default() {
-            "rings" => map.set_inner_map_fd(ring.as_fd())?,
-            "cpus" => map.set_max_entries(wanted.cpus)?,
-            "open_calls" | "known_paths" | "plans" => map.set_max_entries(1)?,
-            _ => {}
-        }
-    }
-    for mut program in open.progs_mut() {
-        let section = program.section().to_string_lossy().into_owned();
-        program.set_autoload(match section.strip_prefix("tp_btf/") {
-            Some("sys_enter" | "sys_exit") if !wanted.syscalls => false,
-            Some(tracepoint) => exists(tracepoint),
-            None => !section.starts_with("uprobe"),
-        });
-    }
-    open.load()
+/// What both objects are loaded with.
+pub struct Loader {
+    pub wanted: Wanted,
+    pub maps: Maps,
+    pub types: KernelTypes,
 }
 
-/// The programs for uprobes of `kind`, which write to `system`'s rings.
-pub fn calls(wanted: &Wanted, kind: Uprobes, system: &Object) -> Result<Object> {
-    let mut open = open(wanted, features::seccomp_stops_returns())?;
-    for mut own in open.maps_mut() {
-        match own.name().to_str().unwrap_or_default() {
-            name @ ("rings" | "cpus" | "processes") => {
-                let shared = map(system, name)?;
-                own.reuse_fd(shared.as_fd())?;
+impl Loader {
+    fn open(&self, object: &[u8], seccomp_stops_returns: bool) -> Result<OpenObject> {
+        let (Self { wanted, maps, types }, mut builder) = (self, ObjectBuilder::default());
+        let mut open = builder.btf_custom_path(types.path())?.open_memory(object)?;
+        let namespace = std::fs::metadata("/proc/self/ns/pid").map_or(FIRST_PID_NAMESPACE, |file| file.ino());
+        let settings = [
+            if namespace == FIRST_PID_NAMESPACE { 0 } else { namespace as u32 },
+            std::process::id(),
+            wanted.default_flags,
+            privileges::only_user().unwrap_or(0),
+            seccomp_stops_returns.into(),
+            rings::cpus_per_ring(wanted.cpus),
+            rings::ring_bytes(wanted.cpus),
+        ];
+        for mut map in open.maps_mut() {
+            match map.name().to_str().unwrap_or_default() {
+                ".rodata.settings" => map.set_initial_value(settings.map(u32::to_ne_bytes).as_flattened())?,
+                "rings" => map.reuse_fd(maps.rings.as_fd())?,
+                "cpus" => map.reuse_fd(maps.cpus.as_fd())?,
+                "processes" => map.reuse_fd(maps.processes.as_fd())?,
+                "asleep_since" => map.reuse_fd(maps.asleep_since.as_fd())?,
+                _ => {}
             }
-            "asleep_since" => own.set_max_entries(1)?,
-            _ => {}
         }
+        Ok(open)
     }
-    for mut program in open.progs_mut() {
-        let is_plain = program.section() == "uprobe";
-        program.set_autoload(is_plain || (program.section() == "uprobe.session" && kind == Uprobes::Session));
-        if is_plain && kind > Uprobes::Classic {
-            let program = program.as_libbpf_object().as_ptr();
-            // SAFETY: the program is open and not yet loaded.
-            unsafe { sys::bpf_program__set_expected_attach_type(program, sys::BPF_TRACE_UPROBE_MULTI) };
+
+    /// The sample filter, and the programs that the kernel has tracepoints for.
+    pub fn system(&self, features: &Features) -> Result<Vec<Program>> {
+        let is_wanted = |tracepoint: &str| self.wanted.syscalls || !is_of_syscalls(tracepoint);
+        Ok(programs::load(self.open(SYSTEM_PROGRAMS, false)?, features, is_wanted)?)
+    }
+
+    /// The programs for uprobes of `kind`.
+    pub fn calls(&self, kind: Uprobes) -> Result<Object> {
+        let mut open = self.open(PROGRAMS, features::seccomp_stops_returns())?;
+        for mut program in open.progs_mut() {
+            let is_plain = program.section() == "uprobe";
+            program.set_autoload(
+                is_plain || (program.section() == "uprobe.session" && kind == Uprobes::Session),
+            );
+            if is_plain && kind > Uprobes::Classic {
+                let program = program.as_libbpf_object().as_ptr();
+                // SAFETY: the program is open and not yet loaded.
+                unsafe { sys::bpf_program__set_expected_attach_type(program, sys::BPF_TRACE_UPROBE_MULTI) };
+            }
         }
+        open.load()
     }
-    open.load()
 }
