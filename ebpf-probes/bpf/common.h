@@ -135,6 +135,12 @@ static __always_inline u64 bytes_in_ring(void) {
     return ring ? bpf_ringbuf_query(ring, BPF_RB_AVAIL_DATA) : 0;
 }
 
+// The recorder comes by on a timer. Waking it costs an interrupt and changes the schedule, so that is done
+// only once a ring is a quarter full.
+static __always_inline bool is_time_to_wake(void) {
+    return bytes_in_ring() >= settings.ring_bytes / 4;
+}
+
 // Whether this many eighths of the ring are in use. It may have grown past `settings.ring_bytes`.
 static __always_inline bool ring_is_past(u64 eighths) {
     void *ring = ring_of(bpf_get_smp_processor_id());
@@ -156,13 +162,9 @@ static __always_inline u64 *begin_record(u64 ids, u64 kind, u8 extra, u16 functi
     return record + 3;
 }
 
-// The recorder comes by on a timer. Waking it costs an interrupt and changes the schedule, so that is done
-// only once a ring is a quarter full.
 static __noinline u64 wakeup_flag(void) {
     struct cpu_state *cpu = this_cpu();
-    void *ring = ring_of(bpf_get_smp_processor_id());
-    if (!cpu || !ring || cpu->has_signalled ||
-        bpf_ringbuf_query(ring, BPF_RB_AVAIL_DATA) < settings.ring_bytes / 4) {
+    if (!cpu || cpu->has_signalled || !is_time_to_wake()) {
         return BPF_RB_NO_WAKEUP;
     }
     cpu->has_signalled = 1;
@@ -248,8 +250,9 @@ static __always_inline void record_stack(u64 ids, u8 reason, u64 ip, u64 sp, u64
     u64 to_descriptor = THREAD_POINTER(task) - sp;
     u64 to_start = BPF_CORE_READ(task, mm, start_stack) - sp;
     u64 bytes = to_descriptor < to_start ? to_descriptor : to_start;
-    // In such a burst, a sleep keeps only its innermost frames.
-    if (reason == STACK_OF_SLEEP && bytes_in_ring() > settings.ring_bytes / 16 &&
+    // In such a burst, a sleep keeps only its innermost frames. Until the recorder is woken, it is not
+    // behind.
+    if (reason == STACK_OF_SLEEP && is_time_to_wake() &&
         copy_stack(ids, reason, registers, bytes < CUT_STACK_BYTES ? bytes : CUT_STACK_BYTES,
                    CUT_STACK_BYTES)) {
         return;
