@@ -18,8 +18,17 @@ pub trait FastEntry: Logged {
 
 /// A kind of call that writes no event of its own when it has succeeded.
 pub trait FastExit: FastEntry {
+    /// Whether [`Self::try_return`] is worth reading the clock for.
+    #[inline(always)]
+    fn may_return() -> bool {
+        true
+    }
+
     /// Does what [`Logged::returned`] would. `None` if it has done nothing.
-    fn try_return(open: &mut Open, args: Args) -> Option<()>;
+    #[inline(always)]
+    fn try_return(_: &mut Open, _: Args) -> Option<()> {
+        Some(())
+    }
 }
 
 /// The entry of a call from a known site, which has yet to be written.
@@ -80,7 +89,7 @@ fn try_enter<F: FastEntry>(thread: &mut Thread, open: &mut Open, args: Args) -> 
 
 #[inline(always)]
 fn try_leave<F: FastExit>(thread: &mut Thread, open: &mut Open, args: Args, result: u64) -> Option<()> {
-    (result as i32 == 0 && thread.polls.is_empty()).then_some(())?;
+    (result as i32 == 0 && thread.polls.is_empty() && F::may_return()).then_some(())?;
     let (sp, time) = (open.sp, ticks()?);
     thread.log.try_end_call(
         sp,
@@ -95,7 +104,8 @@ fn enter<F: FastEntry>(open: &mut Open, args: Args) -> Next {
     fn in_general<F: FastEntry>(open: &mut Open, args: Args) -> Next {
         // The meter must time the path that the other calls take.
         let recorded = on_thread(|thread| {
-            try_enter::<F>(thread, open, args).or_else(|| log_entry::<F>(thread, open, args))
+            let done = if thread.meter.is_timing() { try_enter::<F>(thread, open, args) } else { None };
+            done.or_else(|| log_entry::<F>(thread, open, args))
         });
         open.proceed(recorded.is_some())
     }
@@ -110,7 +120,9 @@ fn leave<F: FastExit>(open: &mut Open, args: Args, result: u64) {
     #[inline(never)]
     fn in_general<F: FastExit>(open: &mut Open, args: Args, result: u64) {
         on_thread(|thread| {
-            try_leave::<F>(thread, open, args, result).or_else(|| log_exit::<F>(thread, open, args, result))
+            let done =
+                if thread.meter.is_timing() { try_leave::<F>(thread, open, args, result) } else { None };
+            done.or_else(|| log_exit::<F>(thread, open, args, result))
         });
     }
     let done = on_ready_thread(

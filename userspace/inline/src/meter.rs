@@ -32,6 +32,12 @@ impl Meter {
         self.steps >= PERIOD - 1
     }
 
+    /// Whether the present one is.
+    #[inline(always)]
+    pub fn is_timing(&self) -> bool {
+        self.steps >= PERIOD
+    }
+
     /// Counts a step that is not due.
     #[inline(always)]
     pub fn count(&mut self) {
@@ -41,7 +47,7 @@ impl Meter {
     #[inline(always)]
     pub fn start(&mut self) {
         self.steps += 1;
-        if self.steps >= PERIOD {
+        if self.is_timing() {
             std::hint::cold_path();
             self.started = now();
         }
@@ -49,7 +55,7 @@ impl Meter {
 
     #[inline(always)]
     pub fn stop(&mut self, log: &Log) {
-        if self.steps >= PERIOD {
+        if self.is_timing() {
             self.book(log);
         }
     }

@@ -9,8 +9,8 @@ use super::objects::Comm;
 const NONE: u32 = u32::MAX;
 /// With completions going unseen, requests would pile up.
 const MAX_ACTIVE: usize = 1 << 22;
-/// One for each face of a cube, to send and to receive, and a few more.
-const RECENT: usize = 16;
+/// With more requests than this, the hash table is as fast as a list.
+const RECENT: usize = 8;
 
 /// A send's peer, tag and bytes, in stored form.
 pub type Send = [u64; 3];
@@ -75,6 +75,8 @@ pub struct Requests {
     recent: [Recent; RECENT],
     recent_count: usize,
     table_count: usize,
+    /// The most that the table has held since it was last empty. The next batch is likely to be as large.
+    table_peak: usize,
     /// Open addressing by handle. Libraries reuse handles, so an empty queue keeps its place until the table fills.
     queues: Vec<Queue>,
     used_queues: usize,
@@ -122,6 +124,11 @@ impl Requests {
         Some(())
     }
 
+    #[inline(always)]
+    pub fn list_has_room(&self) -> bool {
+        self.table_count == 0 && self.recent_count < RECENT && self.table_peak <= RECENT
+    }
+
     /// Notes that `handle` now stands for `request`, if that fits the list and ends no other.
     #[inline(always)]
     pub fn try_activate(&mut self, handle: u64, request: &Active) -> Option<()> {
@@ -130,8 +137,8 @@ impl Requests {
             Some(Receive { peer, tag, .. }) => Some([peer, tag]),
             None => None,
         };
+        (self.list_has_room() && handle != 0).then_some(())?;
         let (older, rest) = self.recent.split_at_mut_checked(self.recent_count)?;
-        (self.table_count == 0 && handle != 0).then_some(())?;
         for old in older {
             (old.handle != handle || old.receive.or(receive).is_none()).then_some(())?;
         }
@@ -183,6 +190,7 @@ impl Requests {
         std::mem::forget(std::mem::replace(&mut free.receive, request.receive.take()));
         self.first_free = Some(std::mem::replace(next, NONE)).filter(|it| *it != NONE);
         let queue = self.queues.get_mut(place)?;
+        self.table_peak = if self.table_count == 0 { 1 } else { self.table_peak.max(self.table_count + 1) };
         self.table_count += 1;
         self.used_queues += usize::from(std::mem::replace(&mut queue.handle, handle) == 0);
         match std::mem::replace(&mut queue.last, index) {
@@ -289,6 +297,12 @@ mod tests {
             assert_eq!(requests.table_count, usize::from(count as usize >= RECENT));
             assert_eq!(requests.take(8), Some([1000, 0]));
             assert_eq!((requests.recent_count, requests.table_count), (0, 0));
+            assert_eq!(requests.list_has_room(), (count as usize) < RECENT);
+            assert!(
+                requests.start(8, send(1)).is_none()
+                    && requests.take(8).is_some()
+                    && requests.list_has_room()
+            );
         }
     }
 

@@ -164,17 +164,17 @@ impl<const REQUEST: bool, S: Signature> FastEntry for Transfer<false, true, REQU
     }
 }
 
-impl<S: Signature> FastExit for Transfer<true, false, false, S> {
-    #[inline(always)]
-    fn try_return(_: &mut Open, _: Args) -> Option<()> {
-        Some(())
-    }
-}
+impl<S: Signature> FastExit for Transfer<true, false, false, S> {}
 
 impl<const SEND: bool, const RECEIVE: bool, S: Signature> FastExit for Transfer<SEND, RECEIVE, true, S>
 where
     Self: FastEntry,
 {
+    #[inline(always)]
+    fn may_return() -> bool {
+        objects::with_own_requests(|requests| requests.list_has_room().then_some(())).is_some()
+    }
+
     #[inline(always)]
     fn try_return(open: &mut Open, args: Args) -> Option<()> {
         let handle = Call::of::<S>(open, args)?.handle_at(Arg::NewRequest, 0)?;
@@ -220,12 +220,7 @@ impl<S: Signature> FastEntry for Collective<false, S> {
     }
 }
 
-impl<S: Signature> FastExit for Collective<false, S> {
-    #[inline(always)]
-    fn try_return(_: &mut Open, _: Args) -> Option<()> {
-        Some(())
-    }
-}
+impl<S: Signature> FastExit for Collective<false, S> {}
 
 /// Receives the message of a matching probe. With `REQUEST` it does not block.
 pub struct MatchedReceive<const REQUEST: bool>;
