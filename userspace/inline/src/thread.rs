@@ -178,6 +178,8 @@ pub fn exit_key() -> Option<libc::pthread_key_t> {
 fn release() {
     let local = tls::local();
     local.counters.set(null());
+    local.word_counters.iter().for_each(|cached| cached.epoch.set(0));
+    std::sync::atomic::compiler_fence(std::sync::atomic::Ordering::SeqCst);
     let thread = local.thread.replace(null_mut());
     // Freeing could make a system call.
     if !thread.is_null() && !sandbox::is_closed() {

@@ -9,7 +9,18 @@ use weft_wire::buffer::Counter;
 
 use crate::thread::Thread;
 
-/// A new thread's is all zeros. The counting stubs in `arch` know the places of the first two fields.
+/// How many stubs there are that take a lock's word, and how many that release one.
+pub const WORD_STUBS: usize = 4;
+
+/// Where a word stub counts, so that it need not find that at each call.
+#[repr(C)]
+pub struct CachedCounter {
+    /// The value of `session::EPOCH` for which `counter` holds, or 0.
+    pub epoch: Cell<u64>,
+    pub counter: Cell<*const Counter>,
+}
+
+/// A new thread's is all zeros. The counting stubs in `arch` read it.
 #[repr(C)]
 pub struct Local {
     /// The value of `session::EPOCH` for which the rest holds, or [`BUSY`].
@@ -20,6 +31,7 @@ pub struct Local {
     pub thread: Cell<*mut Thread>,
     /// The session that `thread` belongs to.
     pub generation: Cell<u64>,
+    pub word_counters: [CachedCounter; 2 * WORD_STUBS],
 }
 
 /// The thread is inside a wrapper's own code, so a call from a signal handler or a query must pass through.

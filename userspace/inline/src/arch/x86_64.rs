@@ -7,7 +7,7 @@ use std::sync::atomic::Ordering::{Relaxed, Release};
 use super::{Frame, Stub, THUNKS};
 use crate::call::{enter, leave};
 use crate::slot::{Home, SLOTS, Slot};
-use crate::tls::Local;
+use crate::tls::{CachedCounter, Local, WORD_STUBS};
 
 /// How many arguments are passed in registers.
 pub const REGISTER_ARGS: usize = 6;
@@ -17,10 +17,8 @@ pub const DWARF_VENDOR: gimli::Vendor = gimli::Vendor::Default;
 pub const DWARF_FP: u16 = 6;
 pub const DWARF_SP: u16 = 7;
 
-/// How many word stubs there are of each kind, and the room of each in thunks. A jump through `ROUTES` would be a
-/// third of their cost.
-const WORD_STUBS: usize = 4;
-const WORD_STUB_THUNKS: usize = 8;
+/// The room of each word stub, in thunks. A jump through `ROUTES` would be a third of its cost.
+const WORD_STUB_THUNKS: usize = 12;
 /// The first thunk that any function can have.
 pub const FIRST_THUNK: usize = 2 * WORD_STUBS * WORD_STUB_THUNKS;
 
@@ -89,30 +87,37 @@ std::arch::global_asm!(
     ".endif",
     "    mov rax, [rip + weft_local@GOTTPOFF]",
     "    mov rdx, [rip + {epoch}]",
-    "    cmp rdx, qword ptr fs:[rax + {local_epoch}]",
-    "    jne 7f",
-    "    mov rdx, qword ptr fs:[rax + {local_counters}]",
-    "    test rdx, rdx",
-    "    jz 7f",
-    "    mov rax, [rip + {slots} + 8 * weft_index]",
-    "    add rdx, [rax + {counter_offset}]",
-    "    mov rsi, [rdx]",
-    "    test rsi, rsi",
-    "    jz 7f",
+    "    cmp rdx, qword ptr fs:[rax + weft_cache + {cache_epoch}]",
+    "    jne 6f",
+    "5:  mov rdx, qword ptr fs:[rax + weft_cache + {cache_counter}]",
     "    mov eax, \\from",
     "    mov ecx, \\to",
     "    lock cmpxchg [rdi], ecx",
     "    jne 7f",
-    "    inc rsi",
-    "    mov [rdx], rsi",
+    "    inc qword ptr [rdx]",
     "    ret",
+    // Fills the stub's cache, if this thread already counts the function.
+    "6:  cmp rdx, qword ptr fs:[rax + {local_epoch}]",
+    "    jne 7f",
+    "    mov rcx, qword ptr fs:[rax + {local_counters}]",
+    "    test rcx, rcx",
+    "    jz 7f",
+    "    mov rsi, [rip + {slots} + 8 * weft_index]",
+    "    add rcx, [rsi + {counter_offset}]",
+    "    cmp qword ptr [rcx], 0",
+    "    je 7f",
+    "    mov qword ptr fs:[rax + weft_cache + {cache_counter}], rcx",
+    "    mov qword ptr fs:[rax + weft_cache + {cache_epoch}], rdx",
+    "    jmp 5b",
     "7:  .byte 0x41, 0xbb",
     "    .long weft_index",
     "    jmp weft_wrap",
     ".set weft_index, weft_index + {word_stub_thunks}",
+    ".set weft_cache, weft_cache + {cache_bytes}",
     ".org weft_thunks + 16 * weft_index",
     ".endm",
     ".set weft_index, 0",
+    ".set weft_cache, {local_caches}",
     ".rept {word_stubs}",
     "    weft_word_stub 0, 1",
     "    weft_word_stub 1, 0",
@@ -241,6 +246,10 @@ std::arch::global_asm!(
     waiters = sym crate::openmp::WAITERS,
     local_epoch = const offset_of!(Local, epoch),
     local_counters = const offset_of!(Local, counters),
+    local_caches = const offset_of!(Local, word_counters),
+    cache_bytes = const size_of::<CachedCounter>(),
+    cache_epoch = const offset_of!(CachedCounter, epoch),
+    cache_counter = const offset_of!(CachedCounter, counter),
     home_start = const offset_of!(Slot, home) + offset_of!(Home, start),
     home_length = const offset_of!(Slot, home) + offset_of!(Home, length),
     counter_offset = const offset_of!(Slot, counter_offset),
