@@ -48,6 +48,10 @@ pub(crate) fn take_varint(bytes: &[u8], at: &mut usize) -> Option<u64> {
         *at += 1;
         return Some(byte.into());
     }
+    if let Some(&[low, high @ ..128]) = bytes.get(*at..*at + 2) {
+        *at += 2;
+        return Some(u64::from(low & 127) | u64::from(high) << 7);
+    }
     let mut value = 0;
     for shift in (0..64).step_by(7) {
         let byte = *bytes.get(*at)?;
@@ -229,7 +233,7 @@ pub(crate) struct Decoder {
     next_high: usize,
     time: Nanos,
     /// The events of all phrases, and where each phrase is among them.
-    spelled: Vec<Kind>,
+    phrase_events: Vec<Kind>,
     phrases: Vec<Range<usize>>,
     /// How many events the last phrase has yet to get.
     announced: u64,
@@ -250,7 +254,7 @@ impl Decoder {
                 columns.push(ColumnDecoder { values: column.values, at: 0, previous: [0; MAX_FIELDS] });
             }
         }
-        let (next, next_low, next_high, spelled, phrases, announced, repeating) = Default::default();
+        let (next, next_low, next_high, phrase_events, phrases, announced, repeating) = Default::default();
         Self {
             packed,
             columns,
@@ -259,7 +263,7 @@ impl Decoder {
             next_low,
             next_high,
             time: first,
-            spelled,
+            phrase_events,
             phrases,
             announced,
             repeating,
@@ -286,7 +290,7 @@ impl Decoder {
     pub fn next(&mut self, remap: &Remap) -> Option<(Nanos, Kind)> {
         loop {
             if let Some(index) = self.repeating.next() {
-                return Some((self.time, self.spelled[index]));
+                return Some((self.time, self.phrase_events[index]));
             }
             let byte = *self.packed.kinds.get(self.next)?;
             if byte & SAME_TIME == 0 {
@@ -306,7 +310,7 @@ impl Decoder {
             let fields = self.columns.get_mut(usize::from(self.places[usize::from(code)]))?.next()?;
             let (kind, first) = (Kind::load(code, fields, remap), fields[0]);
             if code == ANNOUNCEMENT || self.announced > 0 {
-                self.spell(code, first, kind)?;
+                self.extend_phrase(code, first, kind)?;
             }
             self.next += 1;
             if let Some(kind) = kind {
@@ -317,15 +321,15 @@ impl Decoder {
 
     /// Begins a phrase or adds to it, unless it is past the limits.
     #[cold]
-    fn spell(&mut self, code: u8, first_field: u64, kind: Option<Kind>) -> Option<()> {
+    fn extend_phrase(&mut self, code: u8, first_field: u64, kind: Option<Kind>) -> Option<()> {
         if code == ANNOUNCEMENT {
             (self.phrases.len() < MAX_PHRASES.into() && first_field <= MAX_PHRASE_EVENTS as u64)
                 .then_some(())?;
-            self.phrases.push(self.spelled.len()..self.spelled.len());
+            self.phrases.push(self.phrase_events.len()..self.phrase_events.len());
             self.announced = first_field;
         } else {
-            self.spelled.extend(kind);
-            self.phrases.last_mut()?.end = self.spelled.len();
+            self.phrase_events.extend(kind);
+            self.phrases.last_mut()?.end = self.phrase_events.len();
             self.announced -= 1;
         }
         Some(())

@@ -57,8 +57,9 @@ impl<I, T: Default> Table<I, T> {
 impl<I: Id, T> Index<I> for Table<I, T> {
     type Output = T;
 
+    #[inline]
     fn index(&self, id: I) -> &T {
-        self.rows.get(id.into() as usize).unwrap_or(&self.rows[0])
+        self.rows.get(id.into() as usize).unwrap_or_else(|| &self.rows[0])
     }
 }
 
@@ -79,6 +80,9 @@ impl ClockShift {
     /// The trace time of the host time `time`.
     #[inline]
     pub fn apply(&self, time: Nanos) -> Nanos {
+        if self.drift == 0.0 {
+            return time.saturating_add_signed(self.offset).min(MAX_TIME);
+        }
         let drifted = (time.wrapping_sub(self.origin) as i64 as f64 * self.drift) as i64;
         time.saturating_add_signed(self.offset.saturating_add(drifted)).min(MAX_TIME)
     }

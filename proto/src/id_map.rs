@@ -56,6 +56,15 @@ impl<const SPARSE: bool> IdMap<SPARSE> {
         self.indexed[id]
     }
 
+    /// For each of the trace's ids, an id of the file that stands for it, or 0.
+    pub fn inverse(&self) -> Vec<u32> {
+        let hashed = self.hashed.iter().map(|(id, mapped)| (*id, mapped));
+        let pairs = (0..).zip(&self.indexed).chain(hashed).filter(|(_, mapped)| **mapped != 0);
+        let mut inverse = vec![0; pairs.clone().map(|(_, mapped)| *mapped as usize + 1).max().unwrap_or(0)];
+        pairs.for_each(|(id, mapped)| inverse[*mapped as usize] = id);
+        inverse
+    }
+
     pub fn own<I, T: Default>(&mut self, id: u32, table: &mut Table<I, T>) -> u32 {
         self.assign(id, || table.add())
     }

@@ -1,5 +1,7 @@
 //! Typed ids and values, and how each is stored in an event's field.
 
+use serde::{Deserialize, Serialize};
+
 use crate::remap::Remap;
 
 /// Nanoseconds: a time on the trace's clock, or a duration.
@@ -17,7 +19,7 @@ pub trait Id: Copy + From<u32> + Into<u32> {}
 macro_rules! number {
     ($(#[$doc:meta])* $name:ident) => {
         $(#[$doc])*
-        #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+        #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
         pub struct $name(pub u32);
 
         impl $name {
@@ -124,7 +126,7 @@ counters! {
 }
 
 /// A rank in `MPI_COMM_WORLD`, or one of the negative markers.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct WorldRank(pub i32);
 
 impl WorldRank {

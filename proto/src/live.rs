@@ -29,6 +29,8 @@ pub struct Live {
     known: Interner,
     remap: Remap,
     merger: Merger,
+    /// Room for one event.
+    next: Vec<Event>,
     /// Announcements that the watermark has not passed, in the file's ids.
     announced: Vec<Ended>,
     /// Oldest first.
@@ -48,7 +50,8 @@ impl Live {
 
     /// The next event that no later chunk can precede.
     pub fn next_event(&mut self) -> Option<Event> {
-        self.merger.pop(&self.remap)
+        self.merger.fill(&mut self.next, 1, &self.remap);
+        self.next.pop()
     }
 
     /// The definitions so far. Ranks, names and symbols may still be filled in.

@@ -5,6 +5,7 @@ use std::collections::VecDeque;
 use rustc_hash::FxHashMap;
 
 use crate::chunk::Chunk;
+use crate::columns::MAX_TIME;
 use crate::decoder::Decoder;
 use crate::event::{Event, Kind};
 use crate::ids::*;
@@ -15,40 +16,77 @@ use crate::tournament::Tournament;
 /// The low bits of a key hold its source's index. Above them is its stream, and above that its time.
 const INDEX_BITS: u32 = 28;
 
+/// A chunk that failed its checks: its stream, its sequence number and its first time.
+pub(crate) type Damaged = (u64, u64, Nanos);
+
 struct Source {
     /// Chunks stay compressed until their turn.
     waiting: VecDeque<Chunk>,
-    decoder: Option<Decoder>,
+    decoder: Option<Box<Decoder>>,
+    /// Until its first chunk is decoded, this has only that chunk's start.
     next: Event,
+    is_started: bool,
     stream: u64,
+    /// The sequence number and first time of the chunk being read.
+    chunk: (u64, Nanos),
 }
 
 impl Source {
     /// Loads `next`. A damaged chunk reads as a loss of unknown size, so that nothing rests on the hole.
-    #[inline]
-    fn advance(&mut self, remap: &Remap, damaged: &mut u64) -> bool {
+    #[inline(never)]
+    fn advance(&mut self, remap: &Remap, damaged: &mut Vec<Damaged>) -> bool {
         loop {
             if let Some(decoder) = &mut self.decoder {
                 if let Some((time, kind)) = decoder.next(remap) {
                     (self.next.time, self.next.kind) = (time.max(self.next.time), kind);
                     return true;
                 }
-                if self.decoder.take().is_some_and(|decoder| !decoder.is_done()) {
-                    return self.lose(0, 0, damaged);
+                if self.end_chunk(damaged) {
+                    return true;
                 }
             }
             let Some(chunk) = self.waiting.pop_front() else { return false };
+            self.chunk = (chunk.header.sequence, chunk.header.first_ns);
             match Decoder::of(&chunk) {
-                Some(decoder) => self.decoder = Some(decoder),
+                Some(decoder) => self.decoder = Some(Box::new(decoder)),
                 None => return self.lose(chunk.header.first_ns, chunk.header.span_ns, damaged),
             }
         }
     }
 
+    /// Appends `next` to `batch`, and the events after it that come before `until`. Returns whether it has more.
+    #[inline]
+    fn give(
+        &mut self,
+        batch: &mut Vec<Event>,
+        length: usize,
+        until: Nanos,
+        remap: &Remap,
+        damaged: &mut Vec<Damaged>,
+    ) -> bool {
+        let Event { mut time, host, thread, .. } = self.next;
+        batch.push(self.next);
+        while let Some((next, kind)) = self.decoder.as_mut().and_then(|decoder| decoder.next(remap)) {
+            time = time.max(next);
+            if time >= until || batch.len() >= length {
+                (self.next.time, self.next.kind) = (time, kind);
+                return true;
+            }
+            batch.push(Event { time, host, thread, kind });
+        }
+        self.next.time = time;
+        self.end_chunk(damaged) || self.advance(remap, damaged)
+    }
+
+    /// Drops the decoder, which has given all that it can. Returns whether that leaves a loss in `next`.
+    fn end_chunk(&mut self, damaged: &mut Vec<Damaged>) -> bool {
+        self.decoder.take().is_some_and(|decoder| !decoder.is_done()) && self.lose(0, 0, damaged)
+    }
+
     #[cold]
-    fn lose(&mut self, first: Nanos, span_ns: Nanos, damaged: &mut u64) -> bool {
-        *damaged += 1;
-        self.next.time = first.saturating_add(span_ns).min(crate::columns::MAX_TIME).max(self.next.time);
+    fn lose(&mut self, first: Nanos, span_ns: Nanos, damaged: &mut Vec<Damaged>) -> bool {
+        damaged.push((self.stream, self.chunk.0, self.chunk.1));
+        self.next.time = first.saturating_add(span_ns).min(MAX_TIME).max(self.next.time);
         self.next.kind = Kind::Lost { count: 0, span_ns: span_ns.min(self.next.time) };
         true
     }
@@ -62,7 +100,7 @@ pub(crate) struct Merger {
     active: FxHashMap<u64, u32>,
     order: Tournament,
     pub watermark: Nanos,
-    pub damaged: u64,
+    pub damaged: Vec<Damaged>,
 }
 
 impl Merger {
@@ -97,12 +135,10 @@ impl Merger {
             StreamKind::Host | StreamKind::Cpu | StreamKind::Queue => ThreadId::NONE,
             _ => ThreadId(remap.threads.get(header.stream_id)),
         };
-        let next =
-            Event { time: 0, host: HostId(remap.hosts.get(header.host)), thread, kind: Kind::ThreadEnd {} };
-        let mut source = Source { waiting: VecDeque::from([chunk]), decoder: None, next, stream: key };
-        if !source.advance(remap, &mut self.damaged) {
-            return;
-        }
+        let (time, host) = (header.first_ns.min(MAX_TIME), HostId(remap.hosts.get(header.host)));
+        let next = Event { time, host, thread, kind: Kind::ThreadEnd {} };
+        let waiting = VecDeque::from([chunk]);
+        let source = Source { waiting, decoder: None, next, is_started: false, stream: key, chunk: (0, 0) };
         let index = self.unused.pop().unwrap_or(self.sources.len() as u32);
         let rank = key.min(u64::MAX >> INDEX_BITS) << INDEX_BITS | u64::from(index);
         self.order.set(index as usize, u128::from(source.next.time) << 64 | u128::from(rank));
@@ -113,24 +149,32 @@ impl Merger {
         }
     }
 
-    /// The next event before the watermark.
+    /// Appends the next events before the watermark to `batch`, until that has `length`.
     #[inline]
-    pub fn pop(&mut self, remap: &Remap) -> Option<Event> {
-        let key = self.order.least()?;
-        let (time, rank) = ((key >> 64) as Nanos, key as u64);
-        let index = rank as usize % (1 << INDEX_BITS);
-        if time >= self.watermark {
-            return None;
+    pub fn fill(&mut self, batch: &mut Vec<Event>, length: usize, remap: &Remap) {
+        while let Some(key) = self.order.least().filter(|_| batch.len() < length) {
+            let (time, rank) = ((key >> 64) as Nanos, key as u64);
+            let index = rank as usize % (1 << INDEX_BITS);
+            if time >= self.watermark {
+                return;
+            }
+            let source = &mut self.sources[index];
+            let has_more = if std::mem::replace(&mut source.is_started, true) {
+                // A stream goes on for as long as it comes before all others.
+                let rival = self.order.least_but(index);
+                let until = ((rival >> 64) as Nanos).saturating_add((rank < rival as u64).into());
+                source.give(batch, length, until.min(self.watermark), remap, &mut self.damaged)
+            } else {
+                source.next.time = 0;
+                source.advance(remap, &mut self.damaged)
+            };
+            if has_more {
+                self.order.set(index, u128::from(source.next.time) << 64 | u128::from(rank));
+            } else {
+                self.order.remove(index);
+                self.active.remove(&source.stream);
+                self.unused.push(index as u32);
+            }
         }
-        let source = &mut self.sources[index];
-        let event = source.next;
-        if !source.advance(remap, &mut self.damaged) {
-            self.order.remove(index);
-            self.active.remove(&source.stream);
-            self.unused.push(index as u32);
-        } else if source.next.time != time {
-            self.order.set(index, u128::from(source.next.time) << 64 | u128::from(rank));
-        }
-        Some(event)
     }
 }

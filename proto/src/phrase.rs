@@ -1,4 +1,4 @@
-//! Events that a program makes again and again. A chunk spells them out once, and then names them by a byte.
+//! Events that a program makes again and again. A chunk holds them in full once, and then refers to them by a byte.
 
 use crate::event::Kind;
 
@@ -9,7 +9,7 @@ pub(crate) const FIRST_PHRASE: u8 = 64;
 pub(crate) const MAX_PHRASES: u8 = 64;
 pub(crate) const MAX_PHRASE_EVENTS: usize = 8;
 
-/// Events with one time, which [`crate::Writer::say`] writes several times as fast as one by one.
+/// Events with one time, which [`crate::Writer::write_phrase`] writes several times as fast as one by one.
 #[derive(Clone, Debug, Default)]
 pub struct Phrase {
     pub(crate) kinds: Box<[Kind]>,
@@ -24,7 +24,7 @@ impl Phrase {
         Self { kinds: kinds.into(), ..Self::default() }
     }
 
-    /// A chunk's header counts its losses, so they are always spelled out.
+    /// A chunk's header counts its losses, so they are always written in full.
     pub(crate) fn can_be_named(&self) -> bool {
         (1..=MAX_PHRASE_EVENTS).contains(&self.kinds.len())
             && !self.kinds.iter().any(|kind| matches!(kind, Kind::Lost { .. }))

@@ -1,21 +1,35 @@
 //! Reads the selected events of a trace's files, and merges them.
 
-use std::sync::atomic::Ordering;
-
+use crate::chunk::Chunk;
 use crate::definitions::ClockShift;
 use crate::event::Event;
+use crate::file_info::FileInfo;
 use crate::ids::*;
-use crate::merge::Merger;
+use crate::merge::{Damaged, Merger};
 use crate::remap::Remap;
 use crate::scan::{Holes, Origin, Scanner};
 use crate::schema::{ChunkHeader, ChunkKind};
 use crate::tournament::Tournament;
-use crate::trace::{FileInfo, Trace};
+use crate::trace::Trace;
 
 /// A file is decoded this many events at a time, while the state of its streams is in the cache.
 const BATCH: usize = 256;
 
+/// Stands for the rest of a file that can no longer be read.
+const UNREADABLE: Damaged = (u64::MAX, 0, 0);
+
+/// Which of the selected chunks to read.
+#[derive(Clone, Copy)]
+pub(crate) enum Part<'a> {
+    All,
+    /// Those of some processes, and those of no process.
+    Processes(&'a (dyn Fn(ProcessId) -> bool + Sync)),
+    /// Those that have a `Lost` event.
+    Losses,
+}
+
 pub(crate) struct FileEvents<'a> {
+    part: Part<'a>,
     trace: &'a Trace,
     info: &'a FileInfo,
     remap: &'a Remap,
@@ -37,6 +51,7 @@ impl<'a> FileEvents<'a> {
         origin: &Origin,
         remap: &'a Remap,
         (from, to): (Nanos, Nanos),
+        part: Part<'a>,
     ) -> Self {
         let scanner = Scanner::open(origin).ok().map(|mut scanner| {
             // A file that is still being written has no definitions for what came since it was opened.
@@ -44,8 +59,9 @@ impl<'a> FileEvents<'a> {
             scanner
         });
         let (shift, (merger, holes, batch)) = (*trace.definitions().shift(info.host), Default::default());
-        let mut file = Self { trace, info, remap, shift, from, to, scanner, merger, holes, batch, given: 0 };
-        file.merger.damaged = u64::from(file.scanner.is_none());
+        let mut file =
+            Self { part, trace, info, remap, shift, from, to, scanner, merger, holes, batch, given: 0 };
+        file.merger.damaged.extend(file.scanner.is_none().then_some(UNREADABLE));
         file
     }
 
@@ -63,29 +79,44 @@ impl<'a> FileEvents<'a> {
         self.batch.clear();
         self.given = 0;
         self.merger.warm(BATCH);
-        while self.batch.len() < BATCH {
-            if let Some(mut event) = self.merger.pop(self.remap) {
-                event.time = self.shift.apply(event.time);
-                if (self.from..=self.to).contains(&event.time) {
-                    self.batch.push(event);
-                }
-            } else if !self.read_chunk() {
-                self.info.damaged_events.fetch_max(self.merger.damaged, Ordering::Relaxed);
-                return;
+        while self.batch.is_empty() {
+            self.merger.fill(&mut self.batch, BATCH, self.remap);
+            if self.batch.is_empty() && !self.read_chunk() {
+                return self.info.note_damage(&self.merger.damaged);
             }
+            if self.shift != ClockShift::default() {
+                self.batch.iter_mut().for_each(|event| event.time = self.shift.apply(event.time));
+            }
+            self.batch.retain(|event| (self.from..=self.to).contains(&event.time));
         }
     }
 
     fn read_chunk(&mut self) -> bool {
         let Some(scanner) = &mut self.scanner else { return false };
+        let process = |header: &ChunkHeader| ProcessId(self.remap.processes.get(header.process));
         let wanted = |header: &ChunkHeader| {
+            let is_in_part = match self.part {
+                Part::All => true,
+                Part::Processes(wanted) => !process(header).is_some() || wanted(process(header)),
+                Part::Losses => header.lost > 0,
+            };
             header.kind() == ChunkKind::Events
+                && is_in_part
                 && self.shift.apply(header.first_ns) <= self.to
                 && self.shift.apply(header.first_ns.saturating_add(header.span_ns)) >= self.from
-                && (header.process == 0
-                    || self.trace.selects(ProcessId(self.remap.processes.get(header.process))))
+                && (header.process == 0 || self.trace.selects(process(header)))
         };
         let next = scanner.next(wanted);
+        if let Ok(Some(Chunk { header, .. })) = &next
+            && header.kind() == ChunkKind::Events
+            && match self.part {
+                Part::All => true,
+                Part::Processes(wanted) => wanted(process(header)),
+                Part::Losses => false,
+            }
+        {
+            self.trace.progress().advance(scanner.last.0);
+        }
         if let (Ok(Some(chunk)), 1..) = (&next, self.info.skipped_bytes)
             && let Some(hole) = self.holes.before(&chunk.header).filter(|hole| wanted(&hole.header))
         {
@@ -95,7 +126,7 @@ impl<'a> FileEvents<'a> {
             Ok(Some(chunk)) if chunk.header.kind() == ChunkKind::Events && !wanted(&chunk.header) => {}
             Ok(Some(chunk)) => self.merger.push(chunk, self.remap),
             end => {
-                self.merger.damaged += u64::from(end.is_err());
+                self.merger.damaged.extend(end.is_err().then_some(UNREADABLE));
                 self.scanner = None;
                 self.merger.release_all();
             }
@@ -126,6 +157,27 @@ impl<'a> Events<'a> {
             Some(time) => self.order.set(index, u128::from(time) << 64 | index as u128),
             None => self.order.remove(index),
         }
+    }
+}
+
+impl Events<'_> {
+    /// Replaces `batch` by the next events: at least `length` while there are so many, and perhaps a few hundred more.
+    /// Returns whether there were any. For one file, that is faster than iterating.
+    pub fn next_batch(&mut self, batch: &mut Vec<Event>, length: usize) -> bool {
+        batch.clear();
+        if let [file] = &mut self.files[..] {
+            while batch.len() < length && file.peek().is_some() {
+                if batch.is_empty() && file.given == 0 && length <= file.batch.len() {
+                    std::mem::swap(batch, &mut file.batch);
+                } else {
+                    batch.extend(file.batch.drain(..).skip(std::mem::take(&mut file.given)));
+                }
+            }
+            self.enter(0, Some(Nanos::MAX));
+        } else {
+            batch.extend(self.take(length.max(BATCH)));
+        }
+        !batch.is_empty()
     }
 }
 

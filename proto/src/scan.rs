@@ -2,7 +2,9 @@
 
 use std::fs::File;
 use std::io::{self, BufRead, BufReader, Cursor, Read, Seek, SeekFrom};
-use std::path::PathBuf;
+use std::os::fd::AsRawFd;
+use std::os::unix::fs::FileTypeExt;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use prost::Message;
@@ -17,7 +19,51 @@ use crate::schema::{ChunkHeader, ChunkKind};
 #[derive(Clone, Debug)]
 pub(crate) struct Origin {
     pub path: PathBuf,
-    pub bytes: Option<Arc<[u8]>>,
+    pub content: Content,
+}
+
+#[derive(Clone, Debug)]
+pub(crate) enum Content {
+    AtPath,
+    Memory(Arc<[u8]>),
+    /// A temporary copy of what came through a pipe, since a trace is read more than once.
+    Spooled(Arc<File>),
+}
+
+impl Origin {
+    pub fn at(path: PathBuf) -> Result<Self, Error> {
+        if !path.metadata().is_ok_and(|about| about.file_type().is_fifo()) {
+            return Ok(Self { path, content: Content::AtPath });
+        }
+        let io = |cause| Error::Io { path: path.clone(), cause };
+        let mut pipe = File::open(&path).map_err(io)?;
+        let start = read_start(&mut pipe, &path)?;
+        let mut spool = || {
+            let mut copy = tempfile::tempfile()?;
+            io::copy(&mut start.chain(&mut pipe), &mut copy).map(|_| copy)
+        };
+        let copy = spool().map_err(|cause| {
+            io(io::Error::other(format!(
+                "it is a pipe, and its copy in TMPDIR could not be written: {cause}"
+            )))
+        })?;
+        Ok(Self { path, content: Content::Spooled(Arc::new(copy)) })
+    }
+}
+
+/// Reads a file's first bytes, and checks that they are a trace's.
+fn read_start(input: impl Read, path: &Path) -> Result<Vec<u8>, Error> {
+    let mut start = Vec::new();
+    let read = input.take((MAGIC.len() + SYNC.len()) as u64).read_to_end(&mut start);
+    read.map_err(|cause| Error::Io { path: path.into(), cause })?;
+    if start.is_empty() {
+        return Err(Error::Empty(path.into()));
+    }
+    // Either mark is enough, so that one damaged byte does not make the file foreign.
+    if !MAGIC.starts_with(&start[..start.len().min(MAGIC.len())]) && !start.ends_with(&SYNC) {
+        return Err(Error::Foreign(path.into()));
+    }
+    Ok(start)
 }
 
 trait Input: Read + Seek + Send {}
@@ -29,28 +75,26 @@ pub(crate) struct Scanner {
     pub size: u64,
     /// Bytes that belonged to no whole chunk, before the last one.
     pub skipped: u64,
+    /// The stored size of the last chunk, and the checksum of its header.
+    pub last: (u64, u32),
 }
 
 impl Scanner {
     pub fn open(origin: &Origin) -> Result<Self, Error> {
         let io = |cause| Error::Io { path: origin.path.clone(), cause };
-        let mut input: Box<dyn Input> = match &origin.bytes {
-            Some(bytes) => Box::new(Cursor::new(bytes.clone())),
-            None => Box::new(File::open(&origin.path).map_err(io)?),
+        let mut input: Box<dyn Input> = match &origin.content {
+            Content::AtPath => Box::new(File::open(&origin.path).map_err(io)?),
+            Content::Memory(bytes) => Box::new(Cursor::new(bytes.clone())),
+            // Each reader needs a position of its own.
+            Content::Spooled(copy) => {
+                Box::new(File::open(format!("/proc/self/fd/{}", copy.as_raw_fd())).map_err(io)?)
+            }
         };
         let size = input.seek(SeekFrom::End(0)).map_err(io)?;
         input.rewind().map_err(io)?;
-        let mut start = Vec::new();
-        input.by_ref().take((MAGIC.len() + SYNC.len()) as u64).read_to_end(&mut start).map_err(io)?;
-        if start.is_empty() {
-            return Err(Error::Empty(origin.path.clone()));
-        }
-        // Either mark is enough, so that one damaged byte does not make the file foreign.
-        if !MAGIC.starts_with(&start[..start.len().min(MAGIC.len())]) && !start.ends_with(&SYNC) {
-            return Err(Error::Foreign(origin.path.clone()));
-        }
+        read_start(&mut input, &origin.path)?;
         let at = input.seek(SeekFrom::Start(MAGIC.len() as u64)).map_err(io)?;
-        Ok(Self { input: BufReader::new(input), at, size, skipped: 0 })
+        Ok(Self { input: BufReader::new(input), at, size, skipped: 0, last: (0, 0) })
     }
 
     /// The next whole chunk. Its body is read only if `wanted`, and is not yet checked.
@@ -90,6 +134,7 @@ impl Scanner {
         }
         let header = &mut [0; 255][..header_length];
         self.read(header)?;
+        self.last = ((PREFIX_BYTES + header_length + length) as u64, word(9));
         let intact = header_crc(&prefix[4..9], header) == word(9);
         Ok(ChunkHeader::decode(&*header).ok().filter(|_| intact).map(|header| (header, length)))
     }

@@ -7,16 +7,25 @@ const NONE: u128 = u128::MAX;
 
 /// A binary tree in an array. The leaves are its second half, and each other node is the least below it.
 #[derive(Default)]
-pub(crate) struct Tournament {
+pub struct Tournament {
     nodes: Vec<u128>,
 }
 
 impl Tournament {
+    /// The least key of the places in use.
     #[inline]
     pub fn least(&self) -> Option<u128> {
         self.nodes.get(1).copied().filter(|key| *key != NONE)
     }
 
+    /// The least key of the places other than `place`, or `u128::MAX`.
+    #[inline]
+    pub(crate) fn least_but(&self, place: usize) -> u128 {
+        let path = std::iter::successors(Some(self.nodes.len() / 2 + place), |node| Some(node / 2));
+        path.take_while(|&node| node > 1).map(|node| self.nodes[node ^ 1]).fold(NONE, u128::min)
+    }
+
+    /// Gives `place` a key, which is below `u128::MAX`.
     #[inline]
     pub fn set(&mut self, place: usize, mut key: u128) {
         if place >= self.nodes.len() / 2 {
@@ -32,6 +41,7 @@ impl Tournament {
         self.nodes[1] = key;
     }
 
+    /// Takes `place` out of use.
     pub fn remove(&mut self, place: usize) {
         self.set(place, NONE);
     }

@@ -3,17 +3,21 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::RangeInclusive;
 use std::path::{Path, PathBuf};
-use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::Arc;
 
 use crate::chunk::FORMAT_VERSION;
 use crate::columns::MAX_TIME;
 use crate::definitions::{ClockShift, Definitions};
 use crate::error::Error;
+use crate::event::{Event, Kind};
+use crate::file_info::FileInfo;
 use crate::ids::*;
-use crate::reader::{Events, FileEvents};
+use crate::progress::Progress;
+use crate::reader::{Events, FileEvents, Part};
 use crate::remap::{Interner, Remap};
-use crate::scan::{Origin, Scanner};
-use crate::schema::{Checkpoint, ChunkKind, End, Start};
+use crate::scan::{Content, Origin, Scanner};
+use crate::schema::{Checkpoint, ChunkKind, Start};
+use crate::translation::{FileIds, Translation};
 
 /// The part of a trace to read.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -26,43 +30,6 @@ pub struct Selection {
     pub ranks: Vec<RangeInclusive<u32>>,
 }
 
-/// One file of a trace, and how whole it is. Times are on its host's clock.
-#[derive(Debug, Default)]
-pub struct FileInfo {
-    /// Where it is.
-    pub path: PathBuf,
-    /// Its size in bytes.
-    pub size: u64,
-    /// Its host.
-    pub host: HostId,
-    /// When its events begin.
-    pub start: Nanos,
-    /// When it ends.
-    pub end: Nanos,
-    /// Its closing chunk. `None` if it was cut short.
-    pub ending: Option<End>,
-    /// Records that its recorder lost.
-    pub lost_events: u64,
-    /// Bytes between its chunks that could not be read.
-    pub skipped_bytes: u64,
-    /// The last checkpoint of each name.
-    pub checkpoints: BTreeMap<String, Checkpoint>,
-    damaged_on_open: u64,
-    pub(crate) damaged_events: AtomicU64,
-}
-
-impl FileInfo {
-    /// Chunks that failed their checks. Those that hold events are found as the events are read.
-    pub fn damaged_chunks(&self) -> u64 {
-        self.damaged_on_open + self.damaged_events.load(Ordering::Relaxed)
-    }
-
-    /// Whether it is neither cut nor damaged.
-    pub fn is_whole(&self) -> bool {
-        self.ending.is_some() && self.skipped_bytes == 0 && self.damaged_chunks() == 0
-    }
-}
-
 /// A recording: every definition in memory, and the events on disk.
 #[derive(Default)]
 pub struct Trace {
@@ -71,36 +38,58 @@ pub struct Trace {
     sources: Vec<(Origin, Remap)>,
     unreadable: Vec<Error>,
     selection: Selection,
+    progress: Arc<Progress>,
 }
 
 impl Trace {
     /// Opens files, and the `.weft` files in folders. It fails only if none is readable: see [`Self::unreadable`].
     pub fn open(paths: &[impl AsRef<Path>]) -> Result<Self, Error> {
-        let mut origins = Vec::new();
+        Self::open_with(paths, Arc::default())
+    }
+
+    /// The same. Opening it, and all long work on it, count their steps in `progress`.
+    pub fn open_with(paths: &[impl AsRef<Path>], progress: Arc<Progress>) -> Result<Self, Error> {
+        let mut files = Vec::new();
         for path in paths {
-            origins.extend(list(path.as_ref())?.into_iter().map(|path| Origin { path, bytes: None }));
+            files.extend(Self::files_at(path.as_ref())?);
         }
-        Self::load(origins)
+        progress.begin("Opening", files.len() as u64);
+        Self::load(files.into_iter().map(Origin::at), progress)
+    }
+
+    /// The file `path`, or the `.weft` files in that folder.
+    pub fn files_at(path: &Path) -> Result<Vec<PathBuf>, Error> {
+        if !path.is_dir() {
+            return Ok(vec![path.into()]);
+        }
+        let entries = path.read_dir().map_err(|cause| Error::Io { path: path.into(), cause })?;
+        let mut files: Vec<_> = entries.flatten().map(|entry| entry.path()).collect();
+        files.retain(|file| file.extension().is_some_and(|extension| extension == "weft"));
+        files.sort();
+        if files.is_empty() { Err(Error::NoFiles(path.into())) } else { Ok(files) }
     }
 
     /// Opens files that are in memory.
     pub fn from_bytes(files: impl IntoIterator<Item = Vec<u8>>) -> Result<Self, Error> {
-        let origin = |(i, bytes): (usize, Vec<u8>)| Origin {
-            path: format!("{i}.weft").into(),
-            bytes: Some(bytes.into()),
+        let origin = |(i, bytes): (usize, Vec<u8>)| {
+            Ok(Origin { path: format!("{i}.weft").into(), content: Content::Memory(bytes.into()) })
         };
-        Self::load(files.into_iter().enumerate().map(origin).collect())
+        Self::load(files.into_iter().enumerate().map(origin), Arc::default())
     }
 
-    fn load(origins: Vec<Origin>) -> Result<Self, Error> {
-        let mut trace = Self::default();
+    fn load(
+        origins: impl Iterator<Item = Result<Origin, Error>>,
+        progress: Arc<Progress>,
+    ) -> Result<Self, Error> {
+        let mut trace = Self { progress, ..Self::default() };
         let mut known = Interner::default();
         for origin in origins {
-            match trace.add_file(origin, &mut known) {
+            match origin.and_then(|origin| trace.add_file(origin, u64::MAX, &mut known)) {
                 Ok(()) => {}
                 Err(error @ Error::Newer { .. }) => return Err(error),
                 Err(error) => trace.unreadable.push(error),
             }
+            trace.progress.advance(1);
         }
         if trace.files.is_empty() {
             return Err(trace.unreadable.into_iter().next().unwrap_or(Error::NoFiles(PathBuf::new())));
@@ -134,15 +123,24 @@ impl Trace {
         Ok(())
     }
 
-    fn add_file(&mut self, origin: Origin, known: &mut Interner) -> Result<(), Error> {
+    /// Adds at most the first `size` bytes of a file.
+    fn add_file(&mut self, origin: Origin, size: u64, known: &mut Interner) -> Result<(), Error> {
         let path = origin.path.clone();
         let newer = |needs| Error::Newer { path: path.clone(), needs };
         let mut scanner = Scanner::open(&origin)?;
-        let mut file = FileInfo { path: path.clone(), size: scanner.size, ..Default::default() };
+        scanner.size = scanner.size.min(size);
+        let mut file = FileInfo::default();
+        (file.path, file.size) = (path.clone(), scanner.size);
         let mut remap = Remap::default();
+        let mut fingerprint = crc32fast::Hasher::new();
         let io = |cause| Error::Io { path: path.clone(), cause };
         while let Some(chunk) = scanner.next(|header| header.kind() != ChunkKind::Events).map_err(io)? {
-            let header = chunk.header;
+            let (header, (stored_bytes, header_crc)) = (chunk.header, scanner.last);
+            fingerprint.update(&header_crc.to_le_bytes());
+            if header.kind() == ChunkKind::Events {
+                *file.event_bytes.entry(ProcessId(remap.processes.get(header.process))).or_default() +=
+                    stored_bytes;
+            }
             let intact = match header.kind() {
                 ChunkKind::Start => match chunk.message::<Start>() {
                     Some(Start { format_version, .. }) if format_version > FORMAT_VERSION => {
@@ -185,6 +183,7 @@ impl Trace {
         let ending = file.ending.unwrap_or_default();
         file.start = self.definitions.hosts[file.host].start_ns.max(ending.events_from_ns).min(MAX_TIME);
         file.end = file.end.max(ending.end_ns).clamp(file.start, MAX_TIME);
+        file.fingerprint = fingerprint.finalize();
         file.skipped_bytes = scanner.skipped;
         self.files.push(file);
         self.sources.push((origin, remap));
@@ -263,35 +262,76 @@ impl Trace {
         (self.selection.from.map_or(start, at), self.selection.to.map_or(end, at))
     }
 
+    /// Where long work on it counts its steps.
+    pub fn progress(&self) -> &Arc<Progress> {
+        &self.progress
+    }
+
     /// Reads the selected events in time order. Each call starts afresh.
     pub fn events(&self) -> Events<'_> {
-        Events::new(self.by_file().flatten())
+        self.begin_reading();
+        Events::new(self.by_file(Part::All).flatten())
     }
 
     /// The same events, apart for each of [`Self::files`], so that threads can share the reading.
     pub fn events_by_file(&self) -> impl Iterator<Item = Events<'_>> {
-        self.by_file().map(Events::new)
+        self.begin_reading();
+        self.by_file(Part::All).map(Events::new)
+    }
+
+    /// The selected events of the processes that are `wanted`, and those of the CPUs and hosts. It advances
+    /// [`Self::progress`] by the [`FileInfo::event_bytes`] of the former.
+    pub fn events_of<'a>(&'a self, wanted: &'a (dyn Fn(ProcessId) -> bool + Sync)) -> Events<'a> {
+        Events::new(self.by_file(Part::Processes(wanted)).flatten())
+    }
+
+    /// The selected `Lost` events. Only the chunks that have some are decoded.
+    pub fn losses(&self) -> impl Iterator<Item = Event> {
+        let files = self.by_file(Part::Losses).zip(&self.files).filter(|(_, file)| file.lost_events > 0);
+        Events::new(files.filter_map(|(events, _)| events))
+            .filter(|event| matches!(event.kind, Kind::Lost { .. }))
+    }
+
+    fn begin_reading(&self) {
+        self.progress.begin("Reading", self.files.iter().flat_map(|file| file.event_bytes.values()).sum());
     }
 
     /// `None` for a file of which nothing is selected.
-    fn by_file(&self) -> impl Iterator<Item = Option<FileEvents<'_>>> {
+    fn by_file<'a>(&'a self, part: Part<'a>) -> impl Iterator<Item = Option<FileEvents<'a>>> {
         let selected = self.definitions.processes.iter().filter(|(id, _)| self.selects(*id));
         let hosts: BTreeSet<_> = selected.map(|(_, process)| process.host_id()).collect();
         let span = self.span();
         self.files.iter().zip(&self.sources).map(move |(info, (origin, remap))| {
             (self.selection.ranks.is_empty() || hosts.contains(&info.host))
-                .then(|| FileEvents::new(self, info, origin, remap, span))
+                .then(|| FileEvents::new(self, info, origin, remap, span, part))
         })
     }
-}
 
-fn list(path: &Path) -> Result<Vec<PathBuf>, Error> {
-    if !path.is_dir() {
-        return Ok(vec![path.into()]);
+    /// The file `index` as a trace of its own, with other ids and its host's clock. The same part of it is selected,
+    /// and if that is nothing, there is no trace.
+    pub fn file_alone(&self, index: usize) -> Result<Option<Self>, Error> {
+        let (file, (origin, _)) = (&self.files[index], &self.sources[index]);
+        let shift = self.definitions.shift(file.host);
+        // Only the ends that were asked for need the span, which takes a look at every file.
+        let from = self.selection.from.map(|_| shift.first_from(self.span().0));
+        let to = self.selection.to.map(|_| shift.first_from(self.span().1 + 1).saturating_sub(1));
+        if from.is_some_and(|from| from > file.end) || to.is_some_and(|to| to < file.start) {
+            return Ok(None);
+        }
+        let [from, to] = [from, to].map(|time| time.map(|time| time.saturating_sub(file.start)));
+        let selection = Selection { from, to, ranks: self.selection.ranks.clone() };
+        let mut alone = Self { selection, progress: self.progress.clone(), ..Self::default() };
+        alone.add_file(origin.clone(), file.size, &mut Interner::default())?;
+        Ok(Some(alone))
     }
-    let entries = path.read_dir().map_err(|cause| Error::Io { path: path.into(), cause })?;
-    let mut files: Vec<_> = entries.flatten().map(|entry| entry.path()).collect();
-    files.retain(|file| file.extension().is_some_and(|extension| extension == "weft"));
-    files.sort();
-    if files.is_empty() { Err(Error::NoFiles(path.into())) } else { Ok(files) }
+
+    /// What this trace's ids are called in the file `index`.
+    pub fn file_ids(&self, index: usize) -> FileIds {
+        FileIds::of(&self.sources[index].1)
+    }
+
+    /// Maps the ids of another trace, whose [`Self::file_ids`] for the file `index` were `ids`, to this one's.
+    pub fn translation(&self, index: usize, ids: &FileIds) -> Translation {
+        Translation::new(ids, &self.sources[index].1)
+    }
 }

@@ -55,7 +55,7 @@ impl OpenStream {
     }
 
     #[inline(never)]
-    fn spell(&mut self, time: Nanos, phrase: &mut Phrase) {
+    fn write_literal(&mut self, time: Nanos, phrase: &mut Phrase) {
         self.events.announce(time, phrase);
         phrase.kinds.iter().for_each(|kind| self.push(time, *kind));
     }
@@ -145,14 +145,20 @@ impl<S: Sink> Writer<S> {
 
     /// Appends each event of `phrase`, as [`Self::push`] would.
     #[inline(always)]
-    pub fn say(&mut self, stream: Stream, time: Nanos, phrase: &mut Phrase) {
+    pub fn write_phrase(&mut self, stream: Stream, time: Nanos, phrase: &mut Phrase) {
         let open = &mut self.streams[stream.0 as usize];
         if !open.events.repeat(time, phrase) {
-            open.spell(time, phrase);
+            open.write_literal(time, phrase);
         }
         if open.events.len() >= CHUNK_EVENTS {
             self.send_events(stream.0 as usize);
         }
+    }
+
+    /// The first name of [`Self::write_phrase`].
+    #[inline]
+    pub fn say(&mut self, stream: Stream, time: Nanos, phrase: &mut Phrase) {
+        self.write_phrase(stream, time, phrase);
     }
 
     /// Appends the events that a thread has encoded itself.

@@ -13,6 +13,7 @@ mod perfetto;
 mod process;
 mod report;
 mod sudo;
+mod terminal;
 mod workload;
 
 pub use cluster::Cluster;
@@ -25,4 +26,5 @@ pub use perfetto::{Table, perfetto_query};
 pub use process::{Output, Running, cpu_time, peak_memory, wait_until};
 pub use report::{Fields, Report, assert_close};
 pub use sudo::as_sudoer;
+pub use terminal::Terminal;
 pub use workload::{OpenMp, Workload};

@@ -120,6 +120,32 @@ fn srun_gives_a_report_that_matches_the_program_with_and_without_privileges() {
 }
 
 #[test]
+fn each_node_digests_its_own_file_and_the_report_stays_the_same() {
+    let lab = Lab::new();
+    let cluster = Cluster::start(&lab.path(""), 2);
+    let run = lab.run(cluster.on_head(srun(4).wrap(record("job/", relay(Mpi::OpenMpi, 20))))).ok();
+    let report = || lab.run(Cmd::weft(["report", "job", "--format", "json"])).ok();
+    let without = report();
+
+    let digest = lab.run(cluster.on_head(srun(4).arg("--label").wrap(Cmd::weft(["digest", "job"])))).ok();
+    let said: BTreeSet<_> = digest.stderr.lines().filter_map(|line| line.split(" (").next()).collect();
+    let expected = ["0: weft: wrote job/node1.weft.digest", "2: weft: wrote job/node2.weft.digest"];
+    assert_eq!(said, expected.into(), "{digest}");
+    let with = report();
+    assert_eq!((&with.stdout, with.stderr.as_str()), (&without.stdout, ""));
+    assert_report_matches(&lab, "job", &run);
+
+    // On nodes that recorded none of the files, the tasks share them out.
+    fs::create_dir(lab.path("moved")).unwrap();
+    for (node, name) in NODES.into_iter().zip(["a", "b"]) {
+        fs::copy(lab.path(format!("job/{node}.weft")), lab.path(format!("moved/{name}.weft"))).unwrap();
+    }
+    let digest = lab.run(cluster.on_head(srun(2).wrap(Cmd::weft(["digest", "moved"])))).ok();
+    assert_eq!(digest.stderr.lines().count(), 2, "{digest}");
+    assert_eq!(files(&lab.path("moved")), ["a.weft", "a.weft.digest", "b.weft", "b.weft.digest"]);
+}
+
+#[test]
 fn both_mpiruns_give_one_job_across_nodes_and_a_plain_recording_names_what_it_missed() {
     let lab = Lab::new();
     let cluster = Cluster::start(&lab.path(""), 2);

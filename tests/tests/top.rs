@@ -18,58 +18,16 @@ fn top(job: &Running, flags: &[&str]) -> Cmd {
     Cmd::weft(["top", "--pid", &job.pid().to_string()]).args(flags)
 }
 
-/// A tmux server of its own, whose one window runs `weft top` and then says how it ended.
-struct Terminal<'a> {
-    lab: &'a Lab,
-}
-
-impl<'a> Terminal<'a> {
-    fn watch(lab: &'a Lab, job: &Running) -> Self {
-        let terminal = Self { lab };
-        let command =
-            format!("'{}' top --pid {}; echo left with $?; sleep 60", weft_binary().display(), job.pid());
-        terminal.tmux(&["new-session", "-d", "-x", "120", "-y", "30", &command]).ok();
-        terminal
-    }
-
-    fn tmux(&self, args: &[&str]) -> Output {
-        self.lab.run(
-            Cmd::new("tmux")
-                .args(["-u", "-f", "/dev/null", "-S", "tmux.socket"])
-                .args(args)
-                .env("SHELL", "/bin/sh"),
-        )
-    }
-
-    fn wait_for(&self, texts: &[&str]) -> String {
-        let mut screen = String::new();
-        wait_until(&format!("{texts:?} on the screen"), || {
-            std::thread::sleep(std::time::Duration::from_millis(100));
-            let before = std::mem::replace(&mut screen, self.tmux(&["capture-pane", "-p"]).ok().stdout);
-            if screen != before {
-                println!("{}", screen.trim_end());
-            }
-            texts.iter().all(|text| screen.contains(text))
-        });
-        screen
-    }
-
-    fn press(&self, key: &str) {
-        self.tmux(&["send-keys", key]).ok();
-    }
-}
-
-impl Drop for Terminal<'_> {
-    fn drop(&mut self) {
-        self.tmux(&["kill-server"]);
-    }
+/// Runs `weft top` on `job`, and then says how it ended.
+fn watch<'a>(lab: &'a Lab, job: &Running) -> Terminal<'a> {
+    Terminal::start(lab, &format!("'{}' top --pid {}; echo left with $?", weft_binary().display(), job.pid()))
 }
 
 #[test]
 fn a_terminal_shows_a_moving_job_which_then_runs_on() {
     let lab = Lab::new();
     let mut job = start(&lab, shapes(Mpi::OpenMpi, 2, &["steps", "1000000"]), "began", 2);
-    let terminal = Terminal::watch(&lab, &job);
+    let terminal = watch(&lab, &job);
     let screen = terminal.wait_for(&[
         "ranks 0-1",
         "efficiency",
@@ -93,7 +51,7 @@ fn a_terminal_shows_who_waits_for_whom_in_a_deadlock() {
     // With more ranks than cores it would spin on sched_yield, which only an optimised weft keeps up with.
     let deadlock = shapes(Mpi::OpenMpi, 3, &["deadlock"]).env("OMPI_MCA_mpi_yield_when_idle", "0");
     let job = start(&lab, deadlock.env("GATES", "start"), "gate", 3);
-    let terminal = Terminal::watch(&lab, &job);
+    let terminal = watch(&lab, &job);
     terminal.wait_for(&["ranks 0-2"]);
     lab.open_gate("start");
     let cycle = "Deadlock: rank 0 waits for rank 1, which waits for rank 2, which waits for rank 0.";

@@ -197,8 +197,8 @@ pub(super) unsafe extern "C-unwind" fn info(
     if what == driver::QUEUE_REFERENCE_COUNT {
         backlog::collect_finished();
     }
-    let telling = matches!(what, driver::QUEUE_PROPERTIES | driver::QUEUE_PROPERTIES_ARRAY);
-    let asked = telling.then(|| with_state(|state| state.queues.asked(queue).cloned())).flatten();
+    let asks_properties = matches!(what, driver::QUEUE_PROPERTIES | driver::QUEUE_PROPERTIES_ARRAY);
+    let asked = asks_properties.then(|| with_state(|state| state.queues.asked(queue).cloned())).flatten();
     // SAFETY: the program's own call. `out` is written only within `size`, and `len` only if it is given.
     unsafe {
         if let (Some(Asked::List(list)), driver::QUEUE_PROPERTIES_ARRAY) = (&asked, what)

@@ -166,7 +166,7 @@ fn a_killed_recorder_leaves_a_program_that_runs_and_can_be_injected_again() {
         let recorder = |weft| user(in_own_folder(&lab, weft));
         let mut job = start(&lab, user(puppet()));
 
-        // With its tripwires set, and nobody to report to.
+        // With its trampolines set, and nobody to report to.
         kill(attach_as(&lab, &job, &INJECT, recorder));
         assert_left_untouched(&mut job);
 

@@ -1,41 +1,29 @@
-//! Wait states, causes, replay, the activity graph and the tuner's search.
+//! Wait states, causes, replay, the activity graph, projection and comparison.
 #![forbid(unsafe_code)]
 
-mod activity;
-mod analyser;
 pub mod compare;
-mod delays;
-mod devices;
-mod efficiency;
-mod eviction;
-mod findings;
-mod folded;
+mod diagnosis;
+pub mod digest;
 pub mod graph;
-mod history;
 pub mod link;
-mod naming;
-mod noise;
+pub mod names;
 mod offline;
-mod overhead;
+mod parallel;
 mod pipeline;
-mod profile;
 pub mod projection;
-mod quality;
 pub mod replay;
-mod rows;
+mod store;
 mod stored;
 pub mod summary;
-mod tallies;
-mod toml_fault;
-pub mod tune;
+mod timeline;
 pub mod units;
-mod usage;
 
-pub use analyser::Analyser;
-pub use findings::{Rules, RulesError};
-pub use offline::{analyse, critical_path};
+pub use diagnosis::analyser::Analyser;
+pub use diagnosis::findings::{Rules, RulesError};
+pub use offline::{align_and_analyse, analyse, critical_path};
 pub use replay::PathSegment;
 pub use stored::CHECKPOINT;
+pub use weft_tune as tune;
 
 /// Why a trace could not be analysed.
 #[derive(Debug, thiserror::Error)]

@@ -1,37 +1,63 @@
-//! Analyses a whole trace, on all cores.
+//! Analyses a whole trace in two steps: each process alone, and then what lies between them.
 
-use std::num::NonZero;
+use std::path::Path;
 use std::thread;
 
-use weft_proto::Trace;
+use weft_model::Message;
+use weft_proto::{Selection, Trace};
 
-use crate::analyser::Setting;
-use crate::naming::{Cost, Namer, Sense};
-use crate::pipeline::{self, joined};
-use crate::profile::Paths;
+use crate::diagnosis::analyser::{Setting, report};
+use crate::diagnosis::naming::{Cost, Namer, Sense};
+use crate::diagnosis::profile::Paths;
+use crate::digest::{Digests, Rejection};
+use crate::parallel::{self, joined};
+use crate::pipeline::{self, Matched};
 use crate::replay::{Network, PathSegment, Recording, Scenario};
 use crate::summary::{CriticalPath, Report};
 use crate::{Error, Rules, stored};
 
-/// The report of the selected part of `trace`.
+/// The report of the selected part of `trace`, whose clocks are aligned.
 pub fn analyse(trace: &Trace, rules: &Rules) -> Result<Report, Error> {
-    if let Some(report) = stored::report(trace)? {
-        return Ok(report);
+    match stored::report(trace)? {
+        Some(report) => Ok(report),
+        None => diagnose(trace, Digests::of(trace, false, &mut |_, _| {})?, rules),
     }
+}
+
+/// Aligns the clocks of `trace`, and gives the report of all of it. It reads each file's events once, or not at all
+/// where it finds the file's [digest](crate::digest). `rejected` learns of each digest that it cannot use.
+pub fn align_and_analyse(
+    trace: &mut Trace,
+    rules: &Rules,
+    mut rejected: impl FnMut(&Path, Rejection),
+) -> Result<Report, Error> {
+    // The whole of a trace can always be selected.
+    _ = trace.select(Selection::default());
+    let stored = stored::report(trace)?;
+    if let (Some(report), [_]) = (&stored, trace.files()) {
+        return Ok(report.clone());
+    }
+    let digests = Digests::of(trace, true, &mut rejected)?;
+    digests.align(trace);
+    stored::report(trace)?.map_or_else(|| diagnose(trace, digests, rules), Ok)
+}
+
+pub(crate) fn diagnose(trace: &Trace, digests: Digests, rules: &Rules) -> Result<Report, Error> {
     let (definitions, span) = (trace.definitions(), trace.span());
-    let (model, sums, log) = pipeline::run(trace);
-    let recording = Recording::new(log, trace)?;
+    let Matched { sums, delays, unmatched_collectives, timelines, log } =
+        pipeline::run(trace, digests, None)?;
+    let recording = Recording::new(log, timelines, trace)?;
     thread::scope(|scope| {
         // Nothing else needs the path, so it fills the cores that the replays leave idle.
         let path = scope.spawn(|| recording.path_profile());
         let ideal = Scenario { network: Some(Network::IDEAL), ..Default::default() };
         let mpi = definitions.processes.iter().any(|(_, process)| process.rank.is_some());
+        recording.begin_replays("Replaying on an ideal network", 1);
         let network_ns = mpi.then(|| recording.gain(&ideal, &[])).transpose()?;
-        let unmatched_collectives = model.unmatched_collectives();
         let setting =
             Setting { definitions, span, rules, unmatched_collectives, trace: Some(trace), network_ns };
-        let mut namer = Namer::new(&sums, Paths::new(definitions));
-        let (mut report, cuts) = sums.report(&setting, &mut namer);
+        let mut namer = Namer::new(&sums, &delays, Paths::new(definitions));
+        let (mut report, cuts) = report(&sums, &delays, &setting, &mut namer);
         add_gains(&recording, &mut report, &cuts)?;
         let (length_ns, costs) = joined(path)?;
         report.critical_path = CriticalPath { length_ns, profile: namer.causes(&costs, Sense::Time) };
@@ -41,25 +67,31 @@ pub fn analyse(trace: &Trace, rules: &Rules) -> Result<Report, Error> {
 
 /// Replays the run without each finding's causes, which are its `cuts`.
 fn add_gains(recording: &Recording, report: &mut Report, cuts: &[Vec<Cost>]) -> Result<(), Error> {
-    let mut jobs: Vec<_> =
-        report.findings.iter_mut().zip(cuts).filter(|(_, cuts)| !cuts.is_empty()).collect();
-    let share = jobs.len().div_ceil(thread::available_parallelism().map_or(1, NonZero::get)).max(1);
-    thread::scope(|scope| {
-        let threads: Vec<_> = jobs
-            .chunks_mut(share)
-            .map(|jobs| {
-                scope.spawn(|| {
-                    let gains = recording.gains(jobs.iter().map(|(_, cuts)| cuts.as_slice()))?;
-                    jobs.iter_mut().zip(gains).for_each(|((finding, _), gain)| finding.gain_ns = Some(gain));
-                    Ok::<_, Error>(())
-                })
-            })
-            .collect();
-        threads.into_iter().try_for_each(joined)
-    })
+    let jobs: Vec<_> = cuts.iter().enumerate().filter(|(_, cuts)| !cuts.is_empty()).collect();
+    recording.begin_replays("Replaying without each cause", jobs.len());
+    let gains =
+        parallel::map(jobs.len(), parallel::cores(), |job| recording.gain(&Scenario::default(), jobs[job].1));
+    for ((finding, _), gain) in jobs.into_iter().zip(gains) {
+        report.findings[finding].gain_ns = Some(gain?);
+    }
+    Ok(())
+}
+
+impl<'a> Recording<'a> {
+    /// Reads the selected part of `trace`.
+    pub fn of(trace: &'a Trace) -> Result<Self, Error> {
+        Self::with_messages(trace, |_| {})
+    }
+
+    /// The same, and shows `on_message` every message.
+    pub fn with_messages(trace: &'a Trace, mut on_message: impl FnMut(&Message)) -> Result<Self, Error> {
+        let digests = Digests::of(trace, false, &mut |_, _| {})?;
+        let Matched { timelines, log, .. } = pipeline::run(trace, digests, Some(&mut on_message))?;
+        Self::new(log, timelines, trace)
+    }
 }
 
 /// The critical path of the selected part of `trace`, in time order. It is as long as that part.
 pub fn critical_path(trace: &Trace) -> Result<Vec<PathSegment>, Error> {
-    Ok(Recording::of(trace)?.path()?.segments().collect::<Result<_, _>>()?)
+    Recording::of(trace)?.critical_path()
 }

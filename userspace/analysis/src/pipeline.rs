@@ -1,182 +1,245 @@
-//! Reads, matches, sums and logs a trace on four threads, which pass batches along.
+//! The second step: matches the synchronisation points of all digests, and traces each wait to its causes.
+//!
+//! One thread matches and sums. Another shares out the delays and writes the log for replays.
 
+use std::io;
 use std::ops::Range;
 use std::sync::mpsc::{Receiver, SyncSender, sync_channel};
 use std::thread;
 
 use weft_model::*;
-use weft_proto::{Definitions, Event, Trace};
+use weft_proto::{Definitions, Nanos, ThreadId, Trace};
 
-use crate::analyser::Analyser;
+use crate::diagnosis::delays::Delays;
+use crate::diagnosis::sums::Sums;
+use crate::digest::{Digests, block_reader};
 use crate::replay::Log;
+use crate::timeline::{Cursors, Step, Timelines};
 
 /// Large, because stages that share a core push each other's state out of its cache at every turn.
-const BATCH: usize = 16 << 10;
-/// The batches in circulation at each stage.
+const BATCH: usize = 8 << 10;
+/// The batches in circulation.
 const BATCHES: usize = 4;
 
-/// The common results are kept small, since copying them is the price of the threads.
+/// What both steps have found.
+pub(crate) struct Matched {
+    pub sums: Sums,
+    pub delays: Delays,
+    pub unmatched_collectives: u64,
+    pub timelines: Timelines,
+    pub log: Log,
+}
+
 enum Item {
-    Slice(Slice),
-    Call(Call),
-    Wait(Wait),
-    Sample(Sample),
-    Meeting(Meeting<'static>, Range<usize>),
-    Polls(Polls),
-    Counted(Counted),
+    Sync(SyncInterval<'static>, Range<u32>),
+    /// A whole wait, and its part in the analysed run if that differs.
+    Wait(Wait, Part),
     Collective(Collective),
-    Region(Box<Region>),
     Command(Box<Command>),
+}
+
+enum Part {
+    All,
+    Some(Box<Wait>),
+    None,
 }
 
 #[derive(Default)]
 struct Batch {
     items: Vec<Item>,
-    needs: Vec<Need>,
-    /// Neither of these has an order that matters against the items.
-    messages: Vec<Message>,
-    events: Vec<Event>,
+    needs: Vec<Dependency>,
 }
 
-impl Observer for Batch {
-    fn slice(&mut self, slice: &Slice, _: &Definitions) {
-        self.items.push(Item::Slice(*slice));
+/// Adds the matcher's results to the sums, and passes them on in batches.
+struct Sender<'a> {
+    sums: &'a mut Sums,
+    on_message: Option<&'a mut dyn FnMut(&Message)>,
+    batch: Batch,
+    full: SyncSender<Batch>,
+    empty: Receiver<Batch>,
+}
+
+impl Sender<'_> {
+    #[inline]
+    fn push(&mut self, item: Item) {
+        self.batch.items.push(item);
+        if self.batch.items.len() >= BATCH {
+            self.send();
+        }
     }
 
-    fn call(&mut self, call: &Call, _: &Definitions) {
-        self.items.push(Item::Call(*call));
+    /// Either end fails only if the other thread has panicked, which its scope reports.
+    fn send(&mut self) {
+        _ = self.full.send(std::mem::replace(&mut self.batch, self.empty.recv().unwrap_or_default()));
+    }
+}
+
+impl Observer for Sender<'_> {
+    #[inline]
+    fn call(&mut self, call: &Call, definitions: &Definitions) {
+        self.sums.tallies.add_wait(call, definitions);
     }
 
-    fn wait(&mut self, wait: &Wait, _: &Definitions) {
-        self.items.push(Item::Wait(*wait));
+    #[inline]
+    fn message(&mut self, message: &Message, definitions: &Definitions) {
+        match &mut self.on_message {
+            Some(take) => take(message),
+            None => self.sums.message(message, definitions),
+        }
     }
 
-    fn sample(&mut self, sample: &Sample, _: &Definitions) {
-        self.items.push(Item::Sample(*sample));
+    #[inline]
+    fn meeting(&mut self, &SyncInterval { thread, from, to, needs, paused }: &SyncInterval, _: &Definitions) {
+        let first = self.batch.needs.len() as u32;
+        self.batch.needs.extend_from_slice(needs);
+        self.push(Item::Sync(
+            SyncInterval { thread, from, to, needs: &[], paused },
+            first..first + needs.len() as u32,
+        ));
     }
 
-    fn meeting(&mut self, &Meeting { thread, from, to, needs, paused }: &Meeting, _: &Definitions) {
-        let range = self.needs.len()..self.needs.len() + needs.len();
-        self.items.push(Item::Meeting(Meeting { thread, from, to, needs: &[], paused }, range));
-        self.needs.extend_from_slice(needs);
-    }
-
-    fn counted(&mut self, counted: &Counted, _: &Definitions) {
-        self.items.push(Item::Counted(*counted));
-    }
-
-    fn polls(&mut self, polls: &Polls, _: &Definitions) {
-        self.items.push(Item::Polls(*polls));
+    #[inline]
+    fn wait(&mut self, wait: &Wait, definitions: &Definitions) {
+        // A wait before `MPI_Init` has causes, though it is no part of the efficiency.
+        let is_early = wait.to <= self.sums.usage.phase(definitions.process_of(wait.origin.thread)).begun;
+        let part = match self.sums.usage.wait(wait, definitions) {
+            Some(part) if part != *wait => Part::Some(Box::new(part)),
+            None if !is_early => Part::None,
+            _ => Part::All,
+        };
+        self.push(Item::Wait(*wait, part));
     }
 
     fn collective(&mut self, collective: &Collective, _: &Definitions) {
-        self.items.push(Item::Collective(collective.clone()));
-    }
-
-    fn region(&mut self, region: &Region, _: &Definitions) {
-        self.items.push(Item::Region(region.clone().into()));
+        self.push(Item::Collective(collective.clone()));
     }
 
     fn command(&mut self, command: &Command, _: &Definitions) {
-        self.items.push(Item::Command(command.clone().into()));
+        self.push(Item::Command(command.clone().into()));
+    }
+}
+
+/// Traces waits to their causes, for which it reads the timelines of the two threads of each.
+struct Tracer<'a> {
+    delays: Delays,
+    cursors: Cursors<'a>,
+    timelines: &'a Timelines,
+}
+
+impl Tracer<'_> {
+    fn catch_up(&mut self, thread: ThreadId, time: Nanos) {
+        if !self.cursors.is_due(thread, time) {
+            return;
+        }
+        let track = self.delays.track(thread);
+        self.cursors.advance(
+            thread,
+            time,
+            #[inline(always)]
+            |step| match step {
+                Step::Slice { strand, from, to, ends_synced } => {
+                    let strand = &self.timelines.strands[strand];
+                    track.slice(from, to, strand.activity, strand.paused);
+                    if ends_synced {
+                        track.synced(to);
+                    }
+                }
+                Step::Sample { time, stack, is_own_code: true } => track.sample(time, stack),
+                Step::Sample { .. } => {}
+                Step::Synced(time) => track.synced(time),
+                Step::Initialised(time) => track.restart(time),
+            },
+        );
     }
 
-    fn message(&mut self, message: &Message, _: &Definitions) {
-        self.messages.push(*message);
+    fn take(&mut self, batch: &Batch, definitions: &Definitions) {
+        for item in &batch.items {
+            match item {
+                Item::Sync(sync, needs) => {
+                    self.catch_up(sync.thread, sync.to);
+                    self.delays.meeting(&batch.with_needs(sync, needs));
+                }
+                Item::Wait(_, Part::None) => {}
+                Item::Wait(whole, part) => {
+                    self.catch_up(whole.cause, whole.to);
+                    self.delays.wait(if let Part::Some(part) = part { part } else { whole }, definitions);
+                }
+                Item::Collective(collective) => self.delays.collective(collective),
+                Item::Command(command) => self.delays.command(command, definitions),
+            }
+        }
     }
 }
 
 impl Batch {
-    fn tell(&self, observer: &mut impl Observer, definitions: &Definitions) {
-        self.messages.iter().for_each(|message| observer.message(message, definitions));
+    #[inline]
+    fn with_needs(&self, sync: &SyncInterval<'static>, needs: &Range<u32>) -> SyncInterval<'_> {
+        SyncInterval { needs: &self.needs[needs.start as usize..needs.end as usize], ..*sync }
+    }
+
+    fn write_to(&self, log: &mut Log, definitions: &Definitions) {
         for item in &self.items {
             match item {
-                Item::Slice(slice) => observer.slice(slice, definitions),
-                Item::Call(call) => observer.call(call, definitions),
-                Item::Wait(wait) => observer.wait(wait, definitions),
-                Item::Sample(sample) => observer.sample(sample, definitions),
-                Item::Meeting(meeting, needs) => {
-                    observer.meeting(&Meeting { needs: &self.needs[needs.clone()], ..*meeting }, definitions)
-                }
-                Item::Polls(polls) => observer.polls(polls, definitions),
-                Item::Counted(counted) => observer.counted(counted, definitions),
-                Item::Collective(collective) => observer.collective(collective, definitions),
-                Item::Region(region) => observer.region(region, definitions),
-                Item::Command(command) => observer.command(command, definitions),
+                Item::Sync(sync, needs) => log.meeting(&self.with_needs(sync, needs), definitions),
+                Item::Wait(wait, _) => log.wait(wait, definitions),
+                Item::Collective(collective) => log.collective(collective, definitions),
+                Item::Command(command) => log.command(command, definitions),
             }
         }
     }
-
-    fn clear(&mut self) {
-        self.items.clear();
-        self.needs.clear();
-        self.messages.clear();
-        self.events.clear();
-    }
 }
 
-/// Works on each batch and passes it on. A send fails only once the next stage has no more use for batches.
-fn stage<T>(input: Receiver<T>, output: SyncSender<T>, mut work: impl FnMut(&mut T)) {
-    for mut batch in input {
-        work(&mut batch);
-        _ = output.send(batch);
-    }
-}
-
-/// A channel that starts with all of a stage's empty batches.
-fn pool<T: Default>() -> (SyncSender<T>, Receiver<T>) {
-    let (give, take) = sync_channel(BATCHES);
-    (0..BATCHES).for_each(|_| _ = give.send(T::default()));
-    (give, take)
-}
-
-pub(crate) fn joined<T>(thread: thread::ScopedJoinHandle<T>) -> T {
-    thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
-}
-
-pub(crate) fn run(trace: &Trace) -> (Model, Analyser, Log) {
-    let (definitions, mut model) = (trace.definitions(), Model::for_trace(trace));
-    let (mut sums, mut log) = (Analyser::default(), Log::default());
-    thread::scope(|scope| {
-        let (sums, log) = (&mut sums, &mut log);
-        let ((spent, unread), (to_model, read)) = (pool::<Vec<Event>>(), sync_channel(BATCHES));
-        let ((logged, blank), (to_sums, matched), (to_log, summed)) =
-            (pool::<Batch>(), sync_channel(BATCHES), sync_channel(BATCHES));
+/// Runs the second step. With `on_message`, which gets every message, only the timelines and the log are complete.
+pub(crate) fn run(
+    trace: &Trace,
+    digests: Digests,
+    on_message: Option<&mut dyn FnMut(&Message)>,
+) -> io::Result<Matched> {
+    let traces_waits = on_message.is_none();
+    let (definitions, progress) = (trace.definitions(), trace.progress());
+    let (mut sums, timelines, logs) = digests.merge(trace)?;
+    let mut tracer = Tracer {
+        delays: Delays::default(),
+        cursors: Cursors::new(&timelines, |_| true),
+        timelines: &timelines,
+    };
+    let mut log = Log::default();
+    progress.begin("Matching", logs.iter().map(|(_, blocks)| blocks.len() as u64).sum());
+    let unmatched_collectives = thread::scope(|scope| {
+        let ((full, filled), (emptied, empty)) = (sync_channel::<Batch>(BATCHES), sync_channel(BATCHES));
+        (1..BATCHES).for_each(|_| _ = emptied.send(Batch::default()));
+        let (tracer, log) = (&mut tracer, &mut log);
         scope.spawn(move || {
-            let mut events = trace.events();
-            for mut batch in unread {
-                batch.clear();
-                batch.extend(events.by_ref().take(BATCH));
-                if batch.is_empty() || to_model.send(batch).is_err() {
-                    return;
+            for mut batch in filled {
+                if traces_waits {
+                    tracer.take(&batch, definitions);
                 }
+                batch.write_to(log, definitions);
+                batch.items.clear();
+                batch.needs.clear();
+                _ = emptied.send(batch);
             }
         });
-        scope.spawn(move || {
-            stage(matched, to_log, |batch: &mut Batch| {
-                batch.events.iter().for_each(|event| sums.event(event, definitions));
-                batch.tell(sums, definitions);
-            })
-        });
-        scope.spawn(move || {
-            stage(summed, logged, |batch| {
-                batch.tell(log, definitions);
-                batch.clear();
-            })
-        });
-        stage(read, spent, |events| {
-            let mut batch = blank.recv().unwrap_or_default();
-            for event in events.iter() {
-                if Analyser::wants(&event.kind) {
-                    batch.events.push(*event);
-                }
-                model.push(event, definitions, &mut batch);
+        let logs = logs.iter().map(|(file, blocks)| {
+            let file = &timelines.files[*file];
+            SyncLog {
+                next_block: block_reader(&file.store, blocks, progress),
+                ids: &file.ids,
+                shift: file.shift,
             }
-            _ = to_sums.send(batch);
         });
-        let mut batch = blank.recv().unwrap_or_default();
-        model.finish(trace.span().1, definitions, &mut batch);
-        _ = to_sums.send(batch);
+        let mut sender = Sender {
+            sums: &mut sums,
+            on_message: on_message.map(|take| take as _),
+            batch: Batch::default(),
+            full,
+            empty,
+        };
+        let unmatched = match_logs(trace, logs, &mut sender);
+        sender.send();
+        unmatched
     });
-    (model, sums, log)
+    let delays = tracer.delays;
+    timelines.check()?;
+    Ok(Matched { sums, delays, unmatched_collectives, timelines, log })
 }

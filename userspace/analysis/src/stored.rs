@@ -103,7 +103,7 @@ fn merge(mut all: Report, more: Report) -> Report {
             all.call_tree.push(crate::summary::CallNode { parent, function: node.function, total_ns: 0 });
             all.call_tree.len() as u32 - 1
         });
-        crate::tallies::add(&mut all.call_tree[place as usize].total_ns, node.total_ns);
+        crate::diagnosis::tallies::add(&mut all.call_tree[place as usize].total_ns, node.total_ns);
         places.push(place);
     }
     all

@@ -5,6 +5,7 @@
 
 mod abi;
 mod capture;
+mod descriptor;
 mod fortran;
 mod modules;
 mod mpi;
@@ -15,6 +16,7 @@ use std::sync::LazyLock;
 
 pub use abi::{Abi, Status};
 pub use capture::{Arg, Count, Item, MAX_ARGS, MAX_READS, Read};
+pub use descriptor::Descriptor;
 pub use fortran::Spelling;
 pub use modules::{is_fortran_binding, is_mpi_interposer, is_mpi_plug_in, is_opencl_driver};
 pub use mpi::{CommOp, MpiOp, Shape, TypeOp};
@@ -35,11 +37,7 @@ impl Api {
 
     /// Its name in messages.
     pub fn name(self) -> &'static str {
-        match self {
-            Self::Mpi => "MPI",
-            Self::OpenMp => "OpenMP",
-            Self::OpenCl => "OpenCL",
-        }
+        self.descriptor().name
     }
 }
 

@@ -4,14 +4,15 @@ use std::io::Write;
 use std::path::PathBuf;
 use std::process::ExitCode;
 
-use anyhow::{Context, bail};
+use anyhow::bail;
+use weft_analysis::Rules;
 use weft_analysis::compare::{Comparison, Options, Run, Verdict, compare};
-use weft_analysis::{Rules, analyse};
 use weft_report::html::Page;
 use weft_report::{safe, units};
 
 use crate::export::destination;
 use crate::input::Cut;
+use crate::progress;
 
 /// Compare runs: before and after, or a series over ranks or threads
 ///
@@ -105,10 +106,12 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
         );
     }
     let read = |path: &PathBuf| {
-        let trace = args.cut.open(std::slice::from_ref(path))?;
-        let report = analyse(&trace, &Rules::default())
-            .with_context(|| format!("cannot analyse {}", path.display()))?;
-        Ok(Run::new(&path.to_string_lossy(), &trace, report))
+        let (trace, report) =
+            args.cut.analyse(std::slice::from_ref(path), &Rules::default()).map_err(|error| {
+                let is_named = error.is::<weft_proto::Error>();
+                if is_named { error } else { error.context(format!("cannot analyse {}", path.display())) }
+            })?;
+        Ok(progress::shown(|| Run::new(&path.to_string_lossy(), &trace, report)))
     };
     let runs = args.files.iter().chain(&args.vs).map(read).collect::<anyhow::Result<_>>()?;
     let usual = Options::default().noise;

@@ -9,6 +9,7 @@ use std::process::ExitCode;
 use weft_export::{Written, otf2, parquet, perfetto, pprof};
 
 use crate::input::Input;
+use crate::progress;
 
 /// Convert a trace for another tool
 ///
@@ -50,12 +51,12 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
         );
     }
     let (trace, path) = (args.input.open()?, &args.output);
-    let written = match args.format {
+    let written = progress::shown(|| match args.format {
         Format::Perfetto => destination::file(path, perfetto::is_export, |out| perfetto::write(&trace, out)),
         Format::Pprof => destination::file(path, pprof::is_export, |out| pprof::write(&trace, out)),
         Format::Otf2 => destination::folder(path, "otf2", |folder| otf2::write(&trace, folder)),
         Format::Parquet => destination::folder(path, "parquet", |folder| parquet::write(&trace, folder)),
-    }?;
+    })?;
     warn(&trace, &written);
     if let Format::Otf2 = args.format {
         eprintln!("Open {} in an OTF2 reader.", path.join(otf2::ANCHOR).display());

@@ -8,6 +8,7 @@ use weft_analysis::graph::Graph;
 use weft_report::graph::{self, Detail};
 
 use crate::input::Input;
+use crate::progress;
 
 /// Show the program's activity graph: its loops, its calls, the work between them and its messages
 ///
@@ -53,7 +54,8 @@ fn is_graph(head: &[u8]) -> bool {
 }
 
 pub fn run(args: Args) -> anyhow::Result<ExitCode> {
-    let graph = Graph::of(&args.input.open()?)?;
+    let trace = args.input.open()?;
+    let graph = progress::shown(|| Graph::of(&trace))?;
     let detail = if args.all { Detail::All } else { Detail::Screen };
     let shown = match args.format.or_else(|| format_of(args.output.as_ref()?)).unwrap_or(Format::Text) {
         Format::Text => graph::text(&graph, detail),

@@ -1,10 +1,16 @@
 //! The arguments of every verb that reads a trace.
 
 use std::ops::RangeInclusive;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+use weft_analysis::Rules;
+use weft_analysis::summary::Report;
 use weft_proto::{Selection, Trace};
+use weft_report::safe;
+
+use crate::progress;
 
 /// The part of a trace to read.
 #[derive(clap::Args)]
@@ -21,20 +27,61 @@ pub struct Cut {
 }
 
 impl Cut {
+    fn selection(&self) -> Selection {
+        let nanos = |time: Duration| u64::try_from(time.as_nanos()).unwrap_or(u64::MAX);
+        Selection { from: self.from.map(nanos), to: self.to.map(nanos), ranks: self.ranks.clone() }
+    }
+
     /// Opens `files` as one trace, aligns its hosts' clocks, and selects this part of it.
     pub fn open(&self, files: &[PathBuf]) -> anyhow::Result<Trace> {
-        let mut trace = Trace::open(files)?;
-        let nanos = |time: Duration| u64::try_from(time.as_nanos()).unwrap_or(u64::MAX);
-        let (from, to) = (self.from.map(nanos), self.to.map(nanos));
-        weft_model::align::align(&mut trace, Selection { from, to, ranks: self.ranks.clone() })?;
-        Ok(trace)
+        progress::shown(|| {
+            let mut trace = open_unaligned(files)?;
+            weft_model::align::align(&mut trace, self.selection())?;
+            Ok(trace)
+        })
     }
+
+    /// The same, with its report. That of a whole trace comes from its digests, where it has them.
+    pub fn analyse(&self, files: &[PathBuf], rules: &Rules) -> anyhow::Result<(Trace, Report)> {
+        if self.selection() != Selection::default() {
+            let trace = self.open(files)?;
+            let report = progress::shown(|| weft_analysis::analyse(&trace, rules))?;
+            return Ok((trace, report));
+        }
+        let mut warnings = Vec::new();
+        let analysed = progress::shown(|| {
+            let mut trace = open_unaligned(files)?;
+            let rejected = |path: &Path, why| warnings.push(format!("{} is not used: {why}", path.display()));
+            let report = weft_analysis::align_and_analyse(&mut trace, rules, rejected)?;
+            Ok((trace, report))
+        });
+        if let Some((first, others)) = warnings.split_first() {
+            let others =
+                if others.is_empty() { String::new() } else { format!(" Nor are {} more.", others.len()) };
+            eprintln!(
+                "weft: warning: {}.{others} The events are read instead; `weft digest` makes new digests.",
+                safe(first)
+            );
+        }
+        analysed
+    }
+}
+
+/// `-` stands for standard input.
+fn open_unaligned(files: &[PathBuf]) -> Result<Trace, weft_proto::Error> {
+    // A job's files are all open at once. If the limit stays too low, the files past it are named as unreadable.
+    _ = setrlimit(
+        Resource::Nofile,
+        Rlimit { current: getrlimit(Resource::Nofile).maximum, ..getrlimit(Resource::Nofile) },
+    );
+    let paths = files.iter().map(|file| if file == "-" { Path::new("/dev/stdin") } else { file });
+    Trace::open_with(&Vec::from_iter(paths), progress::shared())
 }
 
 /// One trace.
 #[derive(clap::Args)]
 pub struct Input {
-    /// Trace files, or a folder of per-node files
+    /// Trace files (- for standard input), or a folder of per-node files
     #[arg(required = true, value_name = "FILE")]
     pub files: Vec<PathBuf>,
     #[command(flatten)]

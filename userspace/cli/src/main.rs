@@ -1,7 +1,7 @@
 //! The `weft` command. Each verb is a module with its arguments and a `run`.
 
-mod anchor;
 mod compare;
+mod digest;
 mod doctor;
 mod export;
 mod graph;
@@ -9,11 +9,12 @@ mod input;
 mod link;
 mod manual;
 mod open;
+mod pinned_path;
+mod progress;
 mod project;
 mod record;
 mod report;
 mod run;
-mod sinks;
 mod top;
 mod tune;
 
@@ -35,6 +36,7 @@ enum Verb {
     Doctor(doctor::Args),
     Record(Box<record::Args>),
     Report(report::Args),
+    Digest(digest::Args),
     Export(export::Args),
     Open(open::Args),
     Graph(graph::Args),
@@ -53,6 +55,7 @@ fn run(verb: Verb) -> anyhow::Result<ExitCode> {
         Verb::Doctor(args) => doctor::run(args),
         Verb::Record(args) => record::run(*args),
         Verb::Report(args) => report::run(args),
+        Verb::Digest(args) => digest::run(args),
         Verb::Export(args) => export::run(args),
         Verb::Open(args) => open::run(args),
         Verb::Graph(args) => graph::run(args),

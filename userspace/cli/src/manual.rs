@@ -8,8 +8,8 @@ use anyhow::Context;
 use clap::CommandFactory;
 
 use crate::Cli;
-use crate::anchor::Anchor;
 use crate::export::destination::private_folder;
+use crate::pinned_path::PinnedPath;
 
 /// Print a shell's completions for weft
 ///
@@ -44,7 +44,7 @@ pub fn completions(args: Completions) -> anyhow::Result<ExitCode> {
 
 pub fn man(args: Man) -> anyhow::Result<ExitCode> {
     let write = || {
-        let folder = Anchor::folder(&args.folder)?;
+        let folder = PinnedPath::folder(&args.folder)?;
         // The generator would write through a link that has a page's name.
         let (_staging, staged) = private_folder(folder.path())?;
         clap_mangen::generate_to(Cli::command(), staged.path())?;

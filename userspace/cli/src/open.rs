@@ -15,6 +15,7 @@ use tokio::sync::Notify;
 use tokio::time::timeout;
 
 use crate::input::Input;
+use crate::progress;
 
 /// The only local port that ui.perfetto.dev's content security policy lets it fetch from.
 const PERFETTO_PORT: u16 = 9001;
@@ -75,7 +76,8 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     let port = listener.local_addr()?.port();
     let unwritable = "cannot write the timeline to the temporary folder; set TMPDIR to one with room";
     let file = tempfile::tempfile().context(unwritable)?;
-    let written = weft_export::perfetto::write(&trace, BufWriter::new(&file)).context(unwritable)?;
+    let written = progress::shown(|| weft_export::perfetto::write(&trace, BufWriter::new(&file)))
+        .context(unwritable)?;
     crate::export::warn(&trace, &written);
 
     let mut secret = [0; 16];

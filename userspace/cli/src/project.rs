@@ -17,6 +17,7 @@ use weft_report::{projection, safe};
 use crate::export::{self, destination};
 use crate::input::{Input, parse_duration};
 use crate::link::{find, parse_bytes};
+use crate::progress;
 
 /// Say how long a run would take with another link, device or network, or without a function
 ///
@@ -96,6 +97,8 @@ fn parse_network(text: &str) -> Result<Network, String> {
 /// Each argument is an application, unless all are the nodes of one job.
 fn applications(files: &[PathBuf]) -> Vec<&[PathBuf]> {
     let nodes_of_one_job = || {
+        // A pipe can be read only once.
+        files.iter().all(|file| file.is_file() || file.is_dir()).then_some(())?;
         let trace = Trace::open(files).ok()?;
         let mut names = HashSet::new();
         let mut hosts = trace.files().iter().map(|file| &trace.definitions().hosts[file.host]);
@@ -122,12 +125,13 @@ impl Args {
 
     fn export(&self, files: &[PathBuf], change: &Change) -> anyhow::Result<()> {
         let trace = self.input.cut.open(files)?;
-        let projector = Projector::new(&trace)?;
-        let mut study = Study::default();
-        study.add(&files[0].to_string_lossy(), 1.0, vec![projector.project(change)?]);
-        let timeline = projector.timeline(change)?;
-        let path = self.output.as_deref().unwrap_or(Path::new("-"));
-        let written = destination::file(path, perfetto::is_export, |out| perfetto::write(&timeline, out))?;
+        let (mut study, path) = (Study::default(), self.output.as_deref().unwrap_or(Path::new("-")));
+        let written = progress::shown(|| {
+            let projector = Projector::new(&trace)?;
+            study.add(&files[0].to_string_lossy(), 1.0, vec![projector.project(change)?]);
+            let timeline = projector.timeline(change)?;
+            destination::file(path, perfetto::is_export, |out| perfetto::write(&timeline, out))
+        })?;
         eprint!("{}", projection::text(&study));
         export::warn(&trace, &written);
         Ok(())
@@ -167,8 +171,8 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     for (index, files) in applications.into_iter().enumerate() {
         let name = files[0].to_string_lossy();
         let trace = args.input.cut.open(files)?;
-        let projections = Projector::new(&trace)
-            .and_then(|projector| changes.iter().map(|change| projector.project(change)).collect())
+        let project = |projector: Projector| changes.iter().map(|change| projector.project(change)).collect();
+        let projections = progress::shown(|| Projector::new(&trace).and_then(project))
             .with_context(|| format!("{} cannot be projected", safe(&name)))?;
         study.add(&name, args.weights.get(index).copied().unwrap_or(1.0), projections);
     }

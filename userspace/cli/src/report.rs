@@ -13,6 +13,7 @@ use weft_report::text::{self, Screen};
 
 use crate::export::destination;
 use crate::input::Input;
+use crate::progress;
 
 const MAX_RULES_BYTES: u64 = 1 << 20;
 
@@ -79,13 +80,13 @@ fn is_report(head: &[u8]) -> bool {
 pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     let mut rules = Rules::default();
     args.rules.iter().try_for_each(|path| add_rules(&mut rules, path))?;
-    let (trace, output) = (args.input.open()?, args.output.unwrap_or("-".into()));
+    let output = args.output.unwrap_or("-".into());
     let format = args.format.unwrap_or(match output.extension().and_then(|ending| ending.to_str()) {
         Some("json") => Format::Json,
         Some("html" | "htm") => Format::Html,
         _ => Format::Text,
     });
-    let report = weft_analysis::analyse(&trace, &rules)?;
+    let (trace, report) = args.input.cut.analyse(&args.input.files, &rules)?;
     let size = rustix::termios::tcgetwinsize(std::io::stdout())
         .ok()
         .filter(|size| size.ws_col > 0 && destination::is_stdout(&output));
@@ -93,7 +94,7 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
         Format::Json => serde_json::to_string_pretty(&report)? + "\n",
         Format::Html => {
             // The rest of the page stands without the graph, so a fault there is only a note.
-            let graph = Graph::of(&trace)
+            let graph = progress::shown(|| Graph::of(&trace))
                 .inspect_err(|error| eprintln!("weft: the page has no activity graph: {error}"));
             let graph = graph.ok().filter(|graph| !graph.groups.is_empty());
             weft_report::html::report(&report, graph.map(|graph| svg(&graph, Detail::Screen)).as_deref())

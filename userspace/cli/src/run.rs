@@ -7,10 +7,10 @@ use std::path::{Path, PathBuf};
 use std::process::{Command, ExitCode};
 
 use anyhow::{Context, anyhow, bail};
-use weft_analysis::tune::{Plan, PlanModule};
 use weft_report::safe;
 use weft_steer::{ModuleOrders, Orders};
 use weft_symbols::{Elf, open_regular};
+use weft_tune::{Plan, PlanModule};
 
 /// No plan comes near this size.
 const MAX_PLAN_BYTES: u64 = 16 << 20;

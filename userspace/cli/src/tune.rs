@@ -12,12 +12,10 @@ use std::process::ExitCode;
 use std::time::Duration;
 
 use anyhow::{Context, bail};
-use weft_analysis::tune::{
-    Conclusion, Journal, JournalError, MIN_RUNS, Method, Objective, Options, Plan, Rapl, tune,
-};
+use weft_tune::{Conclusion, Journal, JournalError, MIN_RUNS, Method, Objective, Options, Plan, Rapl, tune};
 
-use crate::anchor::Anchor;
 use crate::input::parse_duration;
+use crate::pinned_path::PinnedPath;
 use launch::Launcher;
 use outcome::Summary;
 use runner::Runner;
@@ -152,8 +150,8 @@ fn holds_plan(path: &Path) -> anyhow::Result<bool> {
 /// Replaces the file in one step, so that a full disk leaves the old plan.
 fn write_plan(plan: &Plan, path: &Path) -> anyhow::Result<()> {
     use std::os::unix::fs::PermissionsExt;
-    let anchor = Anchor::new(path)?;
-    let target = std::path::absolute(anchor.target())?;
+    let pinned = PinnedPath::new(path)?;
+    let target = std::path::absolute(pinned.target())?;
     let mut file = tempfile::Builder::new()
         .permissions(PermissionsExt::from_mode(0o666))
         .tempfile_in(target.parent().unwrap_or(&target))?;
@@ -163,7 +161,7 @@ fn write_plan(plan: &Plan, path: &Path) -> anyhow::Result<()> {
 }
 
 fn open_journal(path: &Path, subject: &str) -> Result<Journal, JournalError> {
-    let file = Anchor::new(path).and_then(|anchor| anchor.open(&mut Journal::options()));
+    let file = PinnedPath::new(path).and_then(|pinned| pinned.open(&mut Journal::options()));
     Journal::in_file(file.map_err(|error| JournalError::Io(path.into(), error))?, path, subject)
 }
 

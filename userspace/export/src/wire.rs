@@ -1,7 +1,14 @@
 //! Protobuf written field by field into one buffer. An export has millions of small messages, and building
 //! each as a tree of structs first would cost more than all the rest.
 
-use prost::encoding::encode_varint;
+#[inline(always)]
+fn encode_varint(mut value: u64, bytes: &mut Vec<u8>) {
+    while value >= 0x80 {
+        bytes.push(value as u8 | 0x80);
+        value >>= 7;
+    }
+    bytes.push(value as u8);
+}
 
 #[derive(Default)]
 pub(crate) struct Wire {
@@ -9,10 +16,12 @@ pub(crate) struct Wire {
 }
 
 impl Wire {
+    #[inline(always)]
     fn key(&mut self, field: u32, wire_type: u32) {
         encode_varint((field << 3 | wire_type).into(), &mut self.bytes);
     }
 
+    #[inline(always)]
     pub fn uint(&mut self, field: u32, value: impl Into<u64>) -> &mut Self {
         self.key(field, 0);
         encode_varint(value.into(), &mut self.bytes);
@@ -41,6 +50,7 @@ impl Wire {
     }
 
     /// Appends the message that `fill` writes.
+    #[inline(always)]
     pub fn message(&mut self, field: u32, fill: impl FnOnce(&mut Self) -> &mut Self) -> &mut Self {
         self.key(field, 2);
         // Nearly every message is short enough for a length of one byte.

@@ -69,11 +69,11 @@ pub extern "C" fn __gmon_start__() {
 }
 
 /// Starts recording in a running process, and returns whether it could. `settings` is a value of the
-/// handshake's variable. The caller came through one of the `count` tripwires from `first` on, and will go on to
+/// handshake's variable. The caller came through one of the `count` trampolines from `first` on, and will go on to
 /// `next`, which becomes that function's wrapper.
 ///
 /// # Safety
-/// `settings` is a C string, the tripwires are readable, and the calling thread holds no lock of the allocator.
+/// `settings` is a C string, the trampolines are readable, and the calling thread holds no lock of the allocator.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn weft_attach(
     settings: *const c_char,
@@ -86,7 +86,7 @@ pub unsafe extern "C" fn weft_attach(
     }
     // SAFETY: the caller's contract.
     let (restored, settings) =
-        unsafe { (redirect::remove_tripwires(first, count), CStr::from_ptr(settings)) };
+        unsafe { (redirect::remove_trampolines(first, count), CStr::from_ptr(settings)) };
     let attached = settings.to_str().is_ok_and(session::attach);
     *next = redirect::now_bound(&restored, *next);
     attached

@@ -10,7 +10,7 @@ use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
 
 use weft_apis::{Api, BODY, Function, OmpOp, Op, Spelling};
-use weft_wire::handshake::{TRIPWIRE_BYTES, TRIPWIRE_TARGET, Unrecorded};
+use weft_wire::handshake::{TRAMPOLINE_BYTES, TRAMPOLINE_TARGET, Unrecorded};
 
 use crate::arch::Stub;
 use crate::call::{Plain, Wrapper};
@@ -20,8 +20,8 @@ use crate::patch::{self, Patch};
 use crate::slot::{self, Kind, Slot};
 use crate::{arch, mapping, mpi, opencl, openmp, plan, session, thread};
 
-const IMPORT_PREFIXES: [&str; 10] =
-    ["MPI", "PMPI", "mpi", "pmpi", "GOMP_", "omp_", "__kmpc_", "cl", "prctl", "syscall"];
+/// The functions of the C library that can install a seccomp filter.
+const SANDBOX_IMPORTS: &[&str] = &["prctl", "syscall"];
 
 struct State {
     /// The loader's count at the last scan.
@@ -250,7 +250,8 @@ fn wrap_runtimes(afresh: bool) -> Option<bool> {
 
 /// The objects that may call a wrapped function.
 fn importers(objects: &[Object]) -> impl Iterator<Item = &Object> {
-    let wanted = |name: &[u8]| IMPORT_PREFIXES.iter().any(|prefix| name.starts_with(prefix.as_bytes()));
+    let prefixes = || Api::ALL.into_iter().flat_map(|api| api.descriptor().imports).chain(SANDBOX_IMPORTS);
+    let wanted = move |name: &[u8]| prefixes().any(|prefix| name.starts_with(prefix.as_bytes()));
     objects.iter().filter(move |object| {
         !object.range().contains(&(arch::thunk(0) as u64))
             && (object.path.is_empty() || object.may_import(wanted))
@@ -268,16 +269,16 @@ fn replacements(object: &Object, replacement: impl Fn(usize) -> Option<usize>) -
     writes
 }
 
-/// Points the slots that hold one of the `count` tripwires from `first` on at their functions again.
+/// Points the slots that hold one of the `count` trampolines from `first` on at their functions again.
 ///
 /// # Safety
-/// The tripwires are readable.
-pub unsafe fn remove_tripwires(first: usize, count: usize) -> Vec<Patch> {
+/// The trampolines are readable.
+pub unsafe fn remove_trampolines(first: usize, count: usize) -> Vec<Patch> {
     let behind = |bound: usize| {
         let offset = bound.wrapping_sub(first);
-        let is_tripwire = offset.is_multiple_of(TRIPWIRE_BYTES) && offset / TRIPWIRE_BYTES < count;
+        let is_trampoline = offset.is_multiple_of(TRAMPOLINE_BYTES) && offset / TRAMPOLINE_BYTES < count;
         // SAFETY: the caller's contract.
-        is_tripwire.then(|| unsafe { ((bound + TRIPWIRE_TARGET) as *const usize).read_unaligned() })
+        is_trampoline.then(|| unsafe { ((bound + TRAMPOLINE_TARGET) as *const usize).read_unaligned() })
     };
     with_objects_held(|| {
         importers(&loaded::all())

@@ -2,31 +2,30 @@
 //!
 //! A [`Model`] takes events one at a time, from a file or a live recording, and tells an [`Observer`]
 //! what they add up to. It keeps only what is still open, so its memory does not grow with the run.
+//!
+//! It has two parts: one follows each process alone, and the other matches MPI events between them. [`ShardModel`] and
+//! [`match_logs`] run those as two steps, of which the first can be spread over cores and nodes.
 #![forbid(unsafe_code)]
 
 pub mod align;
-mod calls;
-mod collectives;
-mod device;
-mod ended;
-mod gaps;
-mod line;
-mod messages;
+mod in_use;
+mod local;
+mod matching;
 mod model;
-mod openmp;
+mod mpi_event;
 mod output;
-mod ranks;
-mod scheduler;
-mod status;
-mod threads;
+mod reorder;
+mod sync_log;
 
-pub use ended::InUse;
-pub use gaps::hides_waits;
-pub use messages::RENDEZVOUS_BYTES;
+pub use in_use::InUse;
+pub use local::hides_waits;
 pub use model::{Model, read};
+pub use mpi_event::RENDEZVOUS_BYTES;
 pub use output::*;
+pub use sync_log::{ShardModel, SyncLog, match_logs};
 
 /// The element `index` of `list`, which grows to have one. The reader hands out ids densely.
+#[inline]
 pub fn grown<T: Default>(list: &mut Vec<T>, index: usize) -> &mut T {
     if index >= list.len() {
         list.resize_with(index + 1, T::default);

@@ -3,11 +3,11 @@
 use serde::{Deserialize, Serialize};
 use weft_proto::*;
 
-/// Takes a model's results. Each thread's come in that thread's order, and whatever a [`Meeting`] depends
-/// on comes before it. They can trail the events by a second, while a peer's side of a call is awaited.
+/// Takes a model's results. Each thread's come in that thread's order, and whatever a [`SyncInterval`] depends
+/// on comes before it. They can trail the events by a second, while a peer's matching event is awaited.
 #[allow(unused_variables)]
 pub trait Observer {
-    /// A library call or system call has ended. Its meeting and waits came just before.
+    /// A library call or system call has ended. Its sync interval and waits came just before.
     fn call(&mut self, call: &Call, definitions: &Definitions) {}
     /// Failed polls have been made.
     fn polls(&mut self, polls: &Polls, definitions: &Definitions) {}
@@ -22,8 +22,8 @@ pub trait Observer {
     /// A device command has run, or its times will never be known.
     fn command(&mut self, command: &Command, definitions: &Definitions) {}
     /// A thread has passed a point at which it depended on others, whether or not it had to wait.
-    fn meeting(&mut self, meeting: &Meeting, definitions: &Definitions) {}
-    /// A thread has waited, in the meeting that came just before.
+    fn meeting(&mut self, meeting: &SyncInterval, definitions: &Definitions) {}
+    /// A thread has waited, in the sync interval that came just before.
     fn wait(&mut self, wait: &Wait, definitions: &Definitions) {}
     /// A thread has done one thing for a while. A thread's slices cover its life with no overlap.
     fn slice(&mut self, slice: &Slice, definitions: &Definitions) {}
@@ -51,7 +51,10 @@ macro_rules! forward {
 }
 
 forward!(call: Call, polls: Polls, counted: Counted, message: Message, collective: Collective, region: Region,
-    command: Command, meeting: Meeting, wait: Wait, slice: Slice, sample: Sample);
+    command: Command, meeting: SyncInterval, wait: Wait, slice: Slice, sample: Sample);
+
+// Their first names.
+pub use self::{Dependency as Need, SyncInterval as Meeting};
 
 /// A moment on a thread.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
@@ -202,7 +205,7 @@ impl Region {
 }
 
 /// One thread's part in a [`Region`].
-#[derive(Clone, Copy, Debug, Default, PartialEq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Member {
     /// Which thread.
     pub thread: ThreadId,
@@ -254,7 +257,7 @@ pub struct Run {
 
 /// A span in which a thread could not go on until its dependencies were met.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub struct Meeting<'a> {
+pub struct SyncInterval<'a> {
     /// Which thread.
     pub thread: ThreadId,
     /// When it became ready to go on.
@@ -262,14 +265,14 @@ pub struct Meeting<'a> {
     /// When it went on.
     pub to: Nanos,
     /// What it needed.
-    pub needs: &'a [Need],
+    pub needs: &'a [Dependency],
     /// `MPI_Pcontrol` had stopped the analysis.
     pub paused: bool,
 }
 
-/// One dependency of a [`Meeting`].
+/// One thing that a [`SyncInterval`] needed before it could end.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub struct Need {
+pub struct Dependency {
     /// What waiting for it is called.
     pub kind: WaitKind,
     /// When it was met, and by which thread. The thread is none for a device command.
@@ -280,7 +283,14 @@ pub struct Need {
     pub bytes: u64,
 }
 
-/// What meets a [`Need`].
+impl Dependency {
+    /// On a thread reaching `met`.
+    pub(crate) fn on_thread(kind: WaitKind, met: Point, bytes: u64) -> Self {
+        Self { kind, met, source: Source::Thread, bytes }
+    }
+}
+
+/// What meets a [`Dependency`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Source {
     /// That thread reaching that point.
@@ -387,7 +397,7 @@ pub struct Slice {
 }
 
 /// Whose code a thread is in.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub enum Scope {
     /// The program's own.
     Code {
@@ -402,6 +412,16 @@ pub enum Scope {
     Pool,
     /// Its calls were lost or thinned.
     Unknown,
+}
+
+impl Translate for Scope {
+    fn translate(self, ids: &Translation) -> Self {
+        match self {
+            Self::Code { after, within } => Self::Code { after: ids.id(after), within: ids.id(within) },
+            Self::Call(function) => Self::Call(ids.id(function)),
+            Self::Pool | Self::Unknown => self,
+        }
+    }
 }
 
 /// What the scheduler has done with a thread.

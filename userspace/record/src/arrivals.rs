@@ -1,10 +1,9 @@
 //! Takes in the processes that no traced one starts, and keeps count of a job's ranks.
 
+use weft_cluster::{Missed, RankSet, batch};
 use weft_proto::{Nanos, ProcessId, schema};
 use weft_wire::layout::{STACKS, TRACED};
 
-use crate::cluster::roll::Roll;
-use crate::cluster::{Missed, batch};
 use crate::recording::Recording;
 use crate::sources::Sources;
 use crate::sources::perf_refusal::Refusal;
@@ -18,7 +17,7 @@ const SEARCH_PERIOD: Nanos = 1_000_000_000;
 pub struct Arrivals {
     /// How many ranks have ended.
     pub ranks: u64,
-    roll: Roll,
+    seen: RankSet,
     last_search: Nanos,
     /// What the last search found and left for its parent's events to bring.
     awaited: Vec<u32>,
@@ -140,12 +139,13 @@ impl Arrivals {
 
     /// Counts a process that has ended.
     pub fn note(&mut self, process: &Process) {
-        self.roll.note(&process.about, &process.calls.mpi.placement);
+        let placement = &process.calls.mpi.placement;
+        self.seen.note(&process.about, &placement.job, placement.rank.zip(placement.size));
         self.ranks += u64::from(process.about.rank.is_some());
     }
 
     /// The ranks that a launched command ran elsewhere.
     pub fn missed(&self, options: &Options) -> Option<Missed> {
-        self.roll.missed().filter(|_| matches!(options.target, Target::Launch(_)) && options.job.is_none())
+        self.seen.missed().filter(|_| matches!(options.target, Target::Launch(_)) && options.job.is_none())
     }
 }

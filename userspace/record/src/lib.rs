@@ -4,12 +4,10 @@
 
 mod arrivals;
 mod budget;
-mod buffers;
 mod clock;
 pub mod cluster;
 mod control;
 pub mod doctor;
-mod error;
 mod injection;
 pub mod launch;
 mod modules;
@@ -18,7 +16,6 @@ mod pacing;
 pub mod preload;
 mod privileges;
 mod probes;
-mod procfs;
 mod recording;
 mod selection;
 mod session;
@@ -26,17 +23,18 @@ mod setting;
 mod sources;
 mod symbolise;
 mod table;
-pub mod user;
 mod writer;
 
 use std::path::PathBuf;
+use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::time::Duration;
 
-pub use error::Error;
 pub use selection::{BadSelection, Selection};
 pub use setting::VARIABLES;
-use weft_proto::Sink;
+use weft_host::procfs;
+pub use weft_host::{Error, user};
+use weft_proto::{Progress, Sink};
 
 /// What to record.
 #[derive(Clone, Debug)]
@@ -91,6 +89,8 @@ pub struct Options {
     pub defer_symbols: bool,
     /// Set once the job has been asked to end. SIGKILL may follow, so that look-up then waits no longer.
     pub terminating: Option<&'static AtomicBool>,
+    /// Counts the steps of the look-up that is left at the end.
+    pub progress: Arc<Progress>,
     /// Record system calls.
     pub syscalls: bool,
     /// Stack samples a second on each CPU, or 0.
@@ -108,9 +108,9 @@ pub struct Options {
     /// How many bytes may wait for a slow sink before the recorder waits too, and loses events.
     pub backlog_bytes: usize,
     /// The launcher's run that this recorder is one node of.
-    pub job: Option<cluster::Job>,
+    pub job: Option<weft_cluster::Job>,
     /// Under [`Target::Launch`], where the node's other ranks join. The recording then lasts as long as any of them.
-    pub door: Option<cluster::Door>,
+    pub door: Option<weft_cluster::RankListener>,
 }
 
 impl Options {
@@ -123,6 +123,7 @@ impl Options {
             inject: false,
             defer_symbols: false,
             terminating: None,
+            progress: Arc::default(),
             syscalls: true,
             rate: 199,
             all_stacks: false,
@@ -157,7 +158,7 @@ pub struct Outcome {
     /// What could not be recorded, and why, apart from the warnings at the start.
     pub notices: Vec<String>,
     /// The ranks that a launched command ran elsewhere.
-    pub missed: Option<cluster::Missed>,
+    pub missed: Option<weft_cluster::Missed>,
 }
 
 /// A recording whose probes are in place.

@@ -7,10 +7,17 @@ use std::path::Path;
 use rustc_hash::{FxHashMap, FxHashSet};
 use weft_decode::{Code, Module, ModuleIndex};
 use weft_symbols::Elf;
-use weft_symbols::maps::Mapping;
+use weft_symbols::maps::{self, Mapping};
+
+use crate::procfs;
 
 /// Unused modules are kept up to this many: a script runs the same programs again and again.
 const MAX_UNUSED: usize = 256;
+
+/// The executable mappings of `pid`.
+pub fn code_mappings(pid: u32) -> Vec<Mapping> {
+    maps::parse(&procfs::maps(pid)).into_iter().filter(|mapping| mapping.executable).collect()
+}
 
 #[derive(Default)]
 pub struct Modules {

@@ -31,7 +31,7 @@ pub struct Pacer {
 }
 
 impl Pacer {
-    /// A process has started, or loaded code.
+    /// A process has started or loaded code, or many threads have ended.
     pub fn note_change(&mut self, time: Nanos) {
         self.last_change = time;
     }

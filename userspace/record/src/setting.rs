@@ -5,7 +5,7 @@ use std::io::{BufRead, BufReader};
 
 use weft_proto::schema;
 
-use crate::{cluster, procfs};
+use crate::procfs;
 
 /// The only variables that a trace holds. A `*` stands for any ending.
 pub const VARIABLES: &[&str] = &[
@@ -73,7 +73,7 @@ pub fn placement(pid: u32, environment: &BTreeMap<String, String>) -> weft_decod
     let find = |names: &[&'static str]| {
         names.iter().find_map(|&name| Some((name, environment.get(name)?.parse::<u32>().ok()?)))
     };
-    let hydra = cluster::hydra_run(pid, environment);
+    let hydra = weft_cluster::hydra_run(pid, environment);
     // Hydra's ranks keep the variables of any launcher around it.
     let by_hydra = |name| find(&[name]).filter(|_| hydra.is_some());
     let (rank, size) = (by_hydra("PMI_RANK").or(find(&RANKS)), by_hydra("PMI_SIZE").or(find(&SIZES)));

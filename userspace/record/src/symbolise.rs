@@ -4,12 +4,15 @@
 use std::sync::Arc;
 use std::sync::mpsc::{Receiver, Sender, channel};
 
+use weft_proto::Progress;
 use weft_proto::schema::{Frame, Location};
 use weft_symbols::{Elf, Symbolizer};
 
 pub struct Worker {
     requests: Sender<Vec<(Frame, Arc<Elf>)>>,
     answers: Receiver<Frame>,
+    unanswered: u64,
+    progress: Arc<Progress>,
 }
 
 /// Every stack passes through glibc, whose debug files take longer to unpack than all else that weft does for a
@@ -21,8 +24,12 @@ fn is_glibc(elf: &Elf) -> bool {
         .any(|start| name.starts_with(start))
 }
 
+fn is_named(frame: &Frame) -> bool {
+    !frame.locations.is_empty()
+}
+
 impl Worker {
-    pub fn start() -> std::io::Result<Self> {
+    pub fn start(progress: Arc<Progress>) -> std::io::Result<Self> {
         let (requests, inbox) = channel::<Vec<(Frame, Arc<Elf>)>>();
         let (outbox, answers) = channel();
         std::thread::Builder::new().name("weft-symbols".into()).spawn(move || {
@@ -34,27 +41,29 @@ impl Worker {
                 frame.locations = found
                     .map(|it| Location { function: it.function, file: it.file, line: it.line })
                     .collect();
-                if !frame.locations.is_empty() && outbox.send(frame).is_err() {
+                if outbox.send(frame).is_err() {
                     return;
                 }
             }
         })?;
-        Ok(Self { requests, answers })
+        Ok(Self { requests, answers, unanswered: 0, progress })
     }
 
     /// Asks for `frames`, and returns those that have been done since the last time.
-    pub fn exchange(&self, mut frames: Vec<(Frame, Arc<Elf>)>) -> impl Iterator<Item = Frame> {
+    pub fn exchange(&mut self, mut frames: Vec<(Frame, Arc<Elf>)>) -> impl Iterator<Item = Frame> {
         frames.sort_by_key(|(frame, _)| (frame.module, frame.address));
+        self.unanswered += frames.len() as u64;
         if !frames.is_empty() {
             // If the worker has died, frames keep their addresses.
             let _ = self.requests.send(frames);
         }
-        self.answers.try_iter()
+        self.answers.try_iter().inspect(|_| self.unanswered -= 1).filter(is_named)
     }
 
     /// Waits for the rest.
     pub fn finish(self) -> impl Iterator<Item = Frame> {
         drop(self.requests);
-        self.answers.into_iter()
+        self.progress.begin("Finding source lines", self.unanswered);
+        self.answers.into_iter().inspect(move |_| self.progress.advance(1)).filter(is_named)
     }
 }

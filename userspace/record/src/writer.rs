@@ -1,6 +1,8 @@
 //! Keeps the file up to date: symbols, clocks, the recorder's own cost and watermarks.
 
-use weft_proto::{Chunk, Nanos, schema};
+use std::sync::Arc;
+
+use weft_proto::{Chunk, Nanos, Progress, schema};
 
 use crate::outlet::Inlet;
 use crate::recording::Recording;
@@ -24,8 +26,13 @@ pub struct TraceWriter {
 }
 
 impl TraceWriter {
-    pub fn new(defers_symbols: bool) -> std::io::Result<Self> {
-        Ok(Self { symbols: symbolise::Worker::start()?, defers_symbols, next_flush: 0, last_wall_clock: 0 })
+    pub fn new(defers_symbols: bool, progress: Arc<Progress>) -> std::io::Result<Self> {
+        Ok(Self {
+            symbols: symbolise::Worker::start(progress)?,
+            defers_symbols,
+            next_flush: 0,
+            last_wall_clock: 0,
+        })
     }
 
     /// Starts the file's clock.

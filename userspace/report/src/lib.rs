@@ -2,12 +2,12 @@
 #![forbid(unsafe_code)]
 
 pub mod compare;
+mod document;
 pub mod graph;
 pub mod html;
 pub mod projection;
-mod terminal;
 pub mod text;
 pub mod top;
 
-pub use terminal::{fit, safe};
+pub use weft_analysis::names::{fit, safe};
 pub use weft_analysis::units;

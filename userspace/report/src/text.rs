@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use weft_analysis::summary::{CallRow, Efficiency, Finding, Quality, Report};
 use weft_analysis::units::{bytes, count, duration, percent};
 
+use crate::document::{Limit, Table};
 use crate::{fit, safe};
 
 /// How a text report starts.
@@ -91,26 +92,16 @@ fn finding(number: usize, finding: &Finding, screen: Screen) -> Vec<String> {
 
 /// The first column is a name, which gives way to the others.
 fn table<const N: usize>(lines: &mut Vec<String>, heads: [&str; N], rows: Vec<[String; N]>, screen: Screen) {
-    let shown = &rows[..rows.len().min(if screen.height.is_some() { TABLE_ROWS } else { usize::MAX })];
-    if shown.is_empty() {
+    let (all, most) = (rows.len(), if screen.height.is_some() { TABLE_ROWS } else { usize::MAX });
+    if all == 0 {
         return;
     }
-    let all: Vec<_> = [heads.map(String::from)]
-        .iter()
-        .chain(shown)
-        .map(|row| row.clone().map(|cell| safe(&cell)))
-        .collect();
-    let widths: [usize; N] =
-        std::array::from_fn(|column| all.iter().map(|row| row[column].chars().count()).max().unwrap_or(0));
-    let first =
-        widths[0].min(screen.width.saturating_sub(widths[1..].iter().map(|width| width + 2).sum())).max(12);
+    let headers =
+        (0..).zip(heads).map(|(column, head)| format!("{}{head}", if column == 0 { "" } else { ">" }));
     lines.push(String::new());
-    lines.extend(all.iter().map(|row| {
-        let figures = row.iter().zip(widths).skip(1).map(|(cell, width)| format!("  {cell:>width$}"));
-        format!("{:first$}{}", fit(&row[0], first), figures.collect::<String>())
-    }));
-    if shown.len() < rows.len() {
-        lines.push(format!("… and {} more", count((rows.len() - shown.len()) as u64)));
+    lines.extend(Table::new(headers, rows.into_iter().take(most)).lines(Limit::Line(screen.width)));
+    if all > most {
+        lines.push(format!("… and {} more", count((all - most) as u64)));
     }
 }
 

@@ -56,10 +56,12 @@ pub const SPARE_RINGS: usize = 32;
 /// Its kind, and `CLOCK_MONOTONIC`.
 pub type Message = [u64; 2];
 
-/// The size of a tripwire: the code that `--inject` puts between a program's call and its function.
-pub const TRIPWIRE_BYTES: usize = 16;
-/// Where in a tripwire that function's address is.
-pub const TRIPWIRE_TARGET: usize = 2;
+/// The size of a trampoline: the code that `--inject` puts between a program's call and its function.
+pub const TRAMPOLINE_BYTES: usize = 16;
+/// Where in a trampoline that function's address is.
+pub const TRAMPOLINE_TARGET: usize = 2;
+// Their first names.
+pub use self::{TRAMPOLINE_BYTES as TRIPWIRE_BYTES, TRAMPOLINE_TARGET as TRIPWIRE_TARGET};
 
 /// Added to the socket's path, it names a file of the functions that are not to be wrapped: their indices in the
 /// API tables, as little-endian 16-bit numbers. With no such file, all are wrapped.

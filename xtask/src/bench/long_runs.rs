@@ -27,6 +27,8 @@ pub fn run(bench: &Bench) -> Result<()> {
                 let job = if ranks > 0 { Mpi::OpenMpi.run(ranks, job) } else { job };
                 let mut run = lab.launch(flags, job.env("GATES", "end"));
                 run.recorder.wait_at_gate("end", ranks.max(1) as usize);
+                // The events of the last half second have yet to reach the model.
+                std::thread::sleep(std::time::Duration::from_secs(1));
                 let peak = peak_memory(run.recorder.pid());
                 lab.open_gate("end");
                 run.finish().ok();

@@ -4,9 +4,9 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde::Serialize;
 use weft_proto::Nanos;
+use weft_tune::statistics::{mean, median, variance};
 
 use super::Run;
-use crate::tune::noise::{mean, median, variance};
 
 /// The standard errors by which a change must stand out.
 const DEVIATIONS: f64 = 3.0;

@@ -14,11 +14,11 @@ mod tests;
 use serde::Serialize;
 use weft_proto::Nanos;
 
-pub use crate::tune::scaling::Curve;
 pub use difference::{Change, Difference, Verdict};
 pub use run::Run;
 pub use series::{Overheads, RegionCurve, Scaling, ScalingPoint};
 pub use setting::SettingRow;
+pub use weft_tune::Curve;
 
 /// How to compare.
 #[derive(Clone, Copy, Debug)]

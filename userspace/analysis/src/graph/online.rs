@@ -8,7 +8,7 @@ use weft_proto::{Chunk, Definitions, Event, Live, Nanos, ThreadId};
 use super::merge::merge;
 use super::tracker::Tracker;
 use super::{CHECKPOINT, Graph};
-use crate::eviction::{Eviction, evict_communicators};
+use crate::diagnosis::eviction::{Eviction, evict_communicators};
 use crate::summary::Report;
 use crate::{Analyser, Rules};
 
@@ -128,7 +128,9 @@ impl Online {
         let Driver { model, tracker, .. } = &mut self.driver;
         model.end_processes(&ended.processes, self.now, self.live.definitions());
         evict_communicators(&mut self.live, model);
-        let plan = self.eviction.plan(ended, &model.in_use(), &self.analyser.usage, &mut self.live);
+        let used = model.in_use();
+        let plan = self.eviction.plan(ended, &used, &self.analyser.sums.usage, &mut self.live);
+        self.eviction.finished_threads(&used).for_each(|thread| self.analyser.forget_history(thread));
         if plan.folding.threads.is_empty() && plan.folding.processes.is_empty() {
             return;
         }

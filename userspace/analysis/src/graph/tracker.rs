@@ -2,8 +2,8 @@
 
 use rustc_hash::FxHashMap;
 use weft_proto::{
-    Api, CommandId, CommandKind, Definitions, Event, Folding, FrameId, FunctionId, Kind, Lane, NameId, Nanos,
-    ProcessId, Role, State, TeamId, ThreadId, Timing,
+    Api, CommandId, CommandKind, Definitions, Event, Folding, FrameId, FunctionId, Kind, Lane, Level, NameId,
+    Nanos, Nested, OpenCalls, ProcessId, Role, State, TeamId, ThreadId, Timing,
 };
 
 use super::clock::Clock;
@@ -36,13 +36,19 @@ struct OpenCall {
     team: TeamId,
 }
 
+impl Nested for OpenCall {
+    fn level(&self) -> Option<Level> {
+        Some(Level::Call(self.key.function))
+    }
+}
+
 /// Where a thread is.
 struct Walker {
     clock: Clock,
     at: u32,
     since: Mark,
     visits: u64,
-    open: Vec<OpenCall>,
+    open: OpenCalls<OpenCall>,
     /// Its shares of regions: when each began, and the flow and node of its fork.
     shares: Vec<(Nanos, Option<(u32, u32)>)>,
     polls: u64,
@@ -58,7 +64,7 @@ impl Walker {
             at: Flow::START,
             since: Mark { time, split: Split::default() },
             visits: 0,
-            open: Vec::new(),
+            open: OpenCalls::default(),
             shares: Vec::new(),
             polls: 0,
             poll_ns: 0,
@@ -290,7 +296,7 @@ impl Tracker {
         peers: u64,
         sent: Option<u64>,
     ) {
-        let Some(mut call) = walker.open.pop() else { return };
+        let Some(mut call) = walker.open.pop_inside(0) else { return };
         if call.is_poll && call.node.is_none() {
             call.node = Some(walker.visit(self.flow(thread, process, call.key), call.key, call.entered));
             call.visits = walker.visits;
@@ -312,8 +318,7 @@ impl Tracker {
         function: FunctionId,
         time: Nanos,
     ) {
-        let Some(depth) = walker.open.iter().rposition(|call| call.key.function == function) else { return };
-        let Some(call) = walker.open.drain(depth..).next() else { return };
+        let Some(call) = walker.open.close(Level::Call(function)) else { return };
         let lasted = time.saturating_sub(call.entered.time);
         if call.team.is_some() {
             self.teams.remove(&(process, call.team));
@@ -382,7 +387,7 @@ impl Tracker {
             }
             walker.at = Flow::GAP;
             walker.begin_edge(walker.mark(event.time));
-            walker.open.clear();
+            walker.open.truncate(0);
             walker.shares.clear();
         }
     }

@@ -1,28 +1,26 @@
 //! Maps one thread's measured times to projected ones.
 
-use std::collections::VecDeque;
-
 use weft_proto::Nanos;
 
 /// A rising line through pairs of measured and projected times, with slope 1 beyond both ends.
 #[derive(Clone, Default)]
 pub(super) struct Clock {
-    knots: VecDeque<(Nanos, Nanos)>,
+    knots: Vec<(Nanos, Nanos)>,
 }
 
 impl Clock {
     pub fn first(&self) -> Option<Nanos> {
-        self.knots.front().map(|knot| knot.0)
+        self.knots.first().map(|knot| knot.0)
     }
 
     #[inline]
     pub fn last(&self) -> Nanos {
-        self.knots.back().map_or(0, |knot| knot.0)
+        self.knots.last().map_or(0, |knot| knot.0)
     }
 
     #[inline]
     pub fn at(&self, time: Nanos) -> Nanos {
-        match self.knots.back() {
+        match self.knots.last() {
             Some(&(measured, projected)) if time >= measured => projected.saturating_add(time - measured),
             Some(_) => self.earlier(time),
             None => time,
@@ -42,26 +40,28 @@ impl Clock {
         };
         match (time - before.0, after.1 - before.1, after.0 - before.0) {
             (part, rise, run) if rise == run || part == 0 => before.1 + part,
+            (_, 0, _) => before.1,
             (part, rise, run) => before.1 + ((part as f64 * rise as f64 / run as f64) as Nanos).min(rise),
         }
     }
 
     /// Makes the line pass through a pair, forgetting what lay at or after its measured time.
     pub fn restart(&mut self, measured: Nanos, projected: Nanos) {
-        while self.knots.pop_back_if(|knot| knot.0 > measured || knot.1 > projected).is_some() {}
-        if self.knots.back() != Some(&(measured, projected)) {
-            self.knots.push_back((measured, projected));
+        while self.knots.pop_if(|knot| knot.0 > measured || knot.1 > projected).is_some() {}
+        if self.knots.last() != Some(&(measured, projected)) {
+            self.knots.push((measured, projected));
         }
     }
 
-    /// Adds a pair that is no earlier than the last. Two with one measured time make a step.
+    /// Adds a pair that is no earlier than the last. Two with one measured time make a step. At least `kept`
+    /// pairs stay.
     #[inline]
-    pub fn extend(&mut self, measured: Nanos, projected: Nanos, most: usize) {
-        if self.knots.back() != Some(&(measured, projected)) {
-            while self.knots.len() >= most {
-                self.knots.pop_front();
+    pub fn extend(&mut self, measured: Nanos, projected: Nanos, kept: usize) {
+        if self.knots.last() != Some(&(measured, projected)) {
+            if self.knots.len() / 2 >= kept {
+                self.knots.drain(..kept);
             }
-            self.knots.push_back((measured, projected));
+            self.knots.push((measured, projected));
         }
     }
 }

@@ -1,15 +1,14 @@
 //! The critical path: back from the thread that ends last, jumping at each wait to its cause.
 
-use std::collections::VecDeque;
 use std::io;
 
 use weft_proto::{Nanos, ThreadId};
 
 use super::Recording;
-use super::log::Record;
 use super::spill::Spill;
-use crate::activity::Activity;
-use crate::naming::Cost;
+use crate::diagnosis::activity::Activity;
+use crate::diagnosis::naming::Cost;
+use crate::timeline::{Cursors, Step};
 
 /// A span in which one thread was on the critical path.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -37,13 +36,18 @@ impl Path {
 }
 
 impl Recording<'_> {
-    pub(crate) fn path(&self) -> io::Result<Path> {
+    /// The critical path, in time order. It is as long as the selected part of the trace.
+    pub fn critical_path(&self) -> Result<Vec<PathSegment>, crate::Error> {
+        Ok(self.path()?.segments().collect::<Result<_, _>>()?)
+    }
+
+    fn path(&self) -> io::Result<Path> {
         let mut segments = Spill::default();
         let mut emit = |thread: ThreadId, from, to| {
             if from < to {
-                segments.put(thread.0);
-                [to, from].into_iter().for_each(|time| segments.put_time(time));
-                segments.end_record();
+                let out = segments.record();
+                out.put(thread.0);
+                [to, from].into_iter().for_each(|time| out.put_time(time));
             }
         };
         if let Some(&(mut thread, _)) = self.enders.iter().max_by_key(|(id, end)| (*end, *id)) {
@@ -63,35 +67,23 @@ impl Recording<'_> {
 
     /// The path's length, and what its threads did on it.
     pub(crate) fn path_profile(&self) -> io::Result<(Nanos, Vec<Cost>)> {
-        let path = self.path()?;
-        let (mut segments, mut failure, mut length) = (path.segments(), None, 0);
-        let (mut loaded, mut on_path) = (0, vec![0; self.log.strands.len()]);
-        let mut ahead = vec![VecDeque::new(); self.definitions.threads.bound()];
-        self.log.read(self.definitions, |record| {
-            let Record::Slice { strand, from, to } = *record else { return };
-            while loaded < to {
-                match segments.next() {
-                    Some(Ok(segment)) => {
-                        ahead[segment.thread.index()].push_back((segment.from, segment.to));
-                        (loaded, length) = (segment.to, length + (segment.to - segment.from));
-                    }
-                    end => (loaded, failure) = (Nanos::MAX, end.and_then(Result::err)),
+        let (path, timelines) = (self.path()?, &self.timelines);
+        let (mut cursors, mut length) = (Cursors::new(timelines, |_| true), 0);
+        let mut on_path = vec![0; timelines.strands.len()];
+        for segment in path.segments() {
+            let PathSegment { thread, from: start, to: end } = segment?;
+            let mut count = |step| {
+                if let Step::Slice { strand, from, to, .. } = step {
+                    on_path[strand] += end.min(to).saturating_sub(start.max(from));
                 }
-            }
-            let own = &mut ahead[self.log.strands[strand].thread.index()];
-            while let Some(&(start, end)) = own.front() {
-                on_path[strand] += end.min(to).saturating_sub(start.max(from));
-                if end > to {
-                    break;
-                }
-                own.pop_front();
-            }
-        })?;
-        failure.map_or(Ok(()), Err)?;
-        for segment in segments {
-            length += segment.map(|segment| segment.to - segment.from)?;
+            };
+            // The slice that the segment ends in stays for the thread's next segment. Its samples come before it.
+            cursors.advance(thread, end, &mut count);
+            cursors.next_slice(thread).into_iter().for_each(count);
+            length += end - start;
         }
-        let strands = self.log.strands.iter().zip(on_path).filter(|(strand, ns)| *ns > 0 && !strand.paused);
+        timelines.check()?;
+        let strands = timelines.strands.iter().zip(on_path).filter(|(strand, ns)| *ns > 0 && !strand.paused);
         let costs = strands.filter(|(strand, _)| strand.activity != Activity::Unknown);
         Ok((length, costs.map(|(strand, ns)| (strand.thread, strand.activity, ns as f64)).collect()))
     }

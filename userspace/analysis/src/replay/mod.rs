@@ -6,6 +6,7 @@
 mod clock;
 mod critical;
 mod engine;
+mod factors;
 mod log;
 mod spill;
 
@@ -13,10 +14,11 @@ use rustc_hash::FxHashMap;
 use weft_proto::*;
 
 use crate::Error;
-use crate::naming::Cost;
+use crate::diagnosis::naming::Cost;
+use crate::timeline::Timelines;
 use clock::Clock;
 pub use critical::PathSegment;
-use engine::Engine;
+use engine::{Detail, Engine};
 pub(crate) use log::Log;
 
 /// A network that delivers a message after its latency plus its bytes' time.
@@ -116,24 +118,19 @@ pub struct Recording<'a> {
     definitions: &'a Definitions,
     span: (Nanos, Nanos),
     log: Log,
+    timelines: Timelines,
+    progress: &'a Progress,
     /// The threads whose ends make the run's, with their measured ends.
     enders: Vec<(ThreadId, Nanos)>,
-    /// The thread that each one's start follows.
-    parents: FxHashMap<ThreadId, ThreadId>,
+    /// Each thread's start, in order: its time, the thread, and the thread that its start follows.
+    births: Vec<(Nanos, ThreadId, ThreadId)>,
 }
 
 impl<'a> Recording<'a> {
-    /// Reads the selected part of `trace`.
-    pub fn of(trace: &'a Trace) -> Result<Self, Error> {
-        let mut log = Log::default();
-        weft_model::read(trace, &mut log);
-        Self::new(log, trace)
-    }
-
-    pub(crate) fn new(mut log: Log, trace: &'a Trace) -> Result<Self, Error> {
+    pub(crate) fn new(mut log: Log, timelines: Timelines, trace: &'a Trace) -> Result<Self, Error> {
         log.close()?;
         let definitions = trace.definitions();
-        let lives = log
+        let lives = timelines
             .lives
             .iter()
             .enumerate()
@@ -156,46 +153,49 @@ impl<'a> Recording<'a> {
                 enders.push((id, to));
             }
         }
-        for (_, id, _) in &lives {
-            parents
-                .entry(*id)
-                .or_insert_with(|| leaders.get(&definitions.process_of(*id)).copied().unwrap_or_default());
-        }
-        Ok(Self { definitions, span: trace.span(), log, enders, parents })
+        let birth = |&((time, _), id, _): &((Nanos, Nanos), ThreadId, _)| {
+            let parent = parents.get(&id).or_else(|| leaders.get(&definitions.process_of(id)));
+            (time, id, parent.copied().unwrap_or_default())
+        };
+        let births = lives.iter().map(birth).collect();
+        Ok(Self {
+            definitions,
+            span: trace.span(),
+            log,
+            timelines,
+            progress: trace.progress(),
+            enders,
+            births,
+        })
+    }
+
+    /// Starts a stage of the trace's progress that takes `count` replays.
+    pub(crate) fn begin_replays(&self, stage: &'static str, count: usize) {
+        self.progress.begin(stage, self.log.records.block_count() * count as u64);
     }
 
     fn run<'b>(&'b self, mut engine: Engine<'b>) -> Result<Engine<'b>, Error> {
-        self.log.read(self.definitions, |record| engine.step(record))?;
+        self.log.read(self.definitions, self.progress, |record| engine.step(record))?;
+        engine.finish();
+        self.timelines.check()?;
         Ok(engine)
     }
 
     /// The run's length under `scenario`.
     pub fn replay(&self, scenario: &Scenario) -> Result<Outcome, Error> {
-        Ok(self.run(Engine::new(self, scenario, &[], false))?.outcome())
+        self.begin_replays("Replaying", 1);
+        Ok(self.run(Engine::new(self, scenario, &[], Detail::Times))?.outcome())
     }
 
     /// Every event's time under `scenario`.
     pub fn timeline(&self, scenario: &Scenario) -> Result<Timeline, Error> {
-        Ok(self.run(Engine::new(self, scenario, &[], true))?.into_timeline())
+        self.begin_replays("Replaying", 1);
+        Ok(self.run(Engine::new(self, scenario, &[], Detail::Timeline))?.into_timeline())
     }
 
     /// How much shorter the run is under `scenario`, and with each of `cuts` taken from its activity.
     pub(crate) fn gain(&self, scenario: &Scenario, cuts: &[Cost]) -> Result<Nanos, Error> {
-        let outcome = self.run(Engine::new(self, scenario, cuts, false).length_only())?.outcome();
+        let outcome = self.run(Engine::new(self, scenario, cuts, Detail::Length))?.outcome();
         Ok(outcome.measured_ns.saturating_sub(outcome.projected_ns))
-    }
-
-    /// The gain of each set of cuts. A few at a time share one reading of the log.
-    pub(crate) fn gains<'b>(&self, cuts: impl Iterator<Item = &'b [Cost]>) -> Result<Vec<Nanos>, Error> {
-        let (scenario, cuts, mut gains) = (Scenario::default(), cuts.collect::<Vec<_>>(), Vec::new());
-        for cuts in cuts.chunks(4) {
-            let mut engines: Vec<_> =
-                cuts.iter().map(|cuts| Engine::new(self, &scenario, cuts, false).length_only()).collect();
-            self.log
-                .read(self.definitions, |record| engines.iter_mut().for_each(|engine| engine.step(record)))?;
-            let outcomes = engines.iter().map(Engine::outcome);
-            gains.extend(outcomes.map(|outcome| outcome.measured_ns.saturating_sub(outcome.projected_ns)));
-        }
-        Ok(gains)
     }
 }

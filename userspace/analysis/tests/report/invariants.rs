@@ -2,7 +2,7 @@
 
 use fastrand::Rng;
 use weft_analysis::replay::{Network, Recording, Scenario};
-use weft_analysis::{Rules, analyse, critical_path};
+use weft_analysis::{Analyser, Rules, analyse, critical_path};
 use weft_proto::*;
 
 use crate::sketch::Sketch;
@@ -103,6 +103,28 @@ fn costs_stay_within_waits_and_the_path_spans_the_run() {
         for event in trace.events().filter(|event| event.thread.is_some()) {
             let time = timeline.time(event.thread, event.time);
             assert!(last.insert(event.thread, time) <= Some(time), "seed {seed}: {event:?} runs backwards");
+        }
+    }
+}
+
+#[test]
+fn two_steps_find_what_one_pass_does() {
+    for seed in 0..300 {
+        let (trace, rules) = (program(&mut Rng::with_seed(seed)).trace.build(), Rules::default());
+        let (definitions, (from, to)) = (trace.definitions(), trace.span());
+        let (mut model, mut analyser) = (weft_model::Model::for_trace(&trace), Analyser::default());
+        for event in trace.events() {
+            analyser.event(&event, definitions);
+            model.push(&event, definitions, &mut analyser);
+        }
+        model.finish(to, definitions, &mut analyser);
+        let one_pass = analyser.snapshot(&model, definitions, from, to, &rules);
+        let [one_pass, two_steps] =
+            [one_pass, analyse(&trace, &rules).unwrap()].map(|it| serde_json::json!(it));
+        for table in
+            ["calls", "messages", "waits", "regions", "device_commands", "devices", "processes", "functions"]
+        {
+            assert_eq!(two_steps[table], one_pass[table], "seed {seed}: {table}");
         }
     }
 }

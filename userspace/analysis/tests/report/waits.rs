@@ -210,3 +210,25 @@ fn a_hung_thread_says_for_whom_it_waits() {
     let rank = |rank| weft_model::Peer::Rank(WorldRank(rank));
     assert_eq!(awaited, [vec![rank(1)], vec![rank(0), rank(2)], vec![]]);
 }
+
+#[test]
+fn thousands_of_receives_posted_ahead_all_match() {
+    const AHEAD: u32 = 20_000;
+    // Each with its own tag, all with one tag, and all with any source. They are completed last first.
+    for (source, has_own_tag) in [(0, true), (0, false), (-1, false)] {
+        let (mut run, tag) = (Sketch::new(2), |request: u32| if has_own_tag { request as i32 } else { 1 });
+        let posts: Vec<_> = (1..=AHEAD).map(|request| run.posts(source, tag(request), request)).collect();
+        run.mpi(1, "MPI_Startall", Role::Start, 10..20, &posts);
+        run.recv(1, 0, 0, 100..420);
+        run.send(0, 1, 0, 400..410);
+        for request in 1..=AHEAD {
+            let at = 1000 + 10 * u64::from(request);
+            run.send(0, 1, tag(request), at..at + 5);
+        }
+        let ends: Vec<_> = (1..=AHEAD).rev().map(|request| received(0, tag(request), request)).collect();
+        run.mpi(1, "MPI_Waitall", Role::Wait, 900_000..900_100, &ends);
+        let report = run.report();
+        assert_eq!((report.messages[0].count, report.quality.unmatched_messages), (u64::from(AHEAD) + 1, 0));
+        assert_eq!(run.waits(), ["late_sender 300"]);
+    }
+}

@@ -9,7 +9,7 @@ use std::path::Path;
 
 use anyhow::{Context, bail};
 
-use crate::anchor::Anchor;
+use crate::pinned_path::PinnedPath;
 
 /// Lists a folder's format and then its files. Spark and DuckDB pass over a name with a leading dot.
 const MANIFEST: &str = ".weft-export";
@@ -29,14 +29,14 @@ pub fn file<T>(
     if is_stdout(path) {
         return buffered(&mut io::stdout().lock());
     }
-    let anchor = Anchor::new(path).map_err(with_fix).with_context(failed)?;
-    let path = anchor.path();
+    let pinned = PinnedPath::new(path).map_err(with_fix).with_context(failed)?;
+    let path = pinned.path();
     match path.metadata() {
         Ok(old) if old.is_dir() => {
             bail!("{shown} is a folder, and this format is one file.\nGive -o a file's name.")
         }
         Ok(old) if !old.is_file() => {
-            return buffered(&mut open_special(&anchor).with_context(failed)?);
+            return buffered(&mut open_special(&pinned).with_context(failed)?);
         }
         Ok(old) if old.len() > 0 && !is_ours(&head(path)) => bail!(
             "{shown} exists, and is not an earlier output of this kind.\nRemove it, or give -o another name."
@@ -64,8 +64,8 @@ pub fn folder<T>(
         );
     }
     // A link to a folder stays, and what it points to is replaced.
-    let anchor = Anchor::new(path).map_err(with_fix).with_context(failed)?;
-    let target = anchor.target();
+    let pinned = PinnedPath::new(path).map_err(with_fix).with_context(failed)?;
+    let target = pinned.target();
     let check = || {
         let manifest = fs::read_to_string(target.join(MANIFEST)).unwrap_or_default();
         let ours: BTreeSet<_> =
@@ -104,21 +104,21 @@ pub fn folder<T>(
 }
 
 /// Opens a device or a pipe.
-fn open_special(anchor: &Anchor) -> io::Result<File> {
-    let file = anchor.open(File::options().write(true))?;
+fn open_special(pinned: &PinnedPath) -> io::Result<File> {
+    let file = pinned.open(File::options().write(true))?;
     if file.metadata()?.is_file() { Err(io::Error::other("it was replaced just now")) } else { Ok(file) }
 }
 
 /// A new folder in `parent` that no other user can enter, and that lasts as long as the first result.
-pub fn private_folder(parent: &Path) -> io::Result<(tempfile::TempDir, Anchor)> {
+pub fn private_folder(parent: &Path) -> io::Result<(tempfile::TempDir, PinnedPath)> {
     let folder = staging().permissions(Permissions::from_mode(0o700)).tempdir_in(parent)?;
-    let anchor = Anchor::folder(folder.path())?;
+    let pinned = PinnedPath::folder(folder.path())?;
     // Its owner is compared with that of a new file, since NFS may give root's files to nobody.
-    let own = tempfile::tempfile_in(anchor.path())?.metadata()?.uid();
-    if anchor.path().metadata()?.uid() != own {
+    let own = tempfile::tempfile_in(pinned.path())?.metadata()?.uid();
+    if pinned.path().metadata()?.uid() != own {
         return Err(io::Error::other("its folder was replaced just now"));
     }
-    Ok((folder, anchor))
+    Ok((folder, pinned))
 }
 
 /// The paths within `folder` of everything but folders.

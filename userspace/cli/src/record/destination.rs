@@ -6,13 +6,13 @@ use std::os::unix::fs::{MetadataExt, OpenOptionsExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Result, anyhow};
-use weft_record::user::as_invoker;
+use weft_host::user::as_invoker;
 
-use crate::anchor::Anchor;
+use crate::pinned_path::PinnedPath;
 
 pub struct Destination {
     path: PathBuf,
-    anchor: Anchor,
+    pinned: PinnedPath,
     /// The ending that was added to the trace that had this name.
     earlier: Option<String>,
     is_new: bool,
@@ -20,16 +20,21 @@ pub struct Destination {
 
 /// Creates `path`, which must not exist, with the invoking user's rights.
 pub fn create_new(path: &Path) -> io::Result<File> {
-    as_invoker(|| create(&Anchor::new(path)?))
+    as_invoker(|| create(&PinnedPath::new(path)?))
 }
 
-fn create(anchor: &Anchor) -> io::Result<File> {
-    anchor.open(OpenOptions::new().read(true).write(true).create_new(true).mode(0o600))
+/// What this host's file is called in a job's folder, without its ending.
+pub fn node_file_stem() -> String {
+    rustix::system::uname().nodename().to_string_lossy().replace('/', "_")
+}
+
+fn create(pinned: &PinnedPath) -> io::Result<File> {
+    pinned.open(OpenOptions::new().read(true).write(true).create_new(true).mode(0o600))
 }
 
 /// Creates the folder `path`, unless it exists.
 pub fn create_folder(path: &Path) -> io::Result<()> {
-    Anchor::folder(path).map(drop)
+    PinnedPath::folder(path).map(drop)
 }
 
 impl Destination {
@@ -44,43 +49,40 @@ impl Destination {
         let mut path = output.to_owned();
         if output.as_os_str().as_encoded_bytes().ends_with(b"/") || output.is_dir() {
             create_folder(output)?;
-            path.push(format!(
-                "{}.weft",
-                rustix::system::uname().nodename().to_string_lossy().replace('/', "_")
-            ));
+            path.push(format!("{}.weft", node_file_stem()));
         }
-        let (anchor, mut earlier) = (Anchor::new(&path)?, None);
+        let (pinned, mut earlier) = (PinnedPath::new(&path)?, None);
         let can_be_written_to = |file: Metadata| {
             let is_ours = file.nlink() == 1 && file.uid() == rustix::process::geteuid().as_raw();
             !file.is_file() || (is_ours && file.len() == 0)
         };
-        match anchor.path().metadata() {
+        match pinned.path().metadata() {
             Ok(existing) if can_be_written_to(existing.clone()) => {
-                let file = anchor.open(OpenOptions::new().read(existing.is_file()).write(true))?;
+                let file = pinned.open(OpenOptions::new().read(existing.is_file()).write(true))?;
                 if !can_be_written_to(file.metadata()?) {
                     return Err(io::Error::other("it was replaced just now"));
                 }
                 if file.metadata()?.is_file() {
                     file.set_permissions(Permissions::from_mode(0o600))?;
                 }
-                return Ok((Self { path, anchor, earlier, is_new: false }, file));
+                return Ok((Self { path, pinned, earlier, is_new: false }, file));
             }
             Ok(_) => {
                 let mut start = Vec::new();
-                let existing = anchor.open(OpenOptions::new().read(true))?;
+                let existing = pinned.open(OpenOptions::new().read(true))?;
                 existing.take(weft_proto::MAGIC.len() as u64).read_to_end(&mut start)?;
                 if !weft_proto::MAGIC.starts_with(&start) {
                     return Err(io::Error::other("it exists, and is not a weft trace"));
                 }
-                let moved = |ending: &String| anchor.path().with_added_extension(ending);
+                let moved = |ending: &String| pinned.path().with_added_extension(ending);
                 let mut endings = (1..).map(|n| if n == 1 { "old".into() } else { format!("old.{n}") });
                 earlier = endings.find(|ending| moved(ending).symlink_metadata().is_err());
-                earlier.iter().try_for_each(|ending| fs::rename(anchor.path(), moved(ending)))?;
+                earlier.iter().try_for_each(|ending| fs::rename(pinned.path(), moved(ending)))?;
             }
             Err(_) => {}
         }
-        let file = create(&anchor)?;
-        Ok((Self { path, anchor, earlier, is_new: true }, file))
+        let file = create(&pinned)?;
+        Ok((Self { path, pinned, earlier, is_new: true }, file))
     }
 
     pub fn path(&self) -> &Path {
@@ -97,7 +99,7 @@ impl Destination {
 
     /// Leaves things as they were, after a recording failed to start.
     pub fn undo(&self) {
-        let path = self.anchor.path();
+        let path = self.pinned.path();
         // If this fails too, the first error is still the one to tell.
         let _ = as_invoker(|| match &self.earlier {
             Some(ending) => fs::rename(path.with_added_extension(ending), path),

@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use weft_record::cluster::Missed;
+use weft_cluster::Missed;
 
 const LAUNCHERS: [&str; 6] = ["srun", "mpirun", "mpiexec", "orterun", "prterun", "aprun"];
 const WRAPPER: &str = "weft record -o trace/ --";

@@ -1,6 +1,7 @@
 //! `weft record`.
 
 mod destination;
+mod keep;
 mod missed;
 mod node;
 mod signals;
@@ -12,15 +13,16 @@ use std::process::ExitCode;
 use std::time::Duration;
 
 use anyhow::Result;
-use weft_record::cluster::Job;
+use weft_cluster::Job;
+use weft_host::user::Invoker;
 use weft_record::launch::Held;
-use weft_record::user::Invoker;
 use weft_record::{Options, Outcome, Probes, Recorder, Selection, Target};
 
 use self::destination::Destination;
+pub use self::destination::node_file_stem;
 use self::signals::{OnTermination, Relay};
 use crate::input::parse_duration;
-use crate::sinks;
+use crate::progress;
 
 /// What may wait for the output of a recording whose memory must stay flat.
 const BOUNDED_BACKLOG_BYTES: usize = 4 << 20;
@@ -86,7 +88,7 @@ pub struct Args {
     #[arg(short, long, action = clap::ArgAction::Count)]
     verbose: u8,
     #[command(flatten)]
-    sinks: sinks::Options,
+    keep: keep::Options,
     /// The held command that a recorder under --sudo is to record.
     #[arg(long, hide = true, value_name = "PID:SOCKET")]
     serve: Option<String>,
@@ -144,7 +146,7 @@ impl Args {
 
     /// A flight recording is only in memory, so it must be written before SIGKILL can follow.
     fn on_termination(&self) -> OnTermination {
-        if self.command.is_empty() || self.sinks.is_flight() {
+        if self.command.is_empty() || self.keep.is_flight() {
             OnTermination::Stop
         } else {
             OnTermination::GoOn
@@ -158,14 +160,15 @@ impl Args {
         options.probes = self.probes();
         options.syscalls = self.syscalls == Switch::On;
         options.rate = self.rate;
-        options.defer_symbols = !self.command.is_empty() && self.sinks.is_plain();
+        options.progress = progress::shared();
+        options.defer_symbols = !self.command.is_empty() && self.keep.is_plain();
         options.terminating = Some(&signals::TERMINATING);
         options.inject = self.inject;
         options.all_stacks = self.stacks == Stacks::All;
         if let Some(Budget(share)) = self.budget {
             (options.budget, options.budget_wrappers) = (share, true);
         }
-        if !self.sinks.is_plain() {
+        if !self.keep.is_plain() {
             options.backlog_bytes = BOUNDED_BACKLOG_BYTES;
         }
         for name in &self.function {
@@ -222,7 +225,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
     }
 
     let mut held = Held::spawn(&args.command, args.probes(), !args.function.is_empty())?;
-    let relay = Relay::start(held.launched(), args.on_termination(), args.sinks.is_flight())?;
+    let relay = Relay::start(held.launched(), args.on_termination(), args.keep.is_flight())?;
     if let Some(Invoker { name, .. }) = Invoker::find() {
         say(&format!(
             "the command runs as {name}, but sudo has reset its environment (PATH, LD_LIBRARY_PATH, modules).\n\
@@ -266,7 +269,7 @@ fn record(args: &Args, options: Options, ready: impl FnOnce() -> Result<()>) -> 
 struct Session<'a> {
     args: &'a Args,
     recorder: Recorder,
-    output: sinks::Output,
+    output: weft_live::Output,
     destination: Destination,
     /// Of a job's nodes, one gives advice.
     advises: bool,
@@ -282,8 +285,7 @@ impl<'a> Session<'a> {
         let (destination, file) = Destination::create(&args.output)?;
         let advises = options.job.as_ref().is_none_or(|job| job.is_on_first_node());
         let begin = || {
-            let mut output = sinks::open(file, destination.path(), &args.sinks)?;
-            output.create_files_with(destination::create_new);
+            let output = args.keep.open(file, destination.path())?;
             let mut recorder = Recorder::start(options)?;
             recorder.warnings().iter().for_each(|warning| warn(warning));
             ready().map(|()| (recorder, output))
@@ -300,7 +302,7 @@ impl<'a> Session<'a> {
 
     /// Records to the end, and returns what to tell the user.
     fn run(mut self) -> Result<Vec<String>> {
-        let outcome = self.recorder.run(&mut self.output, &signals::STOP)?;
+        let outcome = progress::shown(|| self.recorder.run(&mut self.output, &signals::STOP))?;
         let command: Vec<_> =
             self.args.command.iter().map(|arg| arg.to_string_lossy().into_owned()).collect();
         let mut lines = [outcome.notices.clone(), self.output.summary()].concat();

@@ -8,9 +8,9 @@ use std::path::Path;
 use std::process::ExitCode;
 
 use anyhow::{Context, Result, anyhow, bail};
-use weft_record::cluster::{Door, Job, Meeting, Member};
+use weft_cluster::{Job, RankListener, RecorderClient, RendezvousDir};
+use weft_host::user::as_invoker;
 use weft_record::launch::Held;
-use weft_record::user::as_invoker;
 use weft_record::{Launched, Target};
 
 use super::signals::{self, Relay};
@@ -32,26 +32,27 @@ pub fn make_room(job: &Job, output: &Path) -> Result<()> {
 
 /// One rank's side.
 pub fn run_rank(args: &Args, job: &Job, elevates: bool) -> Result<ExitCode> {
-    let meeting = Meeting::find(job, &args.output)?;
+    let rendezvous = RendezvousDir::find(job, &args.output)?;
     let begin = || {
         let mut held =
-            Held::spawn_for(meeting.socket(), &args.command, args.probes(), !args.function.is_empty())?;
+            Held::spawn_for(rendezvous.socket(), &args.command, args.probes(), !args.function.is_empty())?;
         let pid = held.launched().pid;
         let relay = Relay::start(held.launched(), args.on_termination(), false)?;
-        let mut recorder = sudo::again(elevates, Some(format!("--node={pid}:{}", meeting.path().display())))?;
+        let mut recorder =
+            sudo::again(elevates, Some(format!("--node={pid}:{}", rendezvous.path().display())))?;
         signals::shield(&mut recorder);
-        let (member, warnings) = Member::join(&meeting, job, pid, recorder)?;
+        let (member, warnings) = RecorderClient::join(&rendezvous, job, pid, recorder)?;
         signals::tell_of_stops(member.line());
         warnings.iter().for_each(|warning| say(warning));
         held.release()?;
         anyhow::Ok((held, relay, member))
     };
-    let (held, relay, mut member) = begin().inspect_err(|_| meeting.tidy())?;
+    let (held, relay, mut member) = begin().inspect_err(|_| rendezvous.tidy())?;
     let status = held.wait()?;
     drop(relay);
     let code = status.code().or(status.signal().map(|signal| 128 + signal)).unwrap_or(1);
     member.leave(code).iter().for_each(|text| say(text));
-    meeting.tidy();
+    rendezvous.tidy();
     Ok(signals::exit_like(status))
 }
 
@@ -65,16 +66,17 @@ pub fn serve(args: &Args, first_rank: &str) -> Result<ExitCode> {
     };
     signals::install(args.on_termination());
     let job = Job::of(pid).context("the rank that started it has gone.\nSee the launcher's messages.")?;
-    let meeting = Meeting::at(folder);
-    let door = Door::new(UnixListener::from(std::io::stdin().as_fd().try_clone_to_owned()?), &job)?;
+    let rendezvous = RendezvousDir::at(folder);
+    let listener =
+        RankListener::new(UnixListener::from(std::io::stdin().as_fd().try_clone_to_owned()?), &job)?;
     let command = args.command.iter().map(|arg| arg.to_string_lossy().into_owned()).collect();
-    let mut options = args.options(Target::Launch(Launched { pid, command, socket: meeting.socket() }))?;
-    (options.job, options.door) = (Some(job), Some(door.clone()));
+    let mut options = args.options(Target::Launch(Launched { pid, command, socket: rendezvous.socket() }))?;
+    (options.job, options.door) = (Some(job), Some(listener.clone()));
     let mut warnings = Vec::new();
     let session = Session::begin(args, options, |text| warnings.push(text.to_owned()), || Ok(()))?;
-    door.warn(warnings);
-    door.close(&session.run().unwrap_or_else(|error| vec![format!("{error:#}")]));
-    meeting.tidy();
+    listener.warn(warnings);
+    listener.close(&session.run().unwrap_or_else(|error| vec![format!("{error:#}")]));
+    rendezvous.tidy();
     Ok(ExitCode::SUCCESS)
 }
 

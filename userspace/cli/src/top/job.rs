@@ -5,9 +5,9 @@ use std::process::{Command, ExitCode, Stdio};
 use std::time::Duration;
 
 use anyhow::{Context, bail};
+use weft_live::top::Snapshot;
 use weft_record::Target;
 use weft_report::safe;
-use weft_report::top::Snapshot;
 
 /// srun mixes the nodes' lines once they pass a kilobyte, so a snapshot travels in pieces of this many letters.
 const PIECE_LETTERS: usize = 150;

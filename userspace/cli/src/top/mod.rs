@@ -13,9 +13,9 @@ use std::time::Duration;
 
 use anyhow::Context;
 use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
+use weft_live::top::Snapshot;
 use weft_proto::{Chunk, Sink};
 use weft_record::{Options, Recorder, Target};
-use weft_report::top::Snapshot;
 
 use crate::input::parse_duration;
 use viewer::Viewer;
@@ -108,8 +108,7 @@ fn everything() -> anyhow::Result<Target> {
         let is_own = entry.metadata().ok()?.uid() == rustix::process::getuid().as_raw();
         let maps = is_own.then(|| std::fs::read(entry.path().join("maps")))?.ok()?;
         let maps = String::from_utf8_lossy(&maps);
-        let runtimes = ["/libmpi", "/libgomp", "/libomp", "/libiomp", "/libOpenCL"];
-        runtimes.iter().any(|name| maps.contains(name)).then_some(pid)
+        maps.split('/').any(|name| weft_apis::Api::of_library(name).is_some()).then_some(pid)
     });
     let pids: Vec<u32> = pids.collect();
     anyhow::ensure!(

@@ -7,8 +7,9 @@ use std::time::{Duration, Instant};
 
 use ratatui::DefaultTerminal;
 use ratatui::crossterm::event::{self, Event, KeyCode, KeyModifiers};
+use weft_live::top::{Snapshot, Watch};
 use weft_proto::Chunk;
-use weft_report::top::{self, Snapshot, View, Watch};
+use weft_report::top::{self, View};
 
 use super::{Args, Format};
 

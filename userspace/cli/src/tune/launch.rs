@@ -14,9 +14,9 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, bail};
 use rustix::process::{Pid, Signal, kill_process_group};
 use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
-use weft_analysis::tune::{Measurement, Rapl};
 use weft_report::fit;
 use weft_steer::{Orders, tally};
+use weft_tune::{Measurement, Rapl};
 
 use super::regions;
 

@@ -4,8 +4,8 @@ use std::collections::BTreeSet;
 use std::ffi::OsString;
 use std::path::Path;
 
-use weft_analysis::tune::{Choice, Conclusion, Objective, Outcome, Plan, PlanModule, PlanRegion, Why};
 use weft_report::{fit, safe, units};
+use weft_tune::{Choice, Conclusion, Objective, Outcome, Plan, PlanModule, PlanRegion, Why};
 
 use super::regions::{Names, hazards};
 use crate::run::file_name;

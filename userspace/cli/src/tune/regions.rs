@@ -4,9 +4,9 @@ use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
 use weft_analysis::summary::Site;
-use weft_analysis::tune::{RegionKey, RegionTime};
 use weft_steer::tally::{self, Column, Row};
 use weft_symbols::{Elf, Symbolizer};
+use weft_tune::{RegionKey, RegionTime};
 
 use crate::run::{file_name, open_elf};
 

@@ -3,9 +3,9 @@
 use std::collections::BTreeMap;
 
 use anyhow::bail;
-use weft_analysis::tune::{Journal, Measurement, Phase, Program, RegionKey, RegionTime, Trial};
 use weft_report::{fit, safe, units};
 use weft_steer::{ModuleOrders, Orders};
+use weft_tune::{Journal, Measurement, Phase, Program, RegionKey, RegionTime, Trial};
 
 use super::launch::Launcher;
 use super::regions::Names;

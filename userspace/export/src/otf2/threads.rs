@@ -2,7 +2,7 @@
 //! record stops, and one that lost its beginning is left out.
 
 use rustc_hash::FxHashMap;
-use weft_proto::{Event, FunctionId, Kind, Nanos, ThreadId, Trace};
+use weft_proto::{Event, FunctionId, Kind, Level, Nanos, Nested, OpenCalls, ThreadId, Trace};
 
 use super::catalogue::{Catalogue, Region, paradigm};
 use super::library::{Archive, Events};
@@ -21,10 +21,21 @@ struct Open {
     forked: bool,
 }
 
+impl Nested for Open {
+    fn level(&self) -> Option<Level> {
+        match self.region {
+            Region::Call(function) => Some(Level::Call(function)),
+            Region::Work(_) => Some(Level::Work),
+            Region::Task(_) => Some(Level::Task),
+            Region::Polls(_) | Region::Command(..) => None,
+        }
+    }
+}
+
 struct Thread<'a> {
     id: ThreadId,
     events: Events<'a>,
-    stack: Vec<Open>,
+    stack: OpenCalls<Open>,
     /// What the innermost call has started, held until it is known not to have failed.
     held: Vec<(Nanos, Kind)>,
 }
@@ -45,7 +56,7 @@ pub(super) fn write(
     let mut threads = FxHashMap::default();
     for &id in batch {
         let events = archive.events(catalogue.places[&id] as u64)?;
-        threads.insert(id, Thread { id, events, stack: Vec::new(), held: Vec::new() });
+        threads.insert(id, Thread { id, events, stack: OpenCalls::default(), held: Vec::new() });
     }
     let shared = &mut Shared { catalogue, requests: Requests::new(trace.definitions(), survey) };
     for event in trace.events() {
@@ -77,10 +88,10 @@ impl Thread<'_> {
                 if result != 0 {
                     self.held.clear();
                 }
-                self.leave(shared, time, |region| region == Region::Call(function))
+                self.leave(shared, time, Level::Call(function))
             }
-            Kind::WorkEnd { .. } => self.leave(shared, time, |region| matches!(region, Region::Work(_))),
-            Kind::TaskEnd { .. } => self.leave(shared, time, |region| matches!(region, Region::Task(_))),
+            Kind::WorkEnd { .. } => self.leave(shared, time, Level::Work),
+            Kind::TaskEnd { .. } => self.leave(shared, time, Level::Task),
             // OTF2 has no record for a count of calls.
             Kind::Polls { .. } if shared.requests.definitions.is_counted(&event.kind) => Ok(()),
             Kind::Polls { function, span_ns, .. } => {
@@ -146,20 +157,15 @@ impl Thread<'_> {
         self.events.Enter(time, shared.catalogue.region(region))
     }
 
-    fn leave(
-        &mut self,
-        shared: &mut Shared,
-        time: Nanos,
-        ends: impl Fn(Region) -> bool,
-    ) -> Result<(), Error> {
-        let depth = self.stack.iter().rposition(|open| ends(open.region));
+    fn leave(&mut self, shared: &mut Shared, time: Nanos, level: Level) -> Result<(), Error> {
+        let depth = self.stack.depth_of(level);
         depth.map_or(Ok(()), |depth| self.unwind(shared, depth, time))
     }
 
     /// Leaves every open region but the outermost `depth`.
     fn unwind(&mut self, shared: &mut Shared, depth: usize, time: Nanos) -> Result<(), Error> {
         self.release(shared)?;
-        for open in self.stack.drain(depth..).rev() {
+        while let Some(open) = self.stack.pop_inside(depth) {
             if let Region::Call(function) = open.region
                 && shared.requests.definitions.functions[function].role() == weft_proto::Role::Collective
             {

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use rustc_hash::FxHashMap;
-use weft_proto::{Entry, Event, FrameId, FunctionId, Kind, Nanos, Outcome, ThreadId};
+use weft_proto::{Entry, Event, FrameId, Kind, Level, Nanos, Nested, OpenCalls, Outcome, ThreadId};
 
 use super::Canvas;
 use super::details::Details;
@@ -15,15 +15,8 @@ use crate::labels;
 /// Perfetto drops slices that nest deeper than 255.
 const MAX_DEPTH: usize = 200;
 
-#[derive(Clone, Copy, PartialEq, Eq, Hash)]
-enum Scope {
-    Call(FunctionId),
-    Work,
-    Task,
-}
-
 struct Open {
-    scope: Scope,
+    level: Level,
     label: Label,
     start: Nanos,
     site: Option<u64>,
@@ -36,9 +29,15 @@ struct Open {
     details: Details,
 }
 
+impl Nested for Open {
+    fn level(&self) -> Option<Level> {
+        Some(self.level)
+    }
+}
+
 struct Thread {
     track: Track,
-    stack: Vec<Open>,
+    stack: OpenCalls<Open>,
     /// The last time at which a slice began or ended.
     last: Nanos,
     /// Since when nothing is missing, if a loss or the selection may have hidden the start of a call.
@@ -48,7 +47,7 @@ struct Thread {
 #[derive(Default)]
 pub(super) struct Calls {
     threads: BTreeMap<ThreadId, Thread>,
-    labels: FxHashMap<(Scope, FrameId), Label>,
+    labels: FxHashMap<(Level, FrameId), Label>,
     sites: FxHashMap<FrameId, u64>,
     messages: Messages,
     arrows: u64,
@@ -62,7 +61,7 @@ impl Calls {
     fn thread(&mut self, canvas: &mut Canvas, id: ThreadId) -> &mut Thread {
         self.threads.entry(id).or_insert_with(|| Thread {
             track: canvas.thread(id).track,
-            stack: Vec::new(),
+            stack: OpenCalls::default(),
             last: canvas.span.0,
             whole_since: canvas.trace.selection().from.map(|_| canvas.span.0),
         })
@@ -74,15 +73,15 @@ impl Calls {
         }
         match event.kind {
             Kind::Enter { function, site, entry, .. } => {
-                self.open(canvas, event, Scope::Call(function), site, entry != Entry::AlreadyOpen);
+                self.open(canvas, event, Level::Call(function), site, entry != Entry::AlreadyOpen);
             }
-            Kind::WorkBegin { body, .. } => self.open(canvas, event, Scope::Work, body, true),
-            Kind::TaskBegin { body } => self.open(canvas, event, Scope::Task, body, true),
+            Kind::WorkBegin { body, .. } => self.open(canvas, event, Level::Work, body, true),
+            Kind::TaskBegin { body } => self.open(canvas, event, Level::Task, body, true),
             Kind::Exit { function, result, outcome } => {
-                self.close(canvas, event, Scope::Call(function), result, outcome);
+                self.close(canvas, event, Level::Call(function), result, outcome);
             }
-            Kind::WorkEnd { .. } => self.close(canvas, event, Scope::Work, 0, Outcome::Returned),
-            Kind::TaskEnd { .. } => self.close(canvas, event, Scope::Task, 0, Outcome::Returned),
+            Kind::WorkEnd { .. } => self.close(canvas, event, Level::Work, 0, Outcome::Returned),
+            Kind::TaskEnd { .. } => self.close(canvas, event, Level::Task, 0, Outcome::Returned),
             Kind::Polls { function, count, busy_ns, span_ns, .. }
                 if canvas.definitions.is_counted(&event.kind) =>
             {
@@ -127,7 +126,7 @@ impl Calls {
         self.arrows += 1;
         let arrow = Arrow(self.arrows);
         let thread = self.thread(canvas, event.thread);
-        if let Some(Open { scope: Scope::Call(_), unwritten: Some(arrows), start, .. }) =
+        if let Some(Open { level: Level::Call(_), unwritten: Some(arrows), start, .. }) =
             thread.stack.last_mut()
         {
             arrows.push(arrow);
@@ -154,23 +153,23 @@ impl Calls {
         frame.is_some().then(|| *self.sites.entry(frame).or_insert_with(intern))
     }
 
-    fn label(&mut self, canvas: &mut Canvas, scope: Scope, body: FrameId) -> Label {
-        let body = if let Scope::Call(_) = scope { FrameId::NONE } else { body };
+    fn label(&mut self, canvas: &mut Canvas, level: Level, body: FrameId) -> Label {
+        let body = if let Level::Call(_) = level { FrameId::NONE } else { body };
         let definitions = canvas.definitions;
-        *self.labels.entry((scope, body)).or_insert_with(|| match scope {
-            Scope::Call(id) => {
+        *self.labels.entry((level, body)).or_insert_with(|| match level {
+            Level::Call(id) => {
                 canvas.packets.label(definitions.functions[id].api().name(), &definitions.functions[id].name)
             }
-            Scope::Work => canvas.packets.label("work", &format!("work {}", definitions.frame_name(body))),
-            Scope::Task => canvas.packets.label("task", &format!("task {}", definitions.frame_name(body))),
+            Level::Work => canvas.packets.label("work", &format!("work {}", definitions.frame_name(body))),
+            _ => canvas.packets.label("task", &format!("task {}", definitions.frame_name(body))),
         })
     }
 
-    fn open(&mut self, canvas: &mut Canvas, event: &Event, scope: Scope, frame: FrameId, start_seen: bool) {
-        let (label, site) = (self.label(canvas, scope, frame), self.site(canvas, frame));
-        let (outgoing, incoming) = match scope {
-            Scope::Call(function) => self.messages.at((event.thread, event.time, function)),
-            Scope::Work | Scope::Task => Default::default(),
+    fn open(&mut self, canvas: &mut Canvas, event: &Event, level: Level, frame: FrameId, start_seen: bool) {
+        let (label, site) = (self.label(canvas, level, frame), self.site(canvas, frame));
+        let (outgoing, incoming) = match level {
+            Level::Call(function) => self.messages.at(event.thread, event.time, function),
+            _ => Default::default(),
         };
         let thread = self.thread(canvas, event.thread);
         if thread.stack.len() >= MAX_DEPTH {
@@ -180,7 +179,7 @@ impl Calls {
         thread.last = thread.last.max(event.time);
         let (start, unwritten) = (thread.last, Some(outgoing));
         thread.stack.push(Open {
-            scope,
+            level,
             label,
             start,
             site,
@@ -191,9 +190,9 @@ impl Calls {
         });
     }
 
-    fn close(&mut self, canvas: &mut Canvas, event: &Event, scope: Scope, result: i32, outcome: Outcome) {
+    fn close(&mut self, canvas: &mut Canvas, event: &Event, level: Level, result: i32, outcome: Outcome) {
         let thread = self.thread(canvas, event.thread);
-        if let Some(depth) = thread.stack.iter().rposition(|open| open.scope == scope) {
+        if let Some(depth) = thread.stack.depth_of(level) {
             thread.unwind(canvas, depth + 1, event.time, Outcome::Unseen);
             thread.stack[depth].details.result = result;
             return thread.unwind(canvas, depth, event.time, outcome);
@@ -202,7 +201,7 @@ impl Calls {
         let start = thread.whole_since.filter(|_| thread.stack.is_empty()).unwrap_or(event.time);
         let span = (start.min(event.time), event.time);
         let track = thread.room(canvas, event.thread, span);
-        let label = self.label(canvas, scope, FrameId::NONE);
+        let label = self.label(canvas, level, FrameId::NONE);
         canvas.begin_unseen(track, span.0, label);
         canvas.end_as(track, span.1, outcome);
     }
@@ -227,7 +226,7 @@ impl Thread {
     fn unwind(&mut self, canvas: &mut Canvas, depth: usize, time: Nanos, outcome: Outcome) {
         self.write_beginning(canvas);
         self.last = self.last.max(time);
-        for open in self.stack.drain(depth..).rev() {
+        while let Some(open) = self.stack.pop_inside(depth) {
             canvas.packets.end_arrows(self.track, (open.start, self.last), &open.incoming, "message arrives");
             open.details.describe(canvas);
             canvas.end_as(self.track, self.last, outcome);

@@ -3,7 +3,7 @@
 use weft_proto::{ANY_TAG, Bytes, CommId, Kind, Memory, Pattern, WorldRank};
 
 use super::Canvas;
-use super::packets::Packets;
+use super::packets::{Packets, Strings};
 use crate::labels;
 
 /// How many of a call's peers are listed.
@@ -91,7 +91,9 @@ impl Details {
             packets.number("error", self.result);
         }
         if let Some(comm) = self.comm {
-            packets.text("communicator", &labels::communicator(definitions, comm));
+            let name = || packets.intern(Strings::ArgumentValues, &labels::communicator(definitions, comm));
+            let name = *canvas.communicators.entry(comm).or_insert_with(name);
+            packets.interned_text("communicator", name);
         }
         if let Some(sent) = &self.sent {
             sent.describe(packets, ["to", "tag", "sends"]);

@@ -1,58 +1,87 @@
 //! Which calls the arrows of messages join. A send is written long before its receive is known, so this
-//! comes from a pass of the model before the export's own.
+//! comes from the analysis that runs before the export's own pass.
 
-use weft_model::{Message, Observer, Origin};
-use weft_proto::{Definitions, FunctionId, Nanos, ThreadId, Trace};
+use weft_model::{Message, Origin, grown};
+use weft_proto::{FunctionId, Nanos, ThreadId};
 
 use super::packets::Arrow;
 
 /// Bounds the memory. No browser could load a timeline with this many.
-const MAX_ARROWS: usize = 4_000_000;
+const MAX_ARROWS: u32 = 4_000_000;
 
-type Call = (ThreadId, Nanos, FunctionId);
-
-/// Sorted by call.
-#[derive(Default)]
-pub(super) struct Messages {
-    sends: Vec<(Call, Arrow)>,
-    /// With the time at which the arrow starts.
-    receives: Vec<(Call, (Arrow, Nanos))>,
-    left_out: u64,
+/// One end of an arrow.
+#[derive(Clone, Copy)]
+struct End {
+    /// Its call.
+    time: Nanos,
+    function: FunctionId,
+    arrow: u32,
+    /// When the arrow starts.
+    start: Nanos,
 }
 
-impl Observer for Messages {
-    fn message(&mut self, message: &Message, _: &Definitions) {
-        let (Some(send), Some(receive)) = (message.send, message.receive) else { return };
-        if self.sends.len() == MAX_ARROWS {
-            self.left_out += 1;
-            return;
-        }
-        let call = |origin: Origin| (origin.thread, origin.time, origin.function);
-        let arrow = Arrow(self.last_id() + 1);
-        self.sends.push((call(send), arrow));
-        self.receives.push((call(receive), (arrow, send.time)));
+/// One thread's sends, or its receives.
+#[derive(Default)]
+struct Ends {
+    all: Vec<End>,
+    /// How many are of calls before the last one that was asked for.
+    passed: usize,
+}
+
+impl Ends {
+    /// Those of one call. Calls are asked for in order.
+    fn of_call(&mut self, time: Nanos, function: FunctionId) -> impl Iterator<Item = &End> {
+        self.passed += self.all[self.passed..].iter().take_while(|end| end.time < time).count();
+        self.all[self.passed..]
+            .iter()
+            .take_while(move |end| end.time == time)
+            .filter(move |end| end.function == function)
     }
 }
 
+#[derive(Default)]
+pub(super) struct Messages {
+    /// By thread.
+    threads: Vec<[Ends; 2]>,
+    count: u32,
+    left_out: u64,
+}
+
 impl Messages {
-    pub fn of(trace: &Trace) -> Self {
-        let mut messages = Self::default();
-        if trace.definitions().processes.iter().any(|(_, process)| process.rank.is_some()) {
-            weft_model::read(trace, &mut messages);
+    pub fn add(&mut self, message: &Message) {
+        let (Some(send), Some(receive)) = (message.send, message.receive) else { return };
+        if self.count == MAX_ARROWS {
+            self.left_out += 1;
+            return;
         }
-        messages.sends.sort_unstable_by_key(|(call, _)| *call);
-        messages.receives.sort_unstable_by_key(|(call, _)| *call);
-        messages
+        self.count += 1;
+        for (side, Origin { thread, time, function, .. }) in [send, receive].into_iter().enumerate() {
+            let end = End { time, function, arrow: self.count, start: send.time };
+            grown(&mut self.threads, thread.index())[side].all.push(end);
+        }
+    }
+
+    /// Readies it for [`Self::at`], once it has all messages.
+    pub fn sort(&mut self) {
+        self.threads.iter_mut().flatten().for_each(|ends| ends.all.sort_by_key(|end| end.time));
     }
 
     /// The highest id of an arrow.
     pub fn last_id(&self) -> u64 {
-        self.sends.len() as u64
+        self.count.into()
     }
 
-    /// The arrows that start at `call`, and those that end at it with the times at which they start.
-    pub fn at(&self, call: Call) -> (Vec<Arrow>, Vec<(Arrow, Nanos)>) {
-        (of_call(&self.sends, call), of_call(&self.receives, call))
+    /// The arrows that start at a call, and those that end at it with the times at which they start.
+    pub fn at(
+        &mut self,
+        thread: ThreadId,
+        time: Nanos,
+        function: FunctionId,
+    ) -> (Vec<Arrow>, Vec<(Arrow, Nanos)>) {
+        let Some([sends, receives]) = self.threads.get_mut(thread.index()) else { return Default::default() };
+        let arrow = |end: &End| Arrow(end.arrow.into());
+        let ending = receives.of_call(time, function).map(|end| (arrow(end), end.start));
+        (sends.of_call(time, function).map(arrow).collect(), ending.collect())
     }
 
     pub fn warning(&self) -> Option<String> {
@@ -64,9 +93,4 @@ impl Messages {
             )
         })
     }
-}
-
-fn of_call<T: Copy>(list: &[(Call, T)], call: Call) -> Vec<T> {
-    let first = list.partition_point(|(other, _)| *other < call);
-    list[first..].iter().take_while(|(other, _)| *other == call).map(|(_, item)| *item).collect()
 }

@@ -4,6 +4,7 @@
 //! written long after it began, provided that each track's own packets are in order.
 
 mod calls;
+mod deflate;
 mod details;
 mod devices;
 mod gaps;
@@ -17,8 +18,12 @@ mod tracks;
 
 use std::io::{self, Write};
 
-use weft_proto::{Definitions, Kind, Nanos, Trace};
+use rustc_hash::FxHashMap;
+use weft_analysis::PathSegment;
+use weft_analysis::replay::Recording;
+use weft_proto::{CommId, Definitions, Kind, Nanos, Trace};
 
+use self::messages::Messages;
 use self::packets::Packets;
 use self::tracks::Tracks;
 use crate::Written;
@@ -39,6 +44,8 @@ struct Canvas<'a> {
     span: (Nanos, Nanos),
     packets: Packets,
     tracks: Tracks,
+    /// Their names, interned.
+    communicators: FxHashMap<CommId, u64>,
 }
 
 impl Canvas<'_> {
@@ -48,13 +55,35 @@ impl Canvas<'_> {
     }
 }
 
+/// The messages and the critical path of a parallel program.
+fn analyse(trace: &Trace) -> Result<(Messages, Vec<PathSegment>), weft_analysis::Error> {
+    let mut messages = Messages::default();
+    if !trace.definitions().functions.iter().any(|(_, function)| function.api().is_runtime()) {
+        return Ok((messages, Vec::new()));
+    }
+    let path = Recording::with_messages(trace, |message| messages.add(message))?.critical_path()?;
+    messages.sort();
+    Ok((messages, path))
+}
+
 /// Writes the selected part of `trace`.
 pub fn write(trace: &Trace, mut out: impl Write) -> io::Result<Written> {
     let definitions = trace.definitions();
     let (packets, tracks) = (Packets::new(), Tracks::new(definitions));
-    let canvas = &mut Canvas { trace, definitions, span: trace.span(), packets, tracks };
-    let messages = messages::Messages::of(trace);
-    let mut warnings = Vec::from_iter(messages.warning());
+    let canvas = &mut Canvas {
+        trace,
+        definitions,
+        span: trace.span(),
+        packets,
+        tracks,
+        communicators: FxHashMap::default(),
+    };
+    let mut warnings = Vec::new();
+    let (messages, path) = analyse(trace).unwrap_or_else(|error| {
+        warnings.push(format!("the arrows of messages and the critical path are left out: {error}"));
+        Default::default()
+    });
+    warnings.extend(messages.warning());
     let mut calls = calls::Calls::new(messages);
     let mut devices = devices::Devices::default();
     let mut kernel = kernel::Kernel::default();
@@ -96,7 +125,7 @@ pub fn write(trace: &Trace, mut out: impl Write) -> io::Result<Written> {
     kernel.finish(canvas);
     sched.finish(canvas);
     gaps::recording(canvas);
-    warnings.extend(path::draw(canvas, &mut out)?);
+    path::draw(canvas, &path, &mut out)?;
     canvas.packets.drain(&mut out)?;
     out.flush()?;
     warnings.extend(size_warning(canvas.packets.raw_bytes).into_iter().chain(sched.warning()));

@@ -3,11 +3,10 @@
 
 use std::io::{self, Write};
 
-use flate2::Compression;
-use flate2::write::ZlibEncoder;
 use rustc_hash::FxHashMap;
 use weft_proto::Nanos;
 
+use super::deflate::Deflater;
 use crate::wire::Wire;
 
 const BATCH_BYTES: usize = 256 << 10;
@@ -77,13 +76,14 @@ pub(super) struct Packets {
     /// Arguments and arrows that the next track event carries.
     extras: Wire,
     strings: [FxHashMap<Box<str>, u64>; Strings::ArgumentValues as usize + 1],
+    deflater: Deflater,
     pub raw_bytes: u64,
 }
 
 impl Packets {
     pub fn new() -> Self {
-        let (batch, interned, extras, strings, raw_bytes) = Default::default();
-        let mut packets = Self { batch, interned, extras, strings, raw_bytes };
+        let (batch, interned, extras, strings, deflater, raw_bytes) = Default::default();
+        let mut packets = Self { batch, interned, extras, strings, deflater, raw_bytes };
         packets.packet(|packet| {
             packet.uint(packet::SEQUENCE_ID, 1u32).uint(packet::SEQUENCE_FLAGS, 1u32);
             // Samples are of the software CPU clock.
@@ -222,17 +222,28 @@ impl Packets {
         self.event(track, time, 4, None);
     }
 
-    /// Writes the packets so far, if they make a batch.
+    /// Passes the packets so far on, if they make a batch.
+    #[inline]
     pub fn drain_batch(&mut self, out: &mut impl Write) -> io::Result<()> {
-        if self.batch.bytes.len() < BATCH_BYTES { Ok(()) } else { self.drain(out) }
+        if self.batch.bytes.len() < BATCH_BYTES { Ok(()) } else { self.pass_on(false, out) }
     }
 
+    /// Writes every packet so far.
     pub fn drain(&mut self, out: &mut impl Write) -> io::Result<()> {
-        let mut zlib = ZlibEncoder::new(Vec::new(), Compression::fast());
-        zlib.write_all(&self.batch.bytes)?;
-        let packed = zlib.finish()?;
+        self.pass_on(true, out)
+    }
+
+    fn pass_on(&mut self, is_last: bool, out: &mut impl Write) -> io::Result<()> {
         self.raw_bytes += self.batch.bytes.len() as u64;
-        self.batch.bytes.clear();
-        out.write_all(&Wire::default().message(1, |packet| packet.text(packet::COMPRESSED, packed)).bytes)
+        self.deflater.start(std::mem::replace(
+            &mut self.batch.bytes,
+            Vec::with_capacity(BATCH_BYTES + BATCH_BYTES / 8),
+        ))?;
+        while let Some(packed) = self.deflater.take(is_last).transpose()? {
+            out.write_all(
+                &Wire::default().message(1, |packet| packet.text(packet::COMPRESSED, packed)).bytes,
+            )?;
+        }
+        Ok(())
     }
 }

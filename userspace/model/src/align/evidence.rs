@@ -3,17 +3,20 @@
 //! The model cannot do this, since it trusts the clocks. Counting needs none, and no order between the files
 //! either, so they are read on all cores.
 
+use std::cmp::Reverse;
 use std::collections::hash_map::Entry;
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::{BTreeMap, BinaryHeap, VecDeque};
 use std::num::NonZero;
 use std::sync::Mutex;
 use std::thread;
 
 use rustc_hash::FxHashMap;
 use weft_proto::schema::RankRun;
+use weft_proto::varint::Decoder;
 use weft_proto::*;
 
-use super::witness::{ChannelKey, CollectiveKey, Fact, Roster, Witness};
+use super::constraints::{ClockConstraints, Constraint, RankFiles};
+use crate::sync_log::SyncLog;
 
 /// How many events of a file are read at a time.
 const STRIDE: usize = 16 << 10;
@@ -24,6 +27,11 @@ const MAX_OPEN_COLLECTIVES: usize = 1 << 16;
 
 /// For each two files, times on the first that precede times on the second, each from its file's centre.
 pub(super) type Orders = BTreeMap<(usize, usize), Vec<(f64, f64)>>;
+
+/// A job, a sender, a receiver, a communicator and a tag.
+type ChannelKey = (u32, u32, u32, CommId, i32);
+/// A job, a communicator, and a collective's number on it.
+type CollectiveKey = (u32, CommId, u64);
 
 /// A file's index, and a time on it.
 type Moment = (usize, Nanos);
@@ -99,10 +107,29 @@ struct Matcher {
     sizes: FxHashMap<CommId, usize>,
 }
 
-/// Has each of `witnesses` read on, sharing them out among the cores.
-fn read_on<'a: 'b, 'b>(witnesses: impl Iterator<Item = &'b mut Witness<'a>> + Send, threads: usize) {
-    let waiting = Mutex::new(witnesses);
-    let work = || std::iter::from_fn(|| waiting.lock().ok()?.next()).for_each(|witness| witness.read(STRIDE));
+/// Reads the constraints of one file from its events.
+struct FileReader<'a> {
+    events: Events<'a>,
+    constraints: ClockConstraints<'a>,
+    /// How far it has read. `None` at the file's end.
+    reached: Option<Nanos>,
+}
+
+impl FileReader<'_> {
+    fn read_on(&mut self) {
+        for _ in 0..STRIDE {
+            let event = self.events.next();
+            self.reached = event.map(|event| event.time);
+            let Some(event) = event else { return };
+            self.constraints.push(&event);
+        }
+    }
+}
+
+/// Has each of `readers` read on, sharing them out among the cores.
+fn read_on<'a: 'b, 'b>(readers: impl Iterator<Item = &'b mut FileReader<'a>> + Send, threads: usize) {
+    let waiting = Mutex::new(readers);
+    let work = || std::iter::from_fn(|| waiting.lock().ok()?.next()).for_each(FileReader::read_on);
     thread::scope(|scope| {
         // If a thread cannot start, the others do its share.
         (1..threads).for_each(|_| _ = thread::Builder::new().spawn_scoped(scope, work));
@@ -110,36 +137,81 @@ fn read_on<'a: 'b, 'b>(witnesses: impl Iterator<Item = &'b mut Witness<'a>> + Se
     });
 }
 
-pub(super) fn gather(trace: &Trace, centres: &[i64]) -> Orders {
-    let (definitions, roster, mut matcher) = (trace.definitions(), Roster::of(trace), Matcher::default());
-    let witness = |(file, events)| Witness::new(file, events, &roster, definitions);
-    let mut witnesses: Vec<_> = trace.events_by_file().enumerate().map(witness).collect();
+pub(super) fn from_events(trace: &Trace, centres: &[i64]) -> Orders {
+    let (definitions, rank_files, mut matcher) =
+        (trace.definitions(), RankFiles::of(trace), Matcher::default());
+    let reader = |(file, events)| {
+        let constraints = ClockConstraints::new(file, &rank_files, definitions);
+        FileReader { events, constraints, reached: Some(0) }
+    };
+    let mut readers: Vec<_> = trace.events_by_file().enumerate().map(reader).collect();
     let cores = thread::available_parallelism().map_or(1, NonZero::get);
     loop {
         // Only the files that are behind read on, so that few ends await their other end.
-        let mut reached: Vec<_> = witnesses.iter().filter_map(|witness| witness.reached).collect();
+        let mut reached: Vec<_> = readers.iter().filter_map(|reader| reader.reached).collect();
         reached.sort_unstable();
         let Some(&middle) = reached.get(reached.len() / 2) else { break };
-        let behind =
-            witnesses.iter_mut().filter(|witness| witness.reached.is_some_and(|time| time <= middle));
+        let behind = readers.iter_mut().filter(|reader| reader.reached.is_some_and(|time| time <= middle));
         read_on(behind, cores.min(reached.len() / 2 + 1));
-        for (file, witness) in witnesses.iter_mut().enumerate() {
-            witness.facts.drain(..).for_each(|fact| match fact {
-                Fact::End { channel, sends, time } => matcher.end(channel, sends, (file, time)),
-                Fact::Part { key, entry, exit } => matcher.leave(key, file, [entry, exit], definitions),
-            });
+        for constraint in readers.iter_mut().flat_map(|reader| reader.constraints.found.drain(..)) {
+            matcher.push(constraint, &rank_files, definitions);
         }
     }
-    matcher.gatherings.values().for_each(|collective| matcher.hulls.settle(collective));
-    let centred = |((from, to), mut hull): ((usize, usize), Hull)| {
-        hull.compact();
-        let points = hull.points.iter().map(|(x, y)| ((x - centres[from]) as f64, (y - centres[to]) as f64));
-        ((from, to), points.collect())
-    };
-    matcher.hulls.0.into_iter().map(centred).collect()
+    matcher.finish(centres)
+}
+
+pub(super) fn from_logs<B: FnMut(&mut Vec<u8>)>(
+    trace: &Trace,
+    mut logs: Vec<SyncLog<B>>,
+    centres: &[i64],
+) -> Orders {
+    let (rank_files, mut matcher, mut input) = (RankFiles::of(trace), Matcher::default(), Decoder::default());
+    // The log that is furthest behind reads on, so that few ends await their other end.
+    let mut behind: BinaryHeap<_> = (0..logs.len()).map(|index| Reverse((0, index))).collect();
+    while let Some(Reverse((mut reached, index))) = behind.pop() {
+        let log = &mut logs[index];
+        (log.next_block)(input.refill());
+        if input.is_done() {
+            continue;
+        }
+        while !input.is_done() {
+            let constraint = Constraint::read(&mut input, log.ids, &log.shift);
+            reached = constraint.time().unwrap_or(reached);
+            matcher.push(constraint, &rank_files, trace.definitions());
+        }
+        behind.push(Reverse((reached, index)));
+    }
+    matcher.finish(centres)
 }
 
 impl Matcher {
+    fn push(&mut self, constraint: Constraint, rank_files: &RankFiles, definitions: &Definitions) {
+        let (Constraint::Message { process, .. } | Constraint::Collective { process, .. }) = constraint;
+        let Some(own) = rank_files.rank(process) else { return };
+        match constraint {
+            Constraint::Message { comm, peer, tag, sends, time, .. } => {
+                if rank_files.file(own.job, peer).is_some() {
+                    let (from, to) = if sends { (own.rank, peer) } else { (peer, own.rank) };
+                    self.end((own.job, from, to, comm, tag), sends, (own.file, time));
+                }
+            }
+            Constraint::Collective { comm, number, entry, exit, .. } => {
+                self.leave((own.job, comm, number), own.file, [entry, exit], definitions)
+            }
+        }
+    }
+
+    fn finish(mut self, centres: &[i64]) -> Orders {
+        self.gatherings.values().for_each(|collective| self.hulls.settle(collective));
+        let centred = |((from, to), mut hull): ((usize, usize), Hull)| {
+            hull.compact();
+            let points =
+                hull.points.iter().map(|(x, y)| ((x - centres[from]) as f64, (y - centres[to]) as f64));
+            ((from, to), points.collect())
+        };
+        self.hulls.0.into_iter().map(centred).collect()
+    }
+
     fn end(&mut self, key: ChannelKey, sends: bool, own: Moment) {
         match self.channels.entry(key) {
             Entry::Occupied(mut channel) if channel.get().sends != sends => {
@@ -170,7 +242,7 @@ impl Matcher {
             gathering.entries.entry(file).and_modify(|last| *last = entry.max(*last)).or_insert(entry);
         }
         if let Some(exit) = exit {
-            gathering.exits.entry(file).or_insert(exit);
+            gathering.exits.entry(file).and_modify(|first| *first = exit.min(*first)).or_insert(exit);
         }
         if gathering.members == size {
             self.hulls.settle(gathering);

@@ -3,13 +3,17 @@
 //! Wall-clock snapshots give a first answer, which is as good as the hosts' time service. Messages and
 //! collectives then bound it, since no effect precedes its cause. Where they contradict it, they decide.
 
+mod constraints;
 mod evidence;
 mod solve;
 #[cfg(test)]
 mod tests;
-mod witness;
 
 use weft_proto::{ClockShift, Error, FileInfo, Nanos, Selection, Trace};
+
+pub use self::constraints::{ClockConstraints, RankFiles};
+use self::evidence::Orders;
+use crate::sync_log::SyncLog;
 
 /// Clocks are taken to differ in rate by no more than this. The kernel lets NTP steer each by half as much.
 const MAX_DRIFT: f64 = 1e-3;
@@ -30,10 +34,24 @@ pub fn align(trace: &mut Trace, selection: Selection) -> Result<(), Error> {
         // Hosts that seem to start later may only have wrong wall clocks.
         let to = selection.to.map(|to| to.saturating_add(latest_start - trace.whole_span().0).max(1));
         trace.select(Selection { from: None, to, ranks: selection.ranks.clone() })?;
-        let refined = refine(trace);
+        let refined = refine(trace, |centres| evidence::from_events(trace, centres));
         set(trace, &refined);
     }
     trace.select(selection)
+}
+
+/// The same for a whole trace, from the blocks of [`ClockConstraints`] that each file gave alone. `logs` is called once
+/// the first shifts are set.
+pub fn align_by_logs<'a, B: FnMut(&mut Vec<u8>)>(
+    trace: &mut Trace,
+    logs: impl FnOnce(&Trace) -> Vec<SyncLog<'a, B>>,
+) {
+    if trace.files().len() > 1 {
+        let rough = by_wall_clocks(trace);
+        set(trace, &rough);
+        let refined = refine(trace, |centres| evidence::from_logs(trace, logs(trace), centres));
+        set(trace, &refined);
+    }
 }
 
 fn shifted(trace: &Trace, file: &FileInfo, time: Nanos) -> Nanos {
@@ -87,7 +105,7 @@ fn by_wall_clocks(trace: &Trace) -> Vec<ClockShift> {
 }
 
 /// Corrects the present shifts by what the events prove.
-fn refine(trace: &Trace) -> Vec<ClockShift> {
+fn refine(trace: &Trace, orders: impl FnOnce(&[i64]) -> Orders) -> Vec<ClockShift> {
     let files = trace.files();
     let centres: Vec<_> = files.iter().map(|file| shifted(trace, file, middle(file)) as i64).collect();
     let hosts: Vec<_> = (files.iter().zip(&centres))
@@ -96,7 +114,7 @@ fn refine(trace: &Trace) -> Vec<ClockShift> {
             reach: ((file.end - file.start) as f64 / 2.0).max(1.0),
         })
         .collect();
-    let clocks = solve::solve(&hosts, &evidence::gather(trace, &centres));
+    let clocks = solve::solve(&hosts, &orders(&centres));
     let shift = |(file, clock): (&FileInfo, solve::Clock)| ClockShift {
         origin: middle(file),
         offset: (centres[0] - middle(file) as i64).saturating_add(clock.line.at_zero.round() as i64),

@@ -18,7 +18,7 @@ use self::ledger::{Ledger, Order};
 use crate::probes::{Class, Group, ProbeManager};
 use crate::recording::Recording;
 use crate::sources::Sources;
-use crate::table::{Process, ProcessTable, Thread};
+use crate::table::{CostAccount, Process, ProcessTable, Thread};
 use crate::{Options, clock};
 
 /// The account of the whole machine. Where threads outnumber CPUs, no one of them shows what all of them cost.
@@ -47,6 +47,20 @@ pub struct Budget {
     syscalls: u64,
     /// Each source's present or last gap. Its records from then do not count: probes go and come a little at a time.
     gaps: FxHashMap<Cost, Range<Nanos>>,
+}
+
+impl CostAccount for Budget {
+    fn hides_syscalls(&self, time: Nanos) -> bool {
+        self.hides(Cost::Syscalls, time)
+    }
+
+    fn charge_syscall(&mut self, thread: &mut Thread, ns: Nanos) {
+        self.charge(thread, Cost::Syscalls, ns);
+    }
+
+    fn charge_sample(&mut self, thread: &mut Thread, ns: Nanos) {
+        self.charge(thread, Cost::Samples, ns);
+    }
 }
 
 impl Budget {

@@ -7,11 +7,11 @@ pub use self::x86_64::*;
 
 #[cfg(target_arch = "x86_64")]
 mod x86_64 {
-    use weft_wire::handshake::{TRIPWIRE_BYTES, TRIPWIRE_TARGET};
+    use weft_wire::handshake::{TRAMPOLINE_BYTES, TRAMPOLINE_TARGET};
 
-    use super::super::tripwires::{Field, Stage};
+    use super::super::trampolines::{Field, Stage};
 
-    // The stub is data here, and runs only in the target. A tripwire enters it with the function that the
+    // The stub is data here, and runs only in the target. A trampoline enters it with the function that the
     // program called in r11. The address of the fields is in the word before it.
     std::arch::global_asm!(
         ".pushsection .rodata.weft_stub, \"a\", @progbits",
@@ -100,8 +100,8 @@ mod x86_64 {
         library = const Field::Library.offset(),
         symbol = const Field::Symbol.offset(),
         settings = const Field::Settings.offset(),
-        first = const Field::FirstTripwire.offset(),
-        count = const Field::Tripwires.offset(),
+        first = const Field::FirstTrampoline.offset(),
+        count = const Field::Trampolines.offset(),
         monotonic = const libc::CLOCK_MONOTONIC,
         // Global, so that libraries which are loaded later find the library's hook.
         mode = const libc::RTLD_NOW | libc::RTLD_GLOBAL,
@@ -119,9 +119,9 @@ mod x86_64 {
     }
 
     /// The code at `address` that enters the `stub` on the way to `target`: `mov r11, target; jmp stub`.
-    pub fn tripwire(address: u64, stub: u64, target: u64) -> [u8; TRIPWIRE_BYTES] {
+    pub fn trampoline(address: u64, stub: u64, target: u64) -> [u8; TRAMPOLINE_BYTES] {
         let mut code = [0x49, 0xbb, 0, 0, 0, 0, 0, 0, 0, 0, 0xe9, 0, 0, 0, 0, 0xcc];
-        code[TRIPWIRE_TARGET..][..8].copy_from_slice(&target.to_le_bytes());
+        code[TRAMPOLINE_TARGET..][..8].copy_from_slice(&target.to_le_bytes());
         code[11..15].copy_from_slice(&(stub.wrapping_sub(address + 15) as u32).to_le_bytes());
         code
     }
@@ -161,14 +161,14 @@ mod x86_64 {
 /// With no stub, every process is left alone before the rest is needed.
 #[cfg(not(target_arch = "x86_64"))]
 mod other {
-    use weft_wire::handshake::TRIPWIRE_BYTES;
+    use weft_wire::handshake::TRAMPOLINE_BYTES;
 
     pub fn stub() -> Option<&'static [u8]> {
         None
     }
 
-    pub fn tripwire(_address: u64, _stub: u64, _target: u64) -> [u8; TRIPWIRE_BYTES] {
-        [0; TRIPWIRE_BYTES]
+    pub fn trampoline(_address: u64, _stub: u64, _target: u64) -> [u8; TRAMPOLINE_BYTES] {
+        [0; TRAMPOLINE_BYTES]
     }
 
     pub fn is_call_slot(_relocation: u32) -> bool {

@@ -5,26 +5,26 @@ mod copies;
 mod freeze;
 mod image;
 mod survey;
-mod tripwires;
+mod trampolines;
 
 use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::atomic::Ordering::Acquire;
 
 use rustix::fs::{AtFlags, FileType, Mode, OFlags, Uid};
+use weft_decode::Code;
 use weft_proto::{Nanos, ProcessId};
 use weft_wire::handshake::Settings;
 use weft_wire::layout;
 use weft_wire::raw::Record;
 
-use self::tripwires::{Stage, Tripwires};
+use self::trampolines::{Stage, Trampolines};
 use crate::probes::ProbeManager;
 use crate::recording::Recording;
 use crate::sources::Sources;
 use crate::sources::rendezvous::Rendezvous;
 use crate::table::{Process, ProcessTable};
 use crate::{Error, Options, Probes, Selection, Target, clock, launch, preload, procfs};
-use weft_decode::Code;
 
 const SECOND: Nanos = 1_000_000_000;
 /// How long a process has to reach a safe point while uprobes record it, and when nothing else can.
@@ -75,7 +75,7 @@ enum Refusal {
 struct Attempt {
     pid: u32,
     process: ProcessId,
-    tripwires: Tripwires,
+    trampolines: Trampolines,
     since: Nanos,
     deadline: Nanos,
     /// A module whose calls may miss the wrappers.
@@ -140,7 +140,7 @@ impl Endpoint {
         Ok((Self { library, socket, user, _folder: folder }, rendezvous))
     }
 
-    /// Arms the tripwires in `process`, which belongs to `user` and has `patience` to reach one.
+    /// Arms the trampolines in `process`, which belongs to `user` and has `patience` to reach one.
     fn attempt(
         &self,
         process: &mut Process,
@@ -163,15 +163,15 @@ impl Endpoint {
             survey::check_mappings(pid, &mappings)?;
             (survey::user_of(pid) == Some(user)).then_some(()).ok_or(Refusal::Changed)
         };
-        let (mut tripwires, since) = (Tripwires::new(pid, plan), clock::now());
+        let (mut trampolines, since) = (Trampolines::new(pid, plan), clock::now());
         let deadline = since + patience;
-        tripwires.arm(
+        trampolines.arm(
             (&self.library.to_string_lossy(), &settings),
             clock::as_seen_by(pid, deadline),
             check,
         )?;
         process.calls.is_handing_over = true;
-        Ok(Attempt { pid, process: process.id(), tripwires, since, deadline, dlsym_caller })
+        Ok(Attempt { pid, process: process.id(), trampolines, since, deadline, dlsym_caller })
     }
 }
 
@@ -285,17 +285,17 @@ impl Injector {
                 continue;
             }
             let is_due = is_last_time || now >= attempt.deadline;
-            let stage = match attempt.tripwires.stage() {
+            let stage = match attempt.trampolines.stage() {
                 Some(Stage::Armed) if !is_due => Some(Stage::Loading),
                 Some(Stage::Armed | Stage::Idle | Stage::Declined | Stage::Failed) => {
-                    attempt.tripwires.disarm()
+                    attempt.trampolines.disarm()
                 }
                 stage => stage,
             };
             let refusal = match stage {
                 Some(Stage::Armed | Stage::Idle) => Refusal::TimedOut(now.saturating_sub(attempt.since)),
                 Some(Stage::Declined) => Refusal::Declined,
-                Some(Stage::Failed) => Refusal::Loader(attempt.tripwires.error()),
+                Some(Stage::Failed) => Refusal::Loader(attempt.trampolines.error()),
                 Some(Stage::Loading | Stage::Attached) => {
                     self.attempts.push(attempt);
                     continue;

@@ -6,15 +6,16 @@ use std::sync::LazyLock;
 
 use rustc_hash::FxHashSet;
 use weft_apis::{OmpOp, Op};
+use weft_decode::Code;
+use weft_decode::Module;
 use weft_symbols::maps::Mapping;
 
 use super::image::{Image, Memory};
-use super::tripwires::{Field, Plan};
+use super::trampolines::{Field, Plan};
 use super::{Refusal, arch};
+use crate::modules::code_mappings;
 use crate::procfs;
 use crate::table::Process;
-use weft_decode::Code;
-use weft_decode::Module;
 
 /// The functions at whose entry a thread holds no lock of the loader or the allocator. An allocator may
 /// itself be built on OpenMP's locks.
@@ -130,7 +131,7 @@ pub fn plan(process: &Process, code: &Code) -> Result<(Plan, Vec<Mapping>), Refu
 
 /// Fails unless `pid` still has all of `mappings`.
 pub fn check_mappings(pid: u32, mappings: &[Mapping]) -> Result<(), Refusal> {
-    let present: FxHashSet<_> = procfs::code_mappings(pid).iter().map(|it| (it.start, it.inode)).collect();
+    let present: FxHashSet<_> = code_mappings(pid).iter().map(|it| (it.start, it.inode)).collect();
     if mappings.iter().all(|it| present.contains(&(it.start, it.inode))) {
         Ok(())
     } else {

@@ -3,14 +3,15 @@
 use std::hint::black_box;
 use std::sync::Arc;
 
+use weft_decode::Code;
 use weft_proto::Nanos;
 use weft_wire::layout::{MAX_FUNCTIONS, TRACED};
 
 use super::{Uprobes, for_functions};
+use crate::clock;
+use crate::modules::code_mappings;
 use crate::modules::{self, Modules};
 use crate::sources::kernel::Kernel;
-use crate::{clock, procfs};
-use weft_decode::Code;
 
 /// No table has this row, so the decoder drops its records.
 pub const UNUSED_FUNCTION: u16 = MAX_FUNCTIONS as u16 - 1;
@@ -31,8 +32,7 @@ impl Uprobes {
     /// The median cost of an entry and its return.
     pub fn measure_cost(&mut self, kernel: &Kernel, modules: &mut Modules, code: &mut Code) -> Option<Nanos> {
         let (pid, address) = (std::process::id(), probed as *const () as u64);
-        let mapping =
-            procfs::code_mappings(pid).into_iter().find(|it| (it.start..it.end).contains(&address))?;
+        let mapping = code_mappings(pid).into_iter().find(|it| (it.start..it.end).contains(&address))?;
         let index = modules.load_mapped(code, pid, &mapping)?;
         let own = code.module(index);
         let function = (UNUSED_FUNCTION, own.elf.address_at(address - mapping.start + mapping.offset)?, 0);

@@ -19,8 +19,6 @@ use crate::{Options, Probes, Selection, Target, clock, launch, probes, procfs};
 
 /// How long a process with the inline library has to report a runtime, before uprobes take over.
 const INLINE_PATIENCE: Nanos = 5_000_000_000;
-/// Only a hint at which installed libraries to look into. Their symbols decide.
-const RUNTIME_NAMES: [&str; 5] = ["libmpi", "libgomp", "libomp", "libiomp", "libOpenCL"];
 
 /// The APIs whose calls go through `module`.
 fn apis_of(module: &Module) -> Vec<Api> {
@@ -416,11 +414,8 @@ impl ProbeManager {
                 .split(|&byte| byte == 0)
                 .filter_map(|path| str::from_utf8(path).ok())
                 .filter(|path| path.starts_with('/'));
-            let named = |path: &&str| {
-                path.rsplit('/')
-                    .next()
-                    .is_some_and(|name| RUNTIME_NAMES.iter().any(|start| name.starts_with(start)))
-            };
+            let named =
+                |path: &&str| path.rsplit('/').next().is_some_and(|name| Api::of_library(name).is_some());
             for path in paths.filter(named) {
                 self.probe_file_everywhere(tools, path.as_ref());
             }

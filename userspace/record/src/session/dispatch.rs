@@ -9,10 +9,10 @@ use weft_wire::raw::Record;
 
 use super::Session;
 use crate::budget::Cost;
-use crate::buffers::{Buffer, Until};
 use crate::probes::Class;
 use crate::sources::kernel::Kernel;
 use crate::sources::queue;
+use crate::table::buffers::{Buffer, Until};
 use crate::{injection, table};
 
 impl Session {

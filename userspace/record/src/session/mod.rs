@@ -7,14 +7,13 @@ mod start;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
+use weft_cluster::RankListener;
 use weft_decode::Progress;
 use weft_proto::{Nanos, Stream};
 use weft_wire::buffer::ABANDONED;
 
 use crate::arrivals::Arrivals;
 use crate::budget::{Budget, Parts};
-use crate::buffers::Shards;
-use crate::cluster::Door;
 use crate::control::Control;
 use crate::injection::Injector;
 use crate::outlet::Inlet;
@@ -23,6 +22,7 @@ use crate::probes::ProbeManager;
 use crate::recording::Recording;
 use crate::sources::Sources;
 use crate::sources::kernel::Kernel;
+use crate::table::buffers::Shards;
 use crate::table::{Ended, Ending, ProcessTable};
 use crate::writer::TraceWriter;
 use crate::{Options, Outcome, Target, clock, procfs};
@@ -69,6 +69,10 @@ impl Session {
         while is_writing {
             let is_flush = clock::now() >= self.writer.next_flush() || self.table.has_many_retired();
             let fill = self.round(if is_flush { Progress::Flush } else { Progress::Closed });
+            if self.table.has_many_retired() {
+                // Readers hold all the threads that end between two flushes.
+                self.pacer.note_change(self.last_round);
+            }
             self.steer(fill);
             if is_flush {
                 self.flush();
@@ -211,7 +215,7 @@ impl Session {
         self.injector.end(&mut self.recording, &mut self.table, &self.probes, end);
         self.control.unwatch();
         (self.sources.perf, self.sources.rendezvous) = (None, None);
-        let known = self.options.door.as_ref().map_or(self.recording.host.exit_status, Door::status);
+        let known = self.options.door.as_ref().map_or(self.recording.host.exit_status, RankListener::status);
         self.recording.host.exit_status = self.control.command_status().or(known);
         for pid in self.table.pids() {
             self.table.end(&mut self.recording, pid, end, Ending::Recording);

@@ -3,14 +3,13 @@
 use std::os::fd::AsFd;
 
 use rustix::process::{Pid, PidfdFlags, pidfd_open};
+use weft_cluster::{RankListener, batch};
 use weft_proto::{Mode, ProcessId, StreamKind};
 use weft_wire::layout::{STACKS, TRACED};
 
 use super::Session;
 use crate::arrivals::{self, Arrivals, may_record};
 use crate::budget::Budget;
-use crate::buffers::Shards;
-use crate::cluster::{Door, batch};
 use crate::control::Control;
 use crate::injection::Injector;
 use crate::pacing::Pacer;
@@ -21,6 +20,7 @@ use crate::sources::kernel::{self, Kernel, Lack};
 use crate::sources::perf::{self, Perf};
 use crate::sources::rendezvous::Rendezvous;
 use crate::table::ProcessTable;
+use crate::table::buffers::Shards;
 use crate::writer::TraceWriter;
 use crate::{Error, Options, Probes, Target, clock, launch, privileges, procfs, setting};
 
@@ -132,7 +132,8 @@ impl Session {
             arrivals: Arrivals::default(),
             shards: Shards::new(cpus),
             pacer: Pacer::default(),
-            writer: TraceWriter::new(options.defer_symbols).map_err(Error::system("start a thread"))?,
+            writer: TraceWriter::new(options.defer_symbols, options.progress.clone())
+                .map_err(Error::system("start a thread"))?,
             host_stream: recording.out.writer.open(StreamKind::Host, 0, ProcessId::NONE),
             last_round: recording.host.start_ns,
             notices_told: 0,
@@ -168,7 +169,7 @@ impl Session {
         probes.choose_lanes(recording, table, sources);
         probes.has_begun = true;
         let mut watch = || {
-            let door = options.door.as_ref().map(Door::alarm).transpose()?;
+            let door = options.door.as_ref().map(RankListener::alarm).transpose()?;
             self.control.watch(sources.alarms().into_iter().chain(door.as_ref().map(AsFd::as_fd)).collect())
         };
         watch().map_err(Error::system("start the event loop"))?;

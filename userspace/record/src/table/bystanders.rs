@@ -106,6 +106,11 @@ impl Bystanders {
         self.retired.threads.extend(self.threads.insert(task.tid, (task, id)).map(|(_, earlier)| earlier.0));
     }
 
+    /// How many threads it has forgotten since the last sweep.
+    pub fn retired_threads(&self) -> usize {
+        self.retired.threads.len()
+    }
+
     /// `task` has left its CPU for the last time.
     pub fn forget(&mut self, task: &Task) {
         self.retired.threads.extend(self.threads.remove(&task.tid).map(|(_, id)| id.0));

@@ -8,9 +8,10 @@ use weft_wire::buffer::ABANDONED;
 use weft_wire::layout::STACKS;
 use weft_wire::raw::{self, Record};
 
+use super::buffers::Until;
 use super::bystanders::Task;
 use super::{Ended, Ending, Loaded, Process, ProcessTable};
-use crate::buffers::Until;
+use crate::modules::code_mappings;
 use crate::recording::Recording;
 use crate::{clock, procfs, setting};
 
@@ -90,7 +91,7 @@ impl ProcessTable {
     }
 
     pub fn read_mappings(&mut self, recording: &mut Recording, pid: u32) {
-        let mut mappings = procfs::code_mappings(pid);
+        let mut mappings = code_mappings(pid);
         let program = procfs::program(pid);
         mappings.sort_by_key(|mapping| {
             !program.to_string_lossy().starts_with(&mapping.path) || mapping.path.is_empty()

@@ -1,5 +1,6 @@
 //! The processes and threads that the recorder knows of, and the kernel's records about them.
 
+pub mod buffers;
 mod bystanders;
 mod lifecycle;
 mod process;
@@ -16,6 +17,14 @@ pub use self::threads::{on_stack, on_syscall};
 use crate::modules::Modules;
 use crate::recording::Recording;
 use crate::sources::kernel::ProcessFlags;
+
+/// Keeps account of what the kernel's probes cost the threads.
+pub trait CostAccount {
+    /// Whether system calls were not being recorded at `time`.
+    fn hides_syscalls(&self, time: Nanos) -> bool;
+    fn charge_syscall(&mut self, thread: &mut Thread, ns: Nanos);
+    fn charge_sample(&mut self, thread: &mut Thread, ns: Nanos);
+}
 
 /// Why a program image ends.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -74,7 +83,7 @@ impl ProcessTable {
 
     /// Whether so many threads have ended that the trace's readers should be told now, and let go of them.
     pub fn has_many_retired(&self) -> bool {
-        self.retired.threads.len() >= 256
+        self.retired.threads.len() + self.bystanders.retired_threads() >= 256
     }
 
     /// Writes the definitions that have changed, and says which are out of use as of `now`.
@@ -92,5 +101,23 @@ impl ProcessTable {
         if retired != schema::Ended::default() {
             out.writer.define(schema::Ended { time_ns: now, ..retired });
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::bystanders::Task;
+    use super::*;
+
+    #[test]
+    fn threads_that_end_at_their_last_switch_count_as_retired() {
+        let mut table = ProcessTable::default();
+        for tid in 2..258 {
+            assert!(!table.has_many_retired());
+            let task = Task { pid: 1, tid, birth: 0, kernel_thread: false, traced: true, name: [0; 2] };
+            table.bystanders.keep(task, weft_proto::ThreadId(tid));
+            table.bystanders.forget(&task);
+        }
+        assert!(table.has_many_retired());
     }
 }

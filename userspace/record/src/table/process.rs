@@ -6,7 +6,7 @@ use weft_proto::{FunctionId, Kind, Lane, Nanos, Outcome, ProcessId, State, Strea
 use weft_symbols::maps::Mapping;
 use weft_wire::raw::Record;
 
-use crate::buffers::Buffer;
+use super::buffers::Buffer;
 use crate::procfs;
 use crate::recording::Recording;
 

@@ -4,10 +4,10 @@ use weft_proto::{Kind, Nanos, State, ThreadId};
 use weft_wire::layout;
 use weft_wire::raw::{self, Record};
 
+use super::CostAccount;
 use super::ProcessTable;
 use super::bystanders::Task;
 use super::process::Syscall;
-use crate::budget::{Budget, Cost};
 use crate::recording::Recording;
 use crate::sources::queue;
 
@@ -103,7 +103,7 @@ pub fn woken(table: &mut ProcessTable, recording: &mut Recording, record: &Recor
 pub fn interrupted(
     table: &mut ProcessTable,
     Recording { out, .. }: &mut Recording,
-    budget: &mut Budget,
+    budget: &mut impl CostAccount,
     ids: (u32, u32),
     record: &Record,
 ) {
@@ -119,7 +119,7 @@ pub fn interrupted(
         thread.seen_running(out, record);
         thread.count_faults(out, time, (record.word(1), record.word(2)));
         if !soft && record.head.function != 0 {
-            budget.charge(thread, Cost::Samples, record.word(0));
+            budget.charge_sample(thread, record.word(0));
         }
     }
 }
@@ -137,7 +137,7 @@ mod tests {
         let pid = std::process::id();
         let (mut table, mut recording) =
             (ProcessTable::default(), Recording::new(schema::Host::default(), &[]));
-        let mut budget = Budget::new(&crate::Options::new(crate::Target::All), 1);
+        let mut budget = crate::budget::Budget::new(&crate::Options::new(crate::Target::All), 1);
         table.adopt_unannounced(&mut recording, pid, 0);
         let (ours, agent) = ([queue::ids(pid, pid), 2, 0, 0], [queue::ids(u32::MAX, u32::MAX), 0, 0, 0]);
         let (leaves, returns) = ([ours, agent].concat(), [agent, ours].concat());

@@ -5,10 +5,10 @@ use weft_proto::{Kind, Lane, Nanos, State, StreamKind};
 use weft_wire::layout::{self, STACK_BYTES};
 use weft_wire::raw::{Head, Record};
 
+use super::CostAccount;
+use super::buffers::Until;
 use super::process::Syscall;
 use super::{ProcessTable, Thread};
-use crate::budget::{Budget, Cost};
-use crate::buffers::Until;
 use crate::procfs;
 use crate::recording::Recording;
 use crate::sources::queue::{self, Queue};
@@ -58,18 +58,18 @@ impl ProcessTable {
 pub fn on_syscall(
     table: &mut ProcessTable,
     Recording { out, .. }: &mut Recording,
-    budget: &mut Budget,
+    budget: &mut impl CostAccount,
     ids: (u32, u32),
     record: &Record,
     cost_ns: Nanos,
 ) {
-    let (time, is_hidden) = (record.time, budget.hides(Cost::Syscalls, record.time));
+    let (time, is_hidden) = (record.time, budget.hides_syscalls(record.time));
     let Some(thread) = table.thread(out, ids, time) else { return };
     thread.seen_running(out, record);
     if record.head.kind == layout::SYSCALL_EXIT {
         return thread.end_syscall(out, time, record.word(0) as i64);
     }
-    budget.charge(thread, Cost::Syscalls, cost_ns);
+    budget.charge_syscall(thread, cost_ns);
     if !is_hidden {
         let function = out.syscall(record.head.function);
         thread.syscall = Some(Syscall { function, ends_on_waking: false });

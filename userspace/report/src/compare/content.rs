@@ -4,16 +4,7 @@ use weft_analysis::compare::{Change, Comparison, Difference, Scaling, ScalingPoi
 use weft_analysis::units::{count, duration, percent};
 
 use super::plots;
-
-pub enum Block {
-    Section(String),
-    Sentence(String),
-    Warning(String),
-    /// Headers, of which `>` marks the right-aligned ones, and rows.
-    Table(Vec<String>, Vec<Vec<String>>),
-    /// SVG and its caption.
-    Figure(String, String),
-}
+use crate::document::{Block, Table, WIDEST_CELL};
 
 struct Content {
     blocks: Vec<Block>,
@@ -22,7 +13,7 @@ struct Content {
 }
 
 /// The blocks, with at most `rows` rows in each list.
-pub fn of(comparison: &Comparison, rows: usize) -> Vec<Block> {
+pub(super) fn of(comparison: &Comparison, rows: usize) -> Vec<Block> {
     let mut content = Content { blocks: Vec::new(), rows };
     content.runs(comparison);
     content.setting(&comparison.groups, &comparison.setting);
@@ -48,9 +39,9 @@ pub fn words(key: &str) -> String {
 }
 
 /// Long values often differ only at their ends, so this drops the start that they share.
-fn telling_parts(values: &[Option<String>]) -> Vec<String> {
+fn differing_parts(values: &[Option<String>]) -> Vec<String> {
     let letters: Vec<Vec<char>> = values.iter().flatten().map(|value| value.chars().collect()).collect();
-    let is_long = letters.len() > 1 && letters.iter().any(|value| value.len() > super::CELL);
+    let is_long = letters.len() > 1 && letters.iter().any(|value| value.len() > WIDEST_CELL);
     let same = |&at: &usize| {
         is_long && letters.iter().all(|value| value.get(at).is_some() && value.get(at) == letters[0].get(at))
     };
@@ -66,7 +57,7 @@ impl Content {
         self.blocks.push(Block::Section(title.into()));
     }
 
-    fn say(&mut self, sentence: impl Into<String>) {
+    fn sentence(&mut self, sentence: impl Into<String>) {
         self.blocks.push(Block::Sentence(sentence.into()));
     }
 
@@ -81,9 +72,10 @@ impl Content {
         most: usize,
     ) {
         let hidden = rows.split_off(most.min(rows.len())).len();
-        self.blocks.push(Block::Table(headers.into_iter().map(Into::into).collect(), rows));
+        self.blocks
+            .push(Block::Table(Table { headers: headers.into_iter().map(Into::into).collect(), rows }));
         if hidden > 0 {
-            self.say(format!("And {hidden} more, which --format json lists."));
+            self.sentence(format!("And {hidden} more, which --format json lists."));
         }
     }
 
@@ -107,9 +99,9 @@ impl Content {
     fn setting(&mut self, groups: &[String], setting: &[SettingRow]) {
         self.section("Setting");
         if setting.is_empty() {
-            return self.say("The program, libraries, variables, binding and hosts are the same.");
+            return self.sentence("The program, libraries, variables, binding and hosts are the same.");
         }
-        let rows = setting.iter().map(|row| [vec![row.name.clone()], telling_parts(&row.values)].concat());
+        let rows = setting.iter().map(|row| [vec![row.name.clone()], differing_parts(&row.values)].concat());
         // Another MPI brings dozens of libraries, which must not push the binding and hosts off the list.
         let (mut libraries, mut shown) = (0, Vec::new());
         for row in rows {
@@ -118,7 +110,10 @@ impl Content {
         }
         self.table([""].into_iter().chain(groups.iter().map(String::as_str)), shown, usize::MAX);
         if libraries > self.rows {
-            self.say(format!("And {} more libraries, which --format json lists.", libraries - self.rows));
+            self.sentence(format!(
+                "And {} more libraries, which --format json lists.",
+                libraries - self.rows
+            ));
         }
     }
 
@@ -127,7 +122,7 @@ impl Content {
         let times = format!("{} → {}", duration(before_ns), duration(after_ns));
         let (by, noise) = (percent(change.abs()), duration(noise_ns));
         self.section("Run time");
-        self.say(match difference.verdict {
+        self.sentence(match difference.verdict {
             Verdict::Unchanged => format!("No change: {times} is within the noise of {noise}."),
             Verdict::Slower => format!("Slower: {times} (+{by})."),
             Verdict::Faster => format!("Faster: {times} (-{by})."),
@@ -148,7 +143,7 @@ impl Content {
             ("Findings", &difference.findings),
         ];
         if lists.iter().all(|(_, changes)| changes.is_empty()) {
-            self.say("No function, call, region, kernel or finding changed beyond the noise.");
+            self.sentence("No function, call, region, kernel or finding changed beyond the noise.");
         }
         for (title, changes) in lists.into_iter().filter(|(_, changes)| !changes.is_empty()) {
             self.section(title);
@@ -225,7 +220,7 @@ impl Content {
             scaling.points.iter().map(|point| Some(point.overheads?.named())).collect();
         let Some(shares @ [first, .., last]) = shares.as_deref() else { return };
         self.section("Overheads");
-        self.say(match first.iter().position(|(key, _)| Some(*key) == scaling.growing.as_deref()) {
+        self.sentence(match first.iter().position(|(key, _)| Some(*key) == scaling.growing.as_deref()) {
             Some(at) => {
                 let (from, to) = (percent(first[at].1), percent(last[at].1));
                 format!(

@@ -1,8 +1,9 @@
 //! Every node and edge in Graphviz's language, with groups and loops as clusters.
 
 use weft_analysis::graph::{EdgeKind, Graph, NodeKind};
+use weft_analysis::names::short_place;
 
-use super::{short_place, title};
+use super::title;
 use crate::html::put;
 use crate::{fit, units};
 

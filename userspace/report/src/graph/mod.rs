@@ -12,7 +12,6 @@ use weft_analysis::graph::{Graph, Group};
 use crate::html::put;
 use crate::{fit, safe, units};
 pub use dot::dot;
-pub(crate) use rows::{plain_name, short_place};
 pub use svg::svg;
 
 /// How much of a graph to show.

@@ -3,6 +3,7 @@
 use std::ops::Range;
 
 use weft_analysis::graph::{Computation, Graph, Group, Node, NodeKind, Place, Profile};
+use weft_analysis::names::{plain_name, short_place};
 
 use super::outline::{Row, Step};
 use crate::units;
@@ -30,32 +31,6 @@ pub(super) struct Shown {
     pub parts: Vec<(Part, f64)>,
     /// The whole story, a line at a time.
     pub tip: Vec<String>,
-}
-
-/// `function` without its parameters, template arguments and outer namespaces.
-pub(crate) fn plain_name(function: &str) -> String {
-    let mut depth = 0usize;
-    let outside_brackets = |letter: &char| {
-        let was = depth;
-        match letter {
-            '<' | '(' => depth += 1,
-            '>' | ')' => depth = depth.saturating_sub(1),
-            _ => {}
-        }
-        was == 0 && depth == 0
-    };
-    let bare: String = function.chars().filter(outside_brackets).collect();
-    let bare = bare.trim_end_matches(" const").trim_matches(':');
-    let start = bare.rmatch_indices("::").nth(1).map_or(0, |(at, _)| at + 2);
-    if bare.is_empty() || function.contains("operator") { function.into() } else { bare[start..].into() }
-}
-
-/// Such as `solve solver.c:88`.
-pub(crate) fn short_place(function: &str, file: &str, line: u32) -> String {
-    match file.rsplit('/').next() {
-        Some(file) if !file.is_empty() && line > 0 => format!("{} {file}:{line}", plain_name(function)),
-        _ => plain_name(function),
-    }
 }
 
 fn place(place: &Place) -> String {

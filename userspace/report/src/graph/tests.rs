@@ -39,10 +39,3 @@ fn names_stay_text() {
     assert!(dot.contains(r#"label="\"];<script>&amp;lt;\\u{1b}[2J\\\n"#), "{dot}");
     assert!([picture, dot, text].iter().all(|shown| !shown.contains('\x1b')));
 }
-
-#[test]
-fn names_lose_only_their_clutter() {
-    let names =
-        ["NS::Comm::forward<a::b>(int, x::y) const", "(anonymous namespace)::f()", "main", "a::operator<(a)"];
-    assert_eq!(names.map(plain_name), ["Comm::forward", "f", "main", "a::operator<(a)"]);
-}

@@ -33,27 +33,10 @@ pub(super) fn section(page: &mut Page, report: &Report) {
 
 /// The runtimes have the hues that they have among the ranks. Other names vary a little, to tell them apart.
 fn colour(function: &str) -> String {
-    let starts = |prefixes: &[&str]| {
-        prefixes.iter().any(|prefix| function.trim_start_matches('[').starts_with(prefix))
-    };
-    let (hue, saturation) = match () {
-        () if starts(&["MPI_", "PMPI_", "MPI", "ompi_", "opal_", "mca_", "libmpi", "libopen-"]) => (25, 78),
-        () if starts(&["GOMP_", "gomp_", "__kmp", "libgomp", "libomp"]) => (262, 52),
-        () if starts(&[
-            "clEnqueue",
-            "clFinish",
-            "clBuild",
-            "clWait",
-            "pocl",
-            "POcl",
-            "libpocl",
-            "libOpenCL",
-        ]) =>
-        {
-            (209, 66)
-        }
-        () if function.starts_with('[') || function.contains("+0x") => (215, 10),
-        () => (150, 36),
+    let (hue, saturation) = match weft_apis::Api::of_frame(function.trim_start_matches('[')) {
+        Some(api) => api.descriptor().colour,
+        None if function.starts_with('[') || function.contains("+0x") => (215, 10),
+        None => (150, 36),
     };
     let hash = function.bytes().fold(0u32, |hash, byte| hash.wrapping_mul(31).wrapping_add(byte.into()));
     format!("hsl({},{saturation}%,{}%)", hue + hash % 13 - 6, 72 + hash / 13 % 11)

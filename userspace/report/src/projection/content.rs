@@ -6,21 +6,12 @@ use weft_proto::Nanos;
 
 use super::TEXT_SIGNATURE;
 use super::links::gb_per_s;
-use super::table::Table;
+use crate::document::{Block, Table};
 use crate::html::chart::Bar;
 use crate::units::{duration, percent};
 
 /// A change below this share of the run is not worth a remark.
 const NOTABLE: f64 = 0.01;
-
-pub(super) enum Block {
-    Title(String),
-    Sentences(Vec<String>),
-    Notes(Vec<String>),
-    Table(Table),
-    /// A caption, and bars of one value each.
-    Chart(&'static str, Vec<Bar>),
-}
 
 fn speedup(run: &Projection) -> f64 {
     run.measured_ns.max(1) as f64 / run.projected_ns.max(1) as f64
@@ -43,7 +34,7 @@ fn parts(title: &str, parts: &[Part]) -> Option<Block> {
         let Part { measured_ns: before, projected_ns: after, .. } = *part;
         [part.name.clone(), duration(before), duration(after), difference(before, after)]
     };
-    let table = Table::new(&[title, ">Measured", ">Projected", ">Change"], parts.iter().map(row));
+    let table = Table::new([title, ">Measured", ">Projected", ">Change"], parts.iter().map(row));
     (!parts.is_empty()).then_some(Block::Table(table))
 }
 
@@ -100,8 +91,8 @@ fn one(name: &str, run: &Projection) -> Vec<Block> {
         bar("projected", run.projected_ns, range, format!("{after} ({}), {verdict}", interval(run))),
     ];
     let mut blocks = vec![
-        Block::Title(format!("{TEXT_SIGNATURE}{name}: {}", run.scenario)),
-        Block::Chart("Run time", bars),
+        Block::Section(format!("{TEXT_SIGNATURE}{name}: {}", run.scenario)),
+        Block::Bars("Run time", bars),
     ];
     blocks.extend(parts("Each change alone", &run.changes).filter(|_| run.changes.len() > 1));
     blocks.extend(parts(&run.rank.map_or("Main thread".into(), |rank| format!("Rank {rank}")), &run.host));
@@ -109,8 +100,8 @@ fn one(name: &str, run: &Projection) -> Vec<Block> {
     let next = bottleneck(run).map(|what| format!("Next bottleneck: {what}."));
     let lines: Vec<_> =
         [hidden(run), next, run.source_link.as_ref().map(source)].into_iter().flatten().collect();
-    blocks.extend((!lines.is_empty()).then_some(Block::Sentences(lines)));
-    blocks.extend((!run.notes.is_empty()).then(|| Block::Notes(run.notes.clone())));
+    blocks.extend(lines.into_iter().map(Block::Sentence));
+    blocks.extend(run.notes.iter().cloned().map(Block::Note));
     blocks
 }
 
@@ -152,9 +143,9 @@ fn several(study: &Study) -> Vec<Block> {
         _ => (format!("{} applications", applications.len()), "Speed-up of the weighted mix"),
     };
     let mut blocks = vec![
-        Block::Title(format!("{TEXT_SIGNATURE}{subject}")),
-        Block::Table(Table::new(&headers, runs().map(row))),
-        Block::Chart(caption, [today].into_iter().chain(bars).collect()),
+        Block::Section(format!("{TEXT_SIGNATURE}{subject}")),
+        Block::Table(Table::new(headers, runs().map(row))),
+        Block::Bars(caption, [today].into_iter().chain(bars).collect()),
     ];
     // Only the link differs between an application's projections, so the first speaks for all.
     let firsts = || applications.iter().filter_map(|it| Some((&it.name, it.projections.first()?)));
@@ -164,8 +155,8 @@ fn several(study: &Study) -> Vec<Block> {
     let notes: Vec<_> = firsts()
         .flat_map(|(name, run)| run.notes.iter().map(move |note| format!("{name}. {note}")))
         .collect();
-    blocks.extend((!sources.is_empty()).then_some(Block::Sentences(sources)));
-    blocks.extend((!notes.is_empty()).then_some(Block::Notes(notes)));
+    blocks.extend(sources.into_iter().map(Block::Sentence));
+    blocks.extend(notes.into_iter().map(Block::Note));
     blocks
 }
 

@@ -2,7 +2,7 @@
 
 use weft_analysis::link::{Costs, Direction, Link, Validation};
 
-use super::table::Table;
+use crate::document::{CELL, Table};
 use crate::safe;
 
 pub(super) fn gb_per_s(costs: &Costs, direction: Direction, pinned: bool) -> String {
@@ -28,7 +28,7 @@ pub fn links(links: &[Link]) -> String {
     let caveat = if assumed { " Pageable rates assume a host that stages at 10 GB/s." } else { "" };
     format!(
         "{}Rates are GB/s, for large copies.{caveat}\n",
-        Table::new(&headers, links.iter().map(row)).text("")
+        Table::new(headers, links.iter().map(row)).text("", CELL)
     )
 }
 
@@ -40,13 +40,17 @@ pub fn validation(Validation { source, target, accuracy }: &Validation) -> Strin
         [it.memory.into(), it.direction.into()].into_iter().chain(figures)
     });
     let errors =
-        Table::new(&["Memory", "Direction", ">Rows", ">Time-weighted error", ">Mean relative error"], errors);
+        Table::new(["Memory", "Direction", ">Rows", ">Time-weighted error", ">Mean relative error"], errors);
     let inputs = [source, target].into_iter().flat_map(|link| {
         link.values().map(|(key, it)| {
             [link.name.clone(), key.into(), it.value.to_string(), it.basis.name().into(), it.note.clone()]
         })
     });
-    let inputs = Table::new(&["Machine", "Input", ">Value", "Basis", ""], inputs);
+    let inputs = Table::new(["Machine", "Input", ">Value", "Basis", ""], inputs);
     let (from, to) = (safe(&source.name), safe(&target.name));
-    format!("Copies on {to}, predicted from those on {from}\n\n{}\n{}", errors.text("  "), inputs.text("  "))
+    format!(
+        "Copies on {to}, predicted from those on {from}\n\n{}\n{}",
+        errors.text("  ", CELL),
+        inputs.text("  ", CELL)
+    )
 }

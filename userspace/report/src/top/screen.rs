@@ -5,8 +5,8 @@ use ratatui::layout::{Constraint, Layout};
 use ratatui::style::{Color, Stylize};
 use ratatui::text::{Line, Span};
 use ratatui::widgets::{Paragraph, Wrap};
+use weft_live::top::{Process, Snapshot};
 
-use super::snapshot::{Process, Snapshot};
 use super::text;
 
 /// How many cells a process's bar has.

@@ -2,34 +2,33 @@
 
 use ratatui::Terminal;
 use ratatui::backend::TestBackend;
+use serde_json::{Value, json};
 
-use super::snapshot::{Call, Process};
 use super::*;
 
 /// A rank that has been in `call` for 5 s. With no `peers`, that is known only from its stack.
-fn rank(rank: u32, call: &str, peers: Option<&[u32]>) -> Process {
-    let call = (!call.is_empty()).then(|| Call {
-        name: call.into(),
-        for_ns: 5_000_000_000,
-        from_stack: peers.is_none(),
-        waits_for: peers.unwrap_or_default().into(),
-        ..Default::default()
+fn rank(rank: u32, call: &str, peers: Option<&[u32]>) -> Value {
+    let call = (!call.is_empty()).then(|| {
+        json!({
+            "name": call,
+            "for_ns": 5_000_000_000u64,
+            "from_stack": peers.is_none(),
+            "waits_for": peers.unwrap_or_default(),
+        })
     });
-    let (host, stack) = (format!("node{}", rank / 2), vec!["main".into(), "solve".into()]);
-    Process {
-        host,
-        pid: rank,
-        rank: Some(rank),
-        world_size: 4,
-        name: "app".into(),
-        call,
-        stack,
-        ..Default::default()
-    }
+    json!({
+        "host": format!("node{}", rank / 2),
+        "pid": rank,
+        "rank": rank,
+        "world_size": 4,
+        "name": "app",
+        "call": call,
+        "stack": ["main", "solve"],
+    })
 }
 
-fn job(processes: impl IntoIterator<Item = Process>) -> Snapshot {
-    Snapshot { processes: processes.into_iter().collect(), ..Default::default() }
+fn job(processes: impl IntoIterator<Item = Value>) -> Snapshot {
+    serde_json::from_value(json!({ "processes": Value::from_iter(processes) })).unwrap()
 }
 
 #[test]

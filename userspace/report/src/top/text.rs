@@ -1,7 +1,7 @@
 //! A snapshot in words, for `--once` and for logs. The screen uses the same ones.
 
-use super::diagnosis::who;
-use super::snapshot::{Call, Hot, Process, Snapshot};
+use weft_live::top::{Call, Hot, Process, Snapshot, who};
+
 use crate::html::put;
 use crate::{fit, safe, units};
 

@@ -9,7 +9,7 @@ use std::process::{Command, ExitCode, ExitStatus};
 use std::sync::atomic::{AtomicBool, AtomicI32, Ordering};
 
 use libc::{SIGABRT, SIGALRM, SIGHUP, SIGINT, SIGPIPE, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2, SIGXCPU, SIGXFSZ};
-use weft_record::cluster::Member;
+use weft_cluster::RecorderClient;
 
 pub use self::relay::Relay;
 
@@ -37,7 +37,7 @@ extern "C" fn on_termination(signal: i32, info: *mut libc::siginfo_t, context: *
         STOP.store(true, Ordering::Relaxed);
         if let line @ 0.. = RECORDER.load(Ordering::Relaxed) {
             // SAFETY: the connection stays open until weft exits.
-            Member::stop(unsafe { BorrowedFd::borrow_raw(line) });
+            RecorderClient::stop(unsafe { BorrowedFd::borrow_raw(line) });
         }
     }
     relay::on_signal(signal, info, context);

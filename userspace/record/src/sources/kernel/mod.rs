@@ -219,8 +219,8 @@ impl Kernel {
         let mut plan = (row.args.len() as u64).to_le_bytes().to_vec();
         for at_exit in [false, true] {
             let end = plan.len() + MAX_READS * 8;
-            let blind = abi == Abi::Unknown && row.api() == weft_apis::Api::Mpi;
-            for read in row.reads.iter().filter(|read| read.at_exit == at_exit && !blind) {
+            let is_unreadable = abi == Abi::Unknown && row.api() == weft_apis::Api::Mpi;
+            for read in row.reads.iter().filter(|read| read.at_exit == at_exit && !is_unreadable) {
                 let (kind, count) = match read.count {
                     Count::Fixed(count) if read.item == Item::Char => (layout::COUNT_STRING, count),
                     Count::Fixed(count) => (layout::COUNT_FIXED, count),

@@ -1,0 +1,48 @@
+//! One value for each API. Its size follows from the schema.
+
+use std::ops::{Index, IndexMut};
+
+use serde::{Deserialize, Serialize};
+
+use crate::schema::Api;
+
+include!(concat!(env!("OUT_DIR"), "/api_count.rs"));
+
+/// A value for each [`Api`].
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct PerApi<T>([T; API_COUNT]);
+
+impl<T> PerApi<T> {
+    /// Each API with its value.
+    pub fn iter(&self) -> impl Iterator<Item = (Api, &T)> {
+        Api::all().zip(&self.0)
+    }
+}
+
+impl<T> Index<Api> for PerApi<T> {
+    type Output = T;
+
+    #[inline]
+    fn index(&self, api: Api) -> &T {
+        &self.0[api as usize]
+    }
+}
+
+impl<T> IndexMut<Api> for PerApi<T> {
+    #[inline]
+    fn index_mut(&mut self, api: Api) -> &mut T {
+        &mut self.0[api as usize]
+    }
+}
+
+impl Api {
+    /// Every API, in the order of their numbers.
+    pub fn all() -> impl Iterator<Item = Self> {
+        (0..API_COUNT as i32).map(|number| Self::try_from(number).unwrap_or_default())
+    }
+
+    /// Whether it is a runtime that a parallel program calls, such as MPI.
+    pub fn is_runtime(self) -> bool {
+        !matches!(self, Self::Unknown | Self::Syscall | Self::User)
+    }
+}

@@ -1,0 +1,95 @@
+//! What a thread's time is blamed on.
+
+use serde::{Deserialize, Serialize};
+use weft_model::{Sched, Scope, Slice};
+use weft_proto::{
+    CommandKind, Definitions, Folding, FrameId, FunctionId, NameId, ProcessId, Translate, Translation,
+};
+
+/// One kind of thing that a thread spends time on.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub(crate) enum Activity {
+    /// The fields of [`Scope::Code`].
+    Compute {
+        after: FrameId,
+        within: FunctionId,
+    },
+    /// Inside a library call. None for an OpenMP pool's own code.
+    Library(FunctionId),
+    /// On a CPU, in a system call.
+    Kernel(FunctionId),
+    /// Asleep in this system call, or in none that is known.
+    Blocked(FunctionId),
+    /// Waiting for a CPU that this process holds.
+    Preempted(ProcessId),
+    Interrupt(NameId),
+    Device(CommandKind, NameId),
+    Unknown,
+}
+
+impl Activity {
+    #[inline]
+    pub fn of(slice: &Slice, definitions: &Definitions) -> Self {
+        match (slice.scope, slice.sched) {
+            (Scope::Unknown, _) => Self::Unknown,
+            (_, Sched::Runnable(holder)) => Self::Preempted(definitions.process_of(holder)),
+            (_, Sched::Interrupted(name)) => Self::Interrupt(name),
+            (Scope::Pool, _) => Self::Library(FunctionId::NONE),
+            (Scope::Call(function), _) => Self::Library(function),
+            (_, Sched::Asleep | Sched::Stalled) => Self::Blocked(slice.syscall),
+            _ if slice.syscall.is_some() => Self::Kernel(slice.syscall),
+            (Scope::Code { after, within }, _) => Self::Compute { after, within },
+        }
+    }
+
+    /// The same, with a folded process replaced by its aggregate.
+    pub fn folded(self, folding: &Folding) -> Self {
+        match self {
+            Self::Preempted(process) => Self::Preempted(folding.process(process)),
+            other => other,
+        }
+    }
+
+    /// Two threads are compared class by class, since they can do like work at unlike places.
+    pub fn class(self) -> usize {
+        match self {
+            Self::Compute { .. } => 0,
+            Self::Library(_) => 1,
+            Self::Kernel(_) => 2,
+            Self::Blocked(_) => 3,
+            Self::Preempted(_) => 4,
+            Self::Interrupt(_) => 5,
+            Self::Device(..) => 6,
+            Self::Unknown => 7,
+        }
+    }
+}
+
+impl Translate for Activity {
+    fn translate(self, ids: &Translation) -> Self {
+        match self {
+            Self::Compute { after, within } => Self::Compute { after: ids.id(after), within: ids.id(within) },
+            Self::Library(function) => Self::Library(ids.id(function)),
+            Self::Kernel(function) => Self::Kernel(ids.id(function)),
+            Self::Blocked(function) => Self::Blocked(ids.id(function)),
+            Self::Preempted(process) => Self::Preempted(ids.id(process)),
+            Self::Interrupt(name) => Self::Interrupt(ids.id(name)),
+            Self::Device(kind, name) => Self::Device(kind, ids.id(name)),
+            Self::Unknown => Self::Unknown,
+        }
+    }
+}
+
+/// Adds `amount` to the entry for `key` in a short list.
+#[inline]
+pub(crate) fn add_to<K: PartialEq, V: std::ops::AddAssign>(list: &mut Vec<(K, V)>, key: K, amount: V) {
+    match list.iter_mut().find(|(other, _)| *other == key) {
+        Some((_, sum)) => *sum += amount,
+        None => list.push((key, amount)),
+    }
+}
+
+/// `part / whole`, or 0 if there is no whole.
+pub(crate) fn ratio(part: u64, whole: u64) -> f64 {
+    if whole == 0 { 0.0 } else { part as f64 / whole as f64 }
+}

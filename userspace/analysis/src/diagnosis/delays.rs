@@ -1,0 +1,331 @@
+//! Traces each wait to its root causes, by delay costs.
+//!
+//! A wait is shared out over what its causing thread did for longer than the waiter since the two last
+//! synchronised, and over that thread's own waits. The published method passes those shares backwards
+//! through the trace. The sums are the same if each wait instead carries its causes forwards, which takes
+//! one pass, works while the program runs, and keeps each finding's causes apart.
+
+use std::collections::VecDeque;
+
+use rustc_hash::FxHashMap;
+use weft_model::*;
+use weft_proto::*;
+
+use super::activity::{Activity, add_to};
+use super::folded::{add_pair, rekey};
+use super::history::{Doing, History, Shares};
+use super::tallies::add;
+
+const RECENT_COMMANDS: usize = 4096;
+/// The histories of more threads than this do not fit the cache, unless they are kept short.
+const MANY_THREADS: usize = 64;
+
+/// A root cause.
+pub(crate) struct Delay {
+    pub thread: ThreadId,
+    pub activity: Activity,
+    /// How much less of it would have spared the direct waits, counting a delay once however many waited.
+    pub excess_ns: f64,
+}
+
+/// The waits of one kind at one site.
+#[derive(Default)]
+pub(crate) struct Tally {
+    pub count: u64,
+    pub total_ns: Nanos,
+    pub by_thread: FxHashMap<ThreadId, Nanos>,
+    /// By index into [`Delays::causes`].
+    pub costs: FxHashMap<u32, f64>,
+}
+
+/// What one thread has done lately, and whom it has met.
+#[derive(Default)]
+pub(crate) struct Track {
+    history: History,
+    /// What it did before this is no part of the analysed run.
+    floor: Nanos,
+    /// The id and time of its last MPI collectives that synchronise, then of its last team barriers.
+    collectives: [[(u64, Nanos); 4]; 2],
+    /// The last collective that all parties were in.
+    met_everyone: Nanos,
+    /// It has waited, been waited for, or been in a collective.
+    is_party: bool,
+    /// When it was last called to a region.
+    forked: Nanos,
+    /// The last moment at which it kept another waiting, and the longest wait for it.
+    blamed: (Nanos, Nanos),
+    /// When it last waited for each thread.
+    waited_for: FxHashMap<ThreadId, Nanos>,
+    causes: FxHashMap<Activity, u32>,
+}
+
+#[derive(Default)]
+pub(crate) struct Delays {
+    tracks: Vec<Track>,
+    parties: usize,
+    commands: FxHashMap<ProcessId, VecDeque<(Run, Activity)>>,
+    pub causes: Vec<Delay>,
+    pub tallies: FxHashMap<(WaitKind, FunctionId, FrameId), Tally>,
+    /// How often a stack was sampled on a late thread, and on those that waited for it, while it fell behind.
+    pub contrast: FxHashMap<(ThreadId, StackId), (u64, u64)>,
+    differences: Vec<(Activity, i64)>,
+    shares: Vec<(u32, f64)>,
+    later: Vec<(Nanos, Nanos, Doing)>,
+}
+
+/// Whether another thread may have awaited a call with this role.
+#[inline]
+pub(crate) fn may_synchronise(role: Role) -> bool {
+    !matches!(role, Role::Other | Role::Poll | Role::WorkShare)
+}
+
+impl Track {
+    #[inline]
+    pub fn slice(&mut self, from: Nanos, to: Nanos, activity: Activity, paused: bool) {
+        if paused { self.floor = to } else { self.history.push(from, to, Doing::Active(activity)) }
+    }
+
+    /// A call that [`may_synchronise`] has ended.
+    #[inline]
+    pub fn synced(&mut self, time: Nanos) {
+        self.history.met = time;
+    }
+
+    /// The analysed run begins.
+    pub fn restart(&mut self, time: Nanos) {
+        self.floor = time;
+    }
+
+    pub fn forget_history(&mut self) {
+        self.history.forget_before(Nanos::MAX);
+        self.history.shrink();
+    }
+
+    /// It was sampled in its own code.
+    pub fn sample(&mut self, time: Nanos, stack: StackId) {
+        self.history.sample(time, stack);
+    }
+}
+
+impl Delays {
+    #[inline]
+    pub fn track(&mut self, thread: ThreadId) -> &mut Track {
+        grown(&mut self.tracks, thread.index())
+    }
+
+    #[inline]
+    fn party(&mut self, thread: ThreadId) -> &mut Track {
+        let track = grown(&mut self.tracks, thread.index());
+        self.parties += usize::from(thread.is_some() && !std::mem::replace(&mut track.is_party, true));
+        track
+    }
+
+    pub fn collective(&mut self, collective: &Collective) {
+        if matches!(collective.pattern, Pattern::Barrier | Pattern::AllToAll) {
+            let time = collective.members.iter().map(|member| member.time).max().unwrap_or(0);
+            let members = collective.members.len();
+            let is_everyone = members >= MANY_THREADS && members >= self.parties;
+            for member in &collective.members {
+                let track = self.party(member.thread);
+                let recent = &mut track.collectives[usize::from(!collective.comm.is_some())];
+                if is_everyone {
+                    // No wait is traced back past a moment at which all had met. This one's are yet to come.
+                    track.history.forget_before(std::mem::replace(&mut track.met_everyone, time));
+                }
+                *recent = [(collective.id, time), recent[0], recent[1], recent[2]];
+            }
+        }
+    }
+
+    #[inline]
+    pub fn meeting(&mut self, meeting: &SyncInterval) {
+        let track = self.track(meeting.thread);
+        track.history.met = meeting.to;
+        if let [Dependency { kind: WaitKind::OmpIdle, met, .. }] = meeting.needs {
+            track.forked = met.time;
+        }
+    }
+
+    pub fn command(&mut self, command: &Command, definitions: &Definitions) {
+        if let Some(run) = command.run {
+            let recent = self.commands.entry(definitions.process_of(command.origin.thread)).or_default();
+            recent.drain(..recent.len().saturating_sub(RECENT_COMMANDS));
+            let at =
+                recent.iter().rposition(|(other, _)| other.end <= run.end).map_or(0, |before| before + 1);
+            recent.insert(at, (run, Activity::Device(command.kind, command.name)));
+        }
+    }
+
+    fn cause(&mut self, thread: ThreadId, activity: Activity) -> u32 {
+        *grown(&mut self.tracks, thread.index()).causes.entry(activity).or_insert_with(|| {
+            self.causes.push(Delay { thread, activity, excess_ns: 0.0 });
+            self.causes.len() as u32 - 1
+        })
+    }
+
+    pub fn fold(&mut self, folding: &Folding) {
+        for &id in folding.threads.keys() {
+            self.parties -= usize::from(std::mem::take(self.track(id)).is_party);
+        }
+        // Causes that now have one thread and activity become one, which renumbers them all.
+        self.tracks.iter_mut().for_each(|track| track.causes.clear());
+        let causes = std::mem::take(&mut self.causes);
+        let renumber = |delay: Delay| {
+            let id = self.cause(folding.thread(delay.thread), delay.activity.folded(folding));
+            self.causes[id as usize].excess_ns += delay.excess_ns;
+            id
+        };
+        let numbers: Vec<_> = causes.into_iter().map(renumber).collect();
+        for track in &mut self.tracks {
+            track.waited_for.retain(|other, _| !folding.threads.contains_key(other));
+            for doing in track.history.doings_mut() {
+                match doing {
+                    Doing::Active(activity) => *activity = activity.folded(folding),
+                    Doing::Waiting(shares) => {
+                        let used = shares.iter_mut().filter(|(_, share)| *share > 0.0);
+                        used.for_each(|(id, _)| *id = numbers[*id as usize]);
+                    }
+                }
+            }
+        }
+        for tally in self.tallies.values_mut() {
+            rekey(&mut tally.by_thread, |thread| folding.thread(thread), add);
+            rekey(&mut tally.costs, |id| numbers[id as usize], |sum, cost| *sum += cost);
+        }
+        rekey(&mut self.contrast, |(thread, stack)| (folding.thread(thread), stack), add_pair);
+        self.commands.retain(|process, _| !folding.processes.contains_key(process));
+    }
+
+    pub fn wait(&mut self, wait: &Wait, definitions: &Definitions) {
+        let waiter = wait.origin.thread;
+        self.party(waiter);
+        self.party(wait.cause);
+        self.shares.clear();
+        if wait.kind == WaitKind::DeviceWait {
+            self.blame_device(wait, definitions);
+        } else {
+            self.blame_thread(wait);
+            self.shares.sort_unstable_by(|a, b| b.1.total_cmp(&a.1));
+            let mut kept = Shares::default();
+            // Rounding down keeps the costs that are passed on below the waits.
+            kept.iter_mut()
+                .zip(&self.shares)
+                .for_each(|(kept, &(id, share))| *kept = (id, (share as f32).next_down().max(0.0)));
+            let fill = |history: &mut History| history.push(wait.from, wait.to, Doing::Waiting(kept));
+            self.tracks[waiter.index()].history.rewrite(wait.from, wait.to, &mut self.later, fill);
+        }
+        let tally = self.tallies.entry((wait.kind, wait.origin.function, wait.origin.site)).or_default();
+        tally.count += 1;
+        tally.total_ns = tally.total_ns.saturating_add(wait.ns);
+        let own = tally.by_thread.entry(waiter).or_default();
+        *own = own.saturating_add(wait.ns);
+        self.shares
+            .iter()
+            .for_each(|&(id, share)| *tally.costs.entry(id).or_default() += share * wait.ns as f64);
+    }
+
+    /// Waiting for a device is work that two ranks can be compared on, so it enters the history as such.
+    fn blame_device(&mut self, wait: &Wait, definitions: &Definitions) {
+        let waiter = wait.origin.thread;
+        let recent = self.commands.get(&definitions.process_of(waiter)).into_iter().flatten().rev();
+        let (mut pieces, mut reached) = (Vec::new(), wait.to);
+        for (run, activity) in recent.take_while(|(run, _)| run.end > wait.from) {
+            let (from, to) = (run.start.max(wait.from), run.end.min(reached));
+            if from < to {
+                pieces
+                    .extend([(to, reached, Activity::Library(wait.origin.function)), (from, to, *activity)]);
+                reached = from;
+            }
+        }
+        pieces.push((wait.from, reached, Activity::Library(wait.origin.function)));
+        pieces.retain(|(from, to, _)| from < to);
+        for &(from, to, activity) in &pieces {
+            let id = self.cause(waiter, activity);
+            add_to(&mut self.shares, id, (to - from) as f64 / (wait.to - wait.from) as f64);
+        }
+        let fill = |history: &mut History| {
+            pieces
+                .iter()
+                .rev()
+                .for_each(|&(from, to, activity)| history.push(from, to, Doing::Active(activity)))
+        };
+        self.tracks[waiter.index()].history.rewrite(wait.from, wait.to, &mut self.later, fill);
+    }
+
+    /// When the two threads of a wait last synchronised.
+    fn synchronised(&self, wait: &Wait) -> Nanos {
+        let (waiter, late) = (&self.tracks[wait.origin.thread.index()], &self.tracks[wait.cause.index()]);
+        let team = usize::from(wait.kind.api() == Api::Openmp);
+        let common = waiter.collectives[team]
+            .iter()
+            .find(|entry| entry.1 < wait.to && late.collectives[team].contains(entry));
+        let direct = [waiter.waited_for.get(&wait.cause), late.waited_for.get(&wait.origin.thread)];
+        let others = match wait.kind {
+            WaitKind::OmpIdle => [wait.from, 0],
+            _ if team == 1 => [waiter.forked, late.forked],
+            _ => [0, 0],
+        };
+        let times = direct.into_iter().flatten().copied().chain(others).chain(common.map(|entry| entry.1));
+        // A rank that is the last to leave `MPI_Init` is late for that reason.
+        let floors = [waiter.floor.min(late.floor), waiter.history.forgotten, late.history.forgotten];
+        times.chain(floors).filter(|&time| time < wait.to).max().unwrap_or(wait.to)
+    }
+
+    fn blame_thread(&mut self, wait: &Wait) {
+        let (waiter, late) = (wait.origin.thread, wait.cause);
+        let since = self.synchronised(wait);
+        if wait.source == Source::Thread || wait.kind == WaitKind::EarlyReduce {
+            self.tracks[waiter.index()].waited_for.insert(late, wait.to);
+        }
+        let (ours, theirs) = (&self.tracks[waiter.index()].history, &self.tracks[late.index()].history);
+        let (mut classes, mut whole) = ([0i64; 8], 0.0);
+        self.differences.clear();
+        for (doing, ns) in theirs.between(since, wait.to) {
+            match doing {
+                Doing::Active(activity) => add_to(&mut self.differences, *activity, ns as i64),
+                Doing::Waiting(shares) => {
+                    whole += ns as f64;
+                    let used = shares.iter().take_while(|(_, share)| *share > 0.0);
+                    used.for_each(|&(id, share)| add_to(&mut self.shares, id, f64::from(share) * ns as f64));
+                }
+            }
+        }
+        for (doing, ns) in ours.between(since, wait.from).filter(|_| waiter != late) {
+            if let Doing::Active(activity) = doing {
+                add_to(&mut self.differences, *activity, -(ns as i64));
+            }
+        }
+        let (mut longer, mut hidden) = ([0i64; 8], 0);
+        for &(activity, ns) in &self.differences {
+            classes[activity.class()] += ns;
+            longer[activity.class()] += ns.max(0);
+            hidden |= u8::from(activity == Activity::Unknown);
+        }
+        whole += classes.iter().map(|&ns| ns.max(0) as f64).sum::<f64>();
+        if whole == 0.0 || hidden != 0 {
+            self.shares.clear();
+            let unknown = self.cause(late, Activity::Unknown);
+            return self.shares.push((unknown, 1.0));
+        }
+        theirs
+            .samples_between(since, wait.to)
+            .for_each(|stack| self.contrast.entry((late, stack)).or_default().0 += 1);
+        ours.samples_between(since, wait.from)
+            .for_each(|stack| self.contrast.entry((late, stack)).or_default().1 += 1);
+        let blamed = &mut self.tracks[late.index()].blamed;
+        let counted = if blamed.0 == wait.to { blamed.1 } else { 0 };
+        *blamed = (wait.to, counted.max(wait.ns));
+        let fresh = (wait.ns.saturating_sub(counted) as f64 / whole).min(1.0);
+        for index in 0..self.differences.len() {
+            let (activity, ns) = self.differences[index];
+            let class = activity.class();
+            if ns > 0 && classes[class] > 0 {
+                let (id, delay) =
+                    (self.cause(late, activity), classes[class] as f64 * ns as f64 / longer[class] as f64);
+                self.causes[id as usize].excess_ns += delay * fresh;
+                add_to(&mut self.shares, id, delay);
+            }
+        }
+        self.shares.iter_mut().for_each(|(_, share)| *share /= whole);
+    }
+}

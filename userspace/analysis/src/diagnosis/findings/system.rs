@@ -1,0 +1,166 @@
+//! What the operating system, and other processes, cost the program.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use weft_model::Scope;
+use weft_proto::*;
+
+use super::{Evidence, Property};
+use crate::diagnosis::activity::{Activity, ratio};
+use crate::diagnosis::naming::Namer;
+use crate::diagnosis::profile::sample_period;
+
+/// System calls whose sleep is a wait for data or for storage, by how their names start.
+const IO_CALLS: &[&str] = &[
+    "read",
+    "write",
+    "pread",
+    "pwrite",
+    "fsync",
+    "fdatasync",
+    "sync",
+    "msync",
+    "open",
+    "sendfile",
+    "copy_file_range",
+    "io_",
+];
+
+impl Evidence<'_> {
+    pub(super) fn system(&self, namer: &mut Namer) -> Vec<Property> {
+        let [mut moves, mut stalls, mut interrupts, mut faults] =
+            ["migrations", "io_stall", "interrupts", "page_faults"].map(Property::new);
+        let mut longest = (0, ThreadId::NONE, FunctionId::NONE);
+        for (id, thread) in self.working_threads() {
+            if thread.migrations > 0 {
+                moves.count += thread.migrations;
+                moves.charge(id, thread.migration_ns);
+            }
+            for (&syscall, &(count, asleep_ns, stalled_ns)) in &thread.analysed.blocked {
+                let name = &self.definitions.functions[syscall].name;
+                let ns =
+                    if IO_CALLS.iter().any(|start| name.starts_with(start)) { asleep_ns } else { stalled_ns };
+                stalls.count += if ns > 0 { count } else { 0 };
+                stalls.blame(id, Activity::Blocked(syscall), ns);
+                longest = longest.max((ns, id, syscall));
+            }
+            thread
+                .analysed
+                .interrupt_ns
+                .iter()
+                .for_each(|(&name, &ns)| interrupts.blame(id, Activity::Interrupt(name), ns));
+        }
+        stalls.site = namer.sleep_site(longest.1, longest.2);
+        stalls.name = self.definitions.functions[longest.2].name.clone();
+        let working: BTreeSet<_> = self.working_threads().map(|(id, _)| id).collect();
+        let mut busiest = (0, StackId::NONE);
+        for (&(id, scope), stacks) in
+            self.sums.profile.samples.iter().filter(|((id, _), _)| working.contains(id))
+        {
+            let Scope::Code { after, within } = scope else { continue };
+            let count = stacks.values().map(|counts| counts.1).sum();
+            if count > 0 && self.sums.faults_explain(id, count, self.definitions) {
+                let ns = count.saturating_mul(sample_period(id, self.definitions));
+                faults.count += count;
+                faults.charge(id, ns);
+                faults.cuts.push((id, Activity::Compute { after, within }, ns as f64));
+                busiest = stacks.iter().map(|(&stack, counts)| (counts.1, stack)).fold(busiest, Ord::max);
+            }
+        }
+        if busiest.0 > 0 {
+            let node = namer.paths.of(busiest.1);
+            faults.site = namer.paths.site(busiest.1, namer.paths.innermost_own(node));
+        }
+        [moves, stalls, interrupts, faults]
+            .into_iter()
+            .chain(self.preemptions())
+            .chain(self.duplicates())
+            .collect()
+    }
+
+    /// The CPUs that a thread is confined to, if that is fewer than its host has.
+    fn pinning(&self, id: ThreadId) -> Option<(HostId, &[u32])> {
+        let (thread, process) =
+            (&self.definitions.threads[id], &self.definitions.processes[self.definitions.process_of(id)]);
+        let binding = if thread.binding.is_empty() { &process.binding } else { &thread.binding };
+        (1..self.definitions.hosts[process.host_id()].cpus.len())
+            .contains(&binding.len())
+            .then_some((process.host_id(), binding))
+    }
+
+    fn preemptions(&self) -> [Property; 3] {
+        let [mut crowded, mut pinned, mut noisy] =
+            ["oversubscription", "shared_core", "noisy_neighbour"].map(Property::new);
+        let (mut sharers, mut cpus) = (BTreeMap::<_, usize>::new(), BTreeSet::new());
+        self.working_threads()
+            .filter_map(|(id, _)| self.pinning(id))
+            .for_each(|pinning| *sharers.entry(pinning).or_default() += 1);
+        for (id, thread) in self.working_threads() {
+            let host = &self.definitions.hosts[self.definitions.processes[thread.process].host_id()];
+            let shared = self.pinning(id).filter(|pinning| sharers[pinning] > pinning.1.len());
+            // Losing the CPU costs nothing while there is only a wait to spin in.
+            let (time, waits) = (thread.analysed.time, thread.analysed.waits);
+            let in_calls = time.iter().filter(|(api, _)| *api != Api::Unknown);
+            let busy_in_calls = in_calls.map(|(api, ns)| ns.saturating_sub(waits[api])).sum();
+            let lost_in_calls = thread.analysed.preempted.values().map(|(own, all)| all - own).sum();
+            for (&holder, &(own_ns, all_ns)) in &thread.analysed.preempted {
+                let felt = ratio(busy_in_calls, lost_in_calls).min(1.0);
+                let ns = own_ns + ((all_ns - own_ns) as f64 * felt) as Nanos;
+                // A holder that cannot be named may have been the recorder.
+                let ns = if holder.is_some() { ns } else { ns.saturating_sub(host.recorder_cpu_ns) };
+                let process = self.definitions.process_of(holder);
+                let property = match shared {
+                    // An idle CPU is only waking up.
+                    _ if !holder.is_some() && host.wakes => continue,
+                    // That is overhead, which the report's quality gives.
+                    _ if self.definitions.is_recorder(process) => continue,
+                    _ if self.worker(process).is_none() => &mut noisy,
+                    Some((_, binding)) => {
+                        cpus.extend(binding.iter().copied());
+                        &mut pinned
+                    }
+                    None => &mut crowded,
+                };
+                property.blame(id, Activity::Preempted(process), ns);
+            }
+        }
+        pinned.name = cpus.iter().take(8).map(u32::to_string).collect::<Vec<_>>().join(", ");
+        noisy.cuts.iter_mut().for_each(|cut| cut.2 = f64::INFINITY);
+        [crowded, pinned, noisy]
+    }
+
+    fn duplicates(&self) -> impl Iterator<Item = Property> {
+        let mut found: BTreeMap<String, Property> = BTreeMap::new();
+        let mut seen = BTreeSet::new();
+        for (id, thread) in
+            (0..).map(ThreadId).zip(&self.sums.usage.threads).filter(|(_, thread)| thread.life.is_some())
+        {
+            if !seen.insert(thread.process) {
+                continue;
+            }
+            let modules = self.definitions.processes[thread.process]
+                .modules
+                .iter()
+                .map(|&id| &self.definitions.modules[ModuleId(id)]);
+            let runtimes: BTreeSet<_> = modules
+                .filter(|module| module.defines_api)
+                .map(|module| (module.runtime(), &module.path, module.file_name()))
+                .collect();
+            // An OpenCL driver may export the API that its loader does.
+            let runtimes: Vec<_> =
+                runtimes.into_iter().filter(|runtime| matches!(runtime.0, Api::Mpi | Api::Openmp)).collect();
+            for same in runtimes.chunk_by(|a, b| a.0 == b.0).filter(|same| same.len() > 1) {
+                let name = same.iter().map(|runtime| runtime.2).collect::<Vec<_>>().join(", ");
+                found
+                    .entry(name.clone())
+                    .or_insert_with(|| Property {
+                        name,
+                        count: same.len() as u64,
+                        ..Property::new("duplicate_runtimes")
+                    })
+                    .charge(id, 0);
+            }
+        }
+        found.into_values()
+    }
+}

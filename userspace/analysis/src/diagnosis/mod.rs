@@ -1,0 +1,21 @@
+//! Says where a job's time went and why. [`sums`] adds up the model's calls, waits and samples, [`delays`] traces
+//! each wait to its cause, and [`findings`] turns the sums into advice.
+
+pub(crate) mod activity;
+pub(crate) mod analyser;
+pub(crate) mod delays;
+pub(crate) mod devices;
+pub(crate) mod efficiency;
+pub(crate) mod eviction;
+pub(crate) mod findings;
+pub(crate) mod folded;
+pub(crate) mod history;
+pub(crate) mod naming;
+pub(crate) mod noise;
+pub(crate) mod overhead;
+pub(crate) mod profile;
+pub(crate) mod quality;
+pub(crate) mod rows;
+pub(crate) mod sums;
+pub(crate) mod tallies;
+pub(crate) mod usage;

@@ -1,0 +1,146 @@
+//! Adds up what needs no cause: calls, messages, time, samples and device commands.
+
+use serde::{Deserialize, Serialize};
+use weft_model::*;
+use weft_proto::*;
+
+use super::devices::Devices;
+use super::eviction::Plan;
+use super::folded::FoldCounts;
+use super::noise::Noise;
+use super::profile::{Profile, sample_period};
+use super::tallies::{Tallies, add};
+use super::usage::Usage;
+
+/// Their size follows the program's structure, not its run time.
+#[derive(Default, Serialize, Deserialize)]
+pub(crate) struct Sums {
+    pub usage: Usage,
+    pub tallies: Tallies,
+    pub devices: Devices,
+    pub profile: Profile,
+    pub noise: Noise,
+    pub lost_events: u64,
+    #[serde(skip)]
+    pub folded: FoldCounts,
+}
+
+/// Waits go to [`Usage::wait`], whose answer the tracing of their causes needs.
+impl Observer for Sums {
+    #[inline]
+    fn call(&mut self, call: &Call, definitions: &Definitions) {
+        self.usage.call(call, definitions);
+        if !call.paused {
+            self.tallies.call(call, definitions);
+        }
+    }
+
+    fn counted(&mut self, counted: &Counted, definitions: &Definitions) {
+        if !counted.paused {
+            self.usage.counted(counted, definitions);
+            self.tallies.counted(counted, definitions);
+        }
+    }
+
+    fn polls(&mut self, polls: &Polls, definitions: &Definitions) {
+        self.usage.polls(polls, definitions);
+        if !polls.paused {
+            self.tallies.polls(polls, definitions);
+        }
+    }
+
+    #[inline]
+    fn message(&mut self, message: &Message, definitions: &Definitions) {
+        if !message.paused {
+            self.tallies.message(message, definitions);
+        }
+    }
+
+    fn region(&mut self, region: &Region, definitions: &Definitions) {
+        region.members.iter().for_each(|member| self.usage.thread(member.thread, definitions).works = true);
+        if !region.paused {
+            self.tallies.region(region, definitions);
+        }
+    }
+
+    fn command(&mut self, command: &Command, definitions: &Definitions) {
+        if !command.paused {
+            let host_ns = self.usage.thread(command.origin.thread, definitions).analysed.time[Api::Unknown];
+            self.devices.command(command, host_ns, definitions);
+        }
+    }
+
+    #[inline]
+    fn slice(&mut self, slice: &Slice, definitions: &Definitions) {
+        self.usage.slice(slice, definitions);
+    }
+
+    fn sample(&mut self, sample: &Sample, _: &Definitions) {
+        if !sample.paused {
+            self.profile.sample(sample);
+        }
+    }
+}
+
+impl Sums {
+    /// Whether a thread had enough page faults to explain `samples` in the kernel. The way into and out of
+    /// a system call looks the same.
+    pub fn faults_explain(&self, thread: ThreadId, samples: u64, definitions: &Definitions) -> bool {
+        const SLOW_FAULT_NS: Nanos = 5_000;
+        let faults = self
+            .usage
+            .threads
+            .get(thread.index())
+            .map_or(0, |thread| thread.minor_faults.max(thread.major_faults));
+        faults.saturating_mul(SLOW_FAULT_NS) >= samples.saturating_mul(sample_period(thread, definitions))
+    }
+
+    /// Whether [`Self::event`] does anything with such an event.
+    #[inline]
+    pub fn wants(kind: &Kind) -> bool {
+        use Kind::*;
+        matches!(
+            kind,
+            Switch { .. }
+                | Wake { .. }
+                | Interrupt { .. }
+                | Faults { .. }
+                | Lost { .. }
+                | SyscallEnter { .. }
+                | ThreadEnd {}
+                | Slept { .. }
+        )
+    }
+
+    /// Takes an event that it [wants](Self::wants), which the model does not pass on.
+    pub fn event(&mut self, event: &Event, definitions: &Definitions) {
+        if let Kind::Lost { count, .. } = event.kind {
+            add(&mut self.lost_events, count);
+        }
+        self.usage.event(event, definitions);
+        self.noise.event(event, definitions);
+        self.profile.event(event);
+    }
+
+    /// Adds the sums of one shard of a file, which has its own ids and clock.
+    pub fn absorb(&mut self, shard: Self, ids: &Translation, shift: &ClockShift, definitions: &Definitions) {
+        self.usage.absorb(shard.usage, ids, shift, definitions);
+        self.tallies.absorb(shard.tallies, ids);
+        self.devices.absorb(shard.devices, ids, shift);
+        self.profile.absorb(shard.profile, ids);
+        self.noise.absorb(shard.noise, ids);
+        add(&mut self.lost_events, shard.lost_events);
+    }
+
+    /// Moves the sums of the threads and processes that `plan` folds to their aggregates.
+    pub fn fold(&mut self, plan: &Plan, definitions: &Definitions) {
+        self.usage.fold(plan, definitions);
+        self.tallies.fold(&plan.folding);
+        self.devices.fold(&plan.folding);
+        self.profile.fold(&plan.folding);
+        self.noise.fold(&plan.folding);
+        self.folded.threads += plan.counts.threads;
+        self.folded.processes += plan.counts.processes;
+        self.folded.bystanders += plan.counts.bystanders;
+    }
+}

@@ -1,0 +1,106 @@
+//! Works out what a scenario multiplies each kind of duration by.
+
+use rustc_hash::FxHashMap;
+use weft_model::Scope;
+use weft_proto::*;
+
+use super::{Network, Recording, Scenario};
+use crate::diagnosis::activity::{Activity, ratio};
+use crate::diagnosis::naming::Cost;
+
+/// What happens to the slices of one strand.
+#[derive(Clone, Copy)]
+pub(super) struct Factor {
+    pub factor: f64,
+    /// It comes from the scenario's `without`.
+    pub removes: bool,
+    pub api: Api,
+}
+
+pub(super) struct Factors<'a> {
+    recording: &'a Recording<'a>,
+    scenario: &'a Scenario<'a>,
+    pub strands: Vec<Factor>,
+    pub device_factors: FxHashMap<(ProcessId, Activity), f64>,
+    removed_stacks: FxHashMap<StackId, bool>,
+}
+
+impl<'a> Factors<'a> {
+    /// For `scenario`, with each of `cuts` taken from its activity.
+    pub fn new(recording: &'a Recording, scenario: &'a Scenario, cuts: &[Cost]) -> Self {
+        let (timelines, definitions) = (&recording.timelines, recording.definitions);
+        let (strands, device_factors, removed_stacks) = Default::default();
+        let mut factors = Self { recording, scenario, strands, device_factors, removed_stacks };
+        let mut pooled = vec![(0, 0); timelines.strands.len()];
+        for &(strand, stack, count) in timelines.pooled.iter().filter(|_| !scenario.without.is_empty()) {
+            let (all, hits) = &mut pooled[strand];
+            (*all, *hits) = (*all + count, *hits + if factors.is_removed(stack) { count } else { 0 });
+        }
+        let mut cut: FxHashMap<_, (f64, Nanos)> = FxHashMap::default();
+        for &(thread, activity, ns) in cuts {
+            cut.entry((thread, activity)).or_default().0 += ns;
+            if let Some(&total) = recording.log.device_ns.get(&(definitions.process_of(thread), activity)) {
+                *factors.device_factors.entry((definitions.process_of(thread), activity)).or_insert(1.0) -=
+                    ns / total.max(1) as f64;
+            }
+        }
+        for strand in timelines.strands.iter().filter(|strand| !strand.paused) {
+            cut.entry((strand.thread, strand.activity)).and_modify(|(_, total)| *total += strand.total_ns);
+        }
+        let named =
+            |id: FunctionId| id.is_some() && scenario.without.contains(&definitions.functions[id].name);
+        let strands = timelines.strands.iter().zip(pooled).map(|(strand, (samples, hits))| {
+            let (function, api) = match strand.scope {
+                Scope::Call(function) => (function, definitions.functions[function].api()),
+                Scope::Code { within, .. } => (within, Api::Unknown),
+                Scope::Pool => (FunctionId::NONE, Api::Openmp),
+                Scope::Unknown => (FunctionId::NONE, Api::Unknown),
+            };
+            let local = matches!(
+                definitions.functions[function].role(),
+                Role::Init | Role::Finalize | Role::FileIo | Role::Other
+            );
+            let (factor, removed) = match (strand.activity, cut.get(&(strand.thread, strand.activity))) {
+                _ if strand.paused => (1.0, false),
+                _ if named(function) => (0.0, true),
+                (Activity::Kernel(call) | Activity::Blocked(call), _) if named(call) => (0.0, true),
+                _ if api == Api::Mpi && !local && scenario.network == Some(Network::IDEAL) => (0.0, false),
+                (_, Some(&(ns, total))) => ((1.0 - ns / total.max(1) as f64).max(0.0), false),
+                (Activity::Compute { .. } | Activity::Kernel(_), _) => (1.0 - ratio(hits, samples), true),
+                _ => (1.0, false),
+            };
+            Factor { factor, removes: removed, api }
+        });
+        factors.strands = strands.collect();
+        factors
+    }
+
+    /// Whether `stack` has a function that the scenario leaves out.
+    pub fn is_removed(&mut self, stack: StackId) -> bool {
+        let (definitions, without) = (self.recording.definitions, &self.scenario.without);
+        *self.removed_stacks.entry(stack).or_insert_with(|| {
+            let mut locations =
+                definitions.frames_of(stack).flat_map(|frame| &definitions.frames[frame].locations);
+            locations.any(|at| without.iter().any(|name| is_named(&at.function, name)))
+        })
+    }
+
+    /// Whether a strand is removed by its own name, which samples cannot better.
+    pub fn is_exact(&self, strand: usize) -> bool {
+        let (strand, functions) =
+            (&self.recording.timelines.strands[strand], &self.recording.definitions.functions);
+        let named = |id: FunctionId| self.scenario.without.contains(&functions[id].name);
+        match (strand.scope, strand.activity) {
+            (_, Activity::Kernel(call) | Activity::Blocked(call)) if named(call) => true,
+            (Scope::Call(function) | Scope::Code { within: function, .. }, _) => named(function),
+            _ => false,
+        }
+    }
+}
+
+/// Whether `symbol` is the function `name`, perhaps with its parameters or a compiler's suffix.
+fn is_named(symbol: &str, name: &str) -> bool {
+    symbol
+        .strip_prefix(name)
+        .is_some_and(|rest| rest.is_empty() || rest == "_" || rest.starts_with(['(', '.', '<', ' ']))
+}

@@ -1,0 +1,318 @@
+//! Matches MPI collectives: the n-th on a communicator is the same operation on all its members.
+//!
+//! After a gap the counts are unknown, and the communicator is unsynced. Counting starts again at a
+//! synchronising collective that all members enter with no member leaving one in between: then none of
+//! them can still be in an older one.
+
+use std::collections::VecDeque;
+
+use rustc_hash::FxHashMap;
+use weft_proto::schema::RankRun;
+use weft_proto::{CommId, FunctionId, Pattern, RequestId, WorldRank};
+
+use super::messages::Context;
+use super::ranks::Slot;
+use crate::in_use::InUse;
+use crate::output::*;
+use crate::reorder::{ReorderBuffer, SyncId};
+
+/// A communicator with more places than this in unfinished collectives has lost a member.
+const MAX_PLACES: usize = 1 << 20;
+
+/// One member's call, as it starts.
+pub(crate) struct Start {
+    pub origin: Origin,
+    /// None for `MPI_Finalize`.
+    pub comm: CommId,
+    pub pattern: Pattern,
+    pub root: WorldRank,
+    pub bytes: u64,
+    pub blocking: bool,
+}
+
+/// One member's place in a collective.
+#[derive(Clone, Copy)]
+pub(crate) struct Place {
+    group: usize,
+    generation: u32,
+    epoch: u64,
+    sequence: u64,
+    member: usize,
+    /// The root's index among the members.
+    root: Option<usize>,
+    bytes: u64,
+}
+
+struct Instance {
+    function: FunctionId,
+    pattern: Pattern,
+    /// In communicator order. The thread is none until the member arrives.
+    members: Vec<Origin>,
+    absent: usize,
+    /// Members that have not finished with it.
+    unfinished: usize,
+    latest: Point,
+    /// For a scan, the latest arrival up to each member, as far as all have arrived.
+    prefix: Vec<Point>,
+    source: Source,
+    held: Vec<(Place, SyncId)>,
+}
+
+impl Instance {
+    /// What the member waits for, or `Err` if that has not happened yet.
+    fn need(&self, place: &Place, comm: CommId) -> Result<Option<Dependency>, ()> {
+        let all = |kind| (self.absent == 0).then_some((kind, self.latest, self.source));
+        let (kind, met, source) = match (self.pattern, place.root) {
+            (Pattern::Barrier, _) if !comm.is_some() => all(WaitKind::WaitAtFinalize),
+            (Pattern::Barrier, _) => all(WaitKind::WaitAtBarrier),
+            (Pattern::AllToAll, _) => all(WaitKind::WaitAtNxn),
+            (Pattern::AllToOne, Some(root)) if root == place.member => all(WaitKind::EarlyReduce),
+            (Pattern::OneToAll, Some(root)) if root != place.member => Some(self.members[root].point())
+                .filter(|root| root.thread.is_some())
+                .map(|root| (WaitKind::LateBroadcast, root, Source::Thread)),
+            (Pattern::Scan, _) => {
+                self.prefix.get(place.member).map(|&latest| (WaitKind::EarlyScan, latest, Source::Thread))
+            }
+            _ => return Ok(None),
+        }
+        .ok_or(())?;
+        Ok(Some(Dependency { kind, met, source, bytes: place.bytes }))
+    }
+}
+
+#[derive(Default)]
+struct Group {
+    /// Counts the groups that have had its index before it.
+    generation: u32,
+    comm: CommId,
+    ambiguous: bool,
+    /// Only the members that the trace holds.
+    members: Vec<WorldRank>,
+    index: FxHashMap<Slot, usize>,
+    /// Each member's epoch, and its count of collectives in it.
+    counts: Vec<(u64, u64)>,
+    epoch: u64,
+    unsynced: bool,
+    /// The sequence number of the first instance.
+    first: u64,
+    instances: VecDeque<Instance>,
+}
+
+impl Group {
+    fn lose_count(&mut self, buffer: &mut ReorderBuffer) {
+        self.instances
+            .drain(..)
+            .flat_map(|instance| instance.held)
+            .for_each(|(_, sync)| buffer.release(sync));
+        (self.epoch, self.first, self.unsynced) = (self.epoch + 1, 0, true);
+    }
+
+    fn sequence(&self, member: usize) -> u64 {
+        let (epoch, count) = self.counts[member];
+        if epoch == self.epoch { count } else { 0 }
+    }
+
+    fn at(&self, place: &Place) -> Option<usize> {
+        let index = place.sequence.checked_sub(self.first)? as usize;
+        (place.generation == self.generation && place.epoch == self.epoch && index < self.instances.len())
+            .then_some(index)
+    }
+}
+
+#[derive(Default)]
+pub(crate) struct Collectives {
+    groups: Vec<Group>,
+    /// The indices of removed groups, which new ones reuse.
+    free: Vec<usize>,
+    /// The groups of each job, by communicator.
+    by_job: FxHashMap<u32, FxHashMap<CommId, usize>>,
+    requests: FxHashMap<(Slot, RequestId), Place>,
+    pub unmatched: u64,
+}
+
+impl Collectives {
+    fn group(&mut self, slot: Slot, comm: CommId, context: &Context) -> usize {
+        let (ranks, job) = (&*context.ranks, context.ranks.all[slot].job);
+        *self.by_job.entry(job).or_default().entry(comm).or_insert_with(|| {
+            let definition = &context.definitions.communicators[comm];
+            let mut group = Group { comm, ambiguous: definition.ambiguous, ..Default::default() };
+            let listed = RankRun::unpack(&definition.members).chain(RankRun::unpack(&definition.remote));
+            let slots: Vec<_> = match comm.is_some() {
+                true => listed.filter_map(|rank| ranks.peer(slot, WorldRank(rank as i32))).collect(),
+                false => (0..ranks.all.len()).filter(|&slot| ranks.all[slot].job == job).collect(),
+            };
+            for slot in slots {
+                group.index.entry(slot).or_insert_with(|| {
+                    group.members.push(ranks.all[slot].world);
+                    group.members.len() - 1
+                });
+                group.unsynced |= ranks.all[slot].uncertain && comm.is_some();
+            }
+            group.counts = vec![(0, 0); group.members.len()];
+            let index = self.free.pop().unwrap_or(self.groups.len());
+            let vacant = crate::grown(&mut self.groups, index);
+            *vacant = Group { generation: vacant.generation, ..group };
+            index
+        })
+    }
+
+    pub fn start(&mut self, slot: Slot, start: Start, context: &mut Context) -> Option<Place> {
+        let index = self.group(slot, start.comm, context);
+        let (group, buffer) = (&mut self.groups[index], &mut *context.buffer);
+        let Some(&member) = group.index.get(&slot) else {
+            self.unmatched += 1;
+            return None;
+        };
+        let size = group.members.len();
+        let expected = group.instances.get((group.sequence(member) - group.first) as usize);
+        let differs = expected.is_some_and(|other| {
+            other.pattern != start.pattern
+                || (group.ambiguous || group.unsynced) && other.function != start.origin.function
+        });
+        let resynchronises = start.blocking && matches!(start.pattern, Pattern::Barrier | Pattern::AllToAll);
+        let crowded = group.instances.len() * size.max(8) > MAX_PLACES;
+        if differs || crowded || group.unsynced && (!resynchronises || group.sequence(member) > 0) {
+            group.lose_count(buffer);
+        }
+        let root = context.ranks.peer(slot, start.root).and_then(|root| group.index.get(&root).copied());
+        let sequence = group.sequence(member);
+        let Group { generation, epoch, .. } = *group;
+        let place = Place { group: index, generation, epoch, sequence, member, root, bytes: start.bytes };
+        if group.unsynced && !resynchronises {
+            return Some(Place { epoch: u64::MAX, ..place });
+        }
+        group.counts[member] = (group.epoch, sequence + 1);
+        let at = (sequence - group.first) as usize;
+        if at == group.instances.len() {
+            group.instances.push_back(Instance {
+                function: start.origin.function,
+                pattern: start.pattern,
+                members: vec![Origin::default(); size],
+                absent: size,
+                unfinished: size,
+                latest: Point::default(),
+                prefix: Vec::new(),
+                source: Source::Thread,
+                held: Vec::new(),
+            });
+        }
+        let instance = &mut group.instances[at];
+        instance.members[member] = start.origin;
+        instance.absent -= 1;
+        instance.latest = instance.latest.max(start.origin.point());
+        while start.pattern == Pattern::Scan
+            && let Some(next) =
+                instance.members.get(instance.prefix.len()).filter(|next| next.thread.is_some())
+        {
+            instance.prefix.push(next.point().max(instance.prefix.last().copied().unwrap_or_default()));
+        }
+        if instance.absent == 0 {
+            // The held intervals go out before the collective does, so they name its last member instead.
+            for (place, sync) in std::mem::take(&mut instance.held) {
+                if let Ok(Some(need)) = instance.need(&place, group.comm) {
+                    buffer.depend(sync, need);
+                }
+                buffer.release(sync);
+            }
+            instance.source = buffer.collective(group.comm, start.pattern, instance.members.clone());
+            group.unsynced = false;
+        }
+        Some(place)
+    }
+
+    /// Ends a member's part, in the call of `sync`.
+    pub fn finish(&mut self, place: Place, sync: SyncId, buffer: &mut ReorderBuffer) {
+        let group = &mut self.groups[place.group];
+        if group.unsynced && group.generation == place.generation {
+            group.lose_count(buffer);
+        }
+        let Some(at) = group.at(&place) else {
+            self.unmatched += 1;
+            return;
+        };
+        let instance = &mut group.instances[at];
+        instance.unfinished -= 1;
+        match instance.need(&place, group.comm) {
+            Ok(Some(need)) => buffer.depend(sync, need),
+            Ok(None) => {}
+            Err(()) => {
+                buffer.hold(sync);
+                instance.held.push((place, sync));
+            }
+        }
+        while group.instances.pop_front_if(|instance| instance.unfinished == 0).is_some() {
+            group.first += 1;
+        }
+    }
+
+    pub fn remember(&mut self, slot: Slot, request: RequestId, place: Place) {
+        if self.requests.len() > MAX_PLACES {
+            self.requests.clear();
+        }
+        self.requests.insert((slot, request), place);
+    }
+
+    pub fn recall(&mut self, slot: Slot, request: RequestId) -> Option<Place> {
+        self.requests.remove(&(slot, request))
+    }
+
+    /// The rank may have made collective calls unseen.
+    pub fn gap(&mut self, slot: Slot, buffer: &mut ReorderBuffer) {
+        let joined =
+            self.groups.iter_mut().filter(|group| group.comm.is_some() && group.index.contains_key(&slot));
+        joined.for_each(|group| group.lose_count(buffer));
+    }
+
+    fn remove_group(&mut self, index: usize, buffer: &mut ReorderBuffer) {
+        let group = &mut self.groups[index];
+        group.lose_count(buffer);
+        *group = Group { generation: group.generation.wrapping_add(1), ..Default::default() };
+        self.free.push(index);
+    }
+
+    /// Removes a communicator's groups. The calls that have returned from an incomplete collective count as
+    /// unmatched now, and the others when they return.
+    pub fn remove_communicator(&mut self, comm: CommId, buffer: &mut ReorderBuffer) {
+        let indices: Vec<_> = self.by_job.values_mut().filter_map(|groups| groups.remove(&comm)).collect();
+        for index in indices {
+            let incomplete = self.groups[index].instances.iter().filter(|instance| instance.absent > 0);
+            let returned = incomplete.map(|instance| instance.members.len() - instance.unfinished);
+            self.unmatched += returned.sum::<usize>() as u64;
+            self.remove_group(index, buffer);
+        }
+    }
+
+    /// Removes all of a job, whose ranks had the sorted `slots`.
+    pub fn remove_job(&mut self, job: u32, slots: &[Slot], buffer: &mut ReorderBuffer) {
+        let groups = self.by_job.remove(&job).unwrap_or_default();
+        groups.into_values().for_each(|index| self.remove_group(index, buffer));
+        self.requests.retain(|(slot, _), _| slots.binary_search(slot).is_err());
+    }
+
+    /// Adds the ids that the unfinished collectives name.
+    pub fn mark(&self, used: &mut InUse) {
+        for group in self.groups.iter().filter(|group| !group.instances.is_empty()) {
+            used.communicators.insert(group.comm);
+            let arrivals = group.instances.iter().flat_map(|instance| &instance.members);
+            used.threads.extend(arrivals.map(|arrival| arrival.thread));
+        }
+    }
+
+    /// The members that the one at `place` still awaits.
+    pub fn awaited(&self, place: &Place) -> Vec<WorldRank> {
+        let group = &self.groups[place.group];
+        let Some(instance) = group.at(place).map(|at| &group.instances[at]) else { return Vec::new() };
+        let matters = |member: usize| match instance.pattern {
+            Pattern::OneToAll => place.root == Some(member),
+            Pattern::Scan => member < place.member,
+            _ => true,
+        };
+        let absent =
+            instance.members.iter().enumerate().filter(|(i, at)| !at.thread.is_some() && matters(*i));
+        absent.map(|(member, _)| group.members[member]).collect()
+    }
+
+    pub fn requests(&self, slot: Slot) -> impl Iterator<Item = &Place> {
+        self.requests.iter().filter(move |((owner, _), _)| *owner == slot).map(|(_, place)| place)
+    }
+}

@@ -1,0 +1,217 @@
+//! What is unmatched at one rank. No step walks through all of it, since a program may post thousands of receives ahead.
+
+use std::collections::VecDeque;
+use std::hash::{Hash, Hasher};
+
+use rustc_hash::{FxHashMap, FxHashSet};
+use weft_proto::{ANY_TAG, Bytes, CommId, Nanos, RequestId, WorldRank};
+
+use super::ranks::Slot;
+use super::small_map::SmallMap;
+use crate::output::{Origin, Point};
+use crate::reorder::SyncId;
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) struct Envelope {
+    pub comm: CommId,
+    pub source: WorldRank,
+    pub tag: i32,
+}
+
+impl Hash for Envelope {
+    #[inline]
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        let place = u64::from(self.comm.0) << 24 ^ self.source.0 as u64;
+        state.write_u64(place ^ (self.tag as u64) << 36);
+    }
+}
+
+impl Envelope {
+    pub fn is_exact(self) -> bool {
+        self.source.known().is_some() && self.tag != ANY_TAG && self.comm.is_some()
+    }
+
+    pub fn admits(self, other: Self) -> bool {
+        (self.comm == other.comm || !self.comm.is_some())
+            && (self.source == other.source || self.source.known().is_none())
+            && (self.tag == other.tag || self.tag == ANY_TAG)
+    }
+}
+
+pub(crate) struct Send {
+    pub order: u64,
+    pub sender: Slot,
+    pub origin: Origin,
+    pub bytes: Bytes,
+    pub paused: bool,
+    /// It was cancelled and then freed, so only a receive can show that it took place.
+    pub may_be_cancelled: bool,
+}
+
+/// A send whose sender has not finished with it.
+pub(crate) struct Outgoing {
+    pub peer: WorldRank,
+    pub receiver: Slot,
+    pub envelope: Envelope,
+    pub bytes: u64,
+    pub post: Option<Point>,
+    pub held: SyncId,
+}
+
+#[derive(Clone, Copy)]
+pub(crate) struct Post {
+    pub order: u64,
+    pub envelope: Envelope,
+    pub origin: Option<Origin>,
+    /// Its request was freed, so it takes a message and no call shows that.
+    pub is_freed: bool,
+}
+
+/// The end of a receive.
+#[derive(Clone, Copy)]
+pub(crate) struct Arrival {
+    pub origin: Origin,
+    pub time: Nanos,
+    pub peer: WorldRank,
+    pub tag: i32,
+    pub bytes: Bytes,
+    pub sync: SyncId,
+    pub paused: bool,
+}
+
+/// The unmatched sends and receives of one envelope, each in order.
+#[derive(Default)]
+pub(crate) struct Channel {
+    pub sends: VecDeque<Send>,
+    pub receives: VecDeque<(Post, Option<Arrival>)>,
+    /// The orders of the receives that have ended, rising.
+    pub arrived: VecDeque<u64>,
+}
+
+impl Channel {
+    /// Where the receive with `order` is, or belongs.
+    #[inline(always)]
+    pub fn place_of(&self, order: u64) -> usize {
+        match self.receives.front() {
+            Some((first, _)) if first.order == order => 0,
+            _ => self.receives.partition_point(|(post, _)| post.order < order),
+        }
+    }
+
+    #[inline]
+    pub fn is_empty(&self) -> bool {
+        self.sends.is_empty() && self.receives.is_empty()
+    }
+}
+
+/// A started operation.
+#[derive(Clone, Copy)]
+pub(crate) enum Request {
+    Send(u64),
+    Receive(Post),
+}
+
+#[derive(Default)]
+pub(crate) struct Mailbox {
+    /// Only a few of them are empty, since some programs use a new tag for each message.
+    pub channels: FxHashMap<Envelope, Channel>,
+    pub unreceived: Unreceived,
+    pub wildcards: Wildcards,
+    /// Channels whose matching awaits an older wildcard.
+    pub blocked: FxHashSet<Envelope>,
+    pub outgoing: SmallMap<u64, Outgoing>,
+    pub requests: SmallMap<RequestId, Request>,
+    /// The send that was last freed: its id, its receiver, its envelope and its place in the order.
+    pub freed_send: Option<(RequestId, Slot, Envelope, u64)>,
+}
+
+/// The order and start time of the sends in all of a mailbox's channels, for finding the oldest.
+#[derive(Default)]
+pub(crate) struct Unreceived {
+    /// A send that has gone has no time. The first has not gone.
+    sends: VecDeque<(u64, Option<Nanos>)>,
+    gone: usize,
+}
+
+impl Unreceived {
+    #[inline]
+    pub fn push(&mut self, send: &Send) {
+        self.sends.push_back((send.order, Some(send.origin.time)));
+    }
+
+    #[inline]
+    pub fn remove(&mut self, order: u64) {
+        if self.sends.pop_front_if(|first| first.0 == order).is_some() {
+            while self.sends.pop_front_if(|first| first.1.is_none()).is_some() {
+                self.gone -= 1;
+            }
+        } else if let Ok(index) = self.sends.binary_search_by_key(&order, |send| send.0) {
+            self.gone += usize::from(self.sends[index].1.take().is_some());
+            if self.gone > self.sends.len() / 2 + 16 {
+                self.sends.retain(|send| send.1.is_some());
+                self.gone = 0;
+            }
+        }
+    }
+
+    pub fn oldest_time(&self) -> Option<Nanos> {
+        self.sends.front()?.1
+    }
+}
+
+/// The receives whose source, tag or communicator is open, in order for each such envelope.
+#[derive(Default)]
+pub(crate) struct Wildcards {
+    posts: FxHashMap<Envelope, VecDeque<Post>>,
+    count: usize,
+}
+
+impl Wildcards {
+    /// An unknown source admits the same as `MPI_ANY_SOURCE`.
+    fn key(envelope: Envelope) -> Envelope {
+        Envelope { source: envelope.source.known().map_or(WorldRank::ANY, |_| envelope.source), ..envelope }
+    }
+
+    pub fn count(&self) -> usize {
+        self.count
+    }
+
+    pub fn push(&mut self, post: Post) {
+        self.posts.entry(Self::key(post.envelope)).or_default().push_back(post);
+        self.count += 1;
+    }
+
+    /// Removes `post`, and says whether it was the oldest of its envelope. Only such a one blocks a channel.
+    pub fn remove(&mut self, post: &Post) -> bool {
+        let key = Self::key(post.envelope);
+        let Some(posts) = self.posts.get_mut(&key) else { return false };
+        let Ok(index) = posts.binary_search_by_key(&post.order, |other| other.order) else { return false };
+        posts.remove(index);
+        self.count -= 1;
+        if posts.is_empty() {
+            self.posts.remove(&key);
+        }
+        index == 0
+    }
+
+    /// Whether one that was posted before `order` could take a message with `envelope`.
+    #[inline]
+    pub fn has_rival(&self, envelope: Envelope, order: u64) -> bool {
+        let opened = |bits: u8| Envelope {
+            comm: if bits & 1 == 0 { envelope.comm } else { CommId::NONE },
+            source: if bits & 2 == 0 { envelope.source } else { WorldRank::ANY },
+            tag: if bits & 4 == 0 { envelope.tag } else { ANY_TAG },
+        };
+        let oldest = |bits| self.posts.get(&opened(bits))?.front();
+        self.count > 0 && (1..8).filter_map(oldest).any(|rival| rival.order < order)
+    }
+
+    pub fn remove_communicators(&mut self, communicators: &FxHashSet<CommId>) {
+        let removed = self.posts.extract_if(|envelope, _| communicators.contains(&envelope.comm));
+        self.count -= removed.map(|(_, posts)| posts.len()).sum::<usize>();
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = &Post> {
+        self.posts.values().flatten()
+    }
+}

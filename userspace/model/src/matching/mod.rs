@@ -1,0 +1,284 @@
+//! Matches what happens between processes: sends to receives, and the members of collectives.
+
+mod collectives;
+mod mailbox;
+mod messages;
+mod ranks;
+mod small_map;
+
+use std::ops::Range;
+
+use rustc_hash::FxHashSet;
+use weft_proto::*;
+
+use self::collectives::{Collectives, Place, Start};
+use self::mailbox::{Arrival, Envelope, Request};
+use self::messages::{Context, Messages, unreceived, unsent};
+pub(crate) use self::ranks::Ranks;
+use self::ranks::Slot;
+use crate::grown;
+use crate::in_use::InUse;
+use crate::mpi_event::{CallEnd, MpiEvent, MpiKind};
+use crate::output::*;
+use crate::reorder::{PendingSync, ReorderBuffer, SyncId};
+
+/// Something inside a call that is settled when the call ends.
+#[derive(Clone, Copy, Default)]
+enum Op {
+    /// Keeps the place of something that needs no settling here.
+    #[default]
+    Nothing,
+    /// With no id, the call itself completes it.
+    Started(RequestId, Request),
+    Received {
+        request: RequestId,
+        peer: WorldRank,
+        tag: i32,
+        bytes: Bytes,
+    },
+    Completed(RequestId),
+    Probed(Envelope),
+    Collective(Place),
+    /// A rank that is awaited, and that the trace does not hold.
+    Elsewhere(WorldRank),
+}
+
+/// Everything that is on its way between ranks.
+#[derive(Default)]
+pub(crate) struct Matcher {
+    pub ranks: Ranks,
+    /// The calls went to the observer without their waits, so those that have waited go to it again.
+    pub repeats_calls: bool,
+    messages: Messages,
+    collectives: Collectives,
+    /// Each thread's stack of operations. Those of calls that have ended stay until others take their places.
+    ops: Vec<Vec<Op>>,
+}
+
+fn world_rank(process: ProcessId, definitions: &Definitions) -> WorldRank {
+    let rank = definitions.processes[process].rank.and_then(|rank| i32::try_from(rank).ok());
+    rank.map_or(WorldRank::UNKNOWN, WorldRank)
+}
+
+impl Matcher {
+    pub fn new(ranks: Ranks) -> Self {
+        Self { ranks, ..Default::default() }
+    }
+
+    /// Collective calls whose other members could not be identified.
+    pub fn unmatched_collectives(&self) -> u64 {
+        self.collectives.unmatched
+    }
+
+    /// Takes the next event. The intervals, messages and collectives that it leads to go to `buffer`.
+    #[inline(always)]
+    pub fn push(&mut self, event: &MpiEvent, buffer: &mut ReorderBuffer, definitions: &Definitions) {
+        let MpiEvent { origin, paused, .. } = *event;
+        let process = match event.kind {
+            MpiKind::Gap(process) => process,
+            _ => definitions.process_of(origin.thread),
+        };
+        let slot = self.ranks.slot(process, definitions).filter(|_| !event.is_hidden);
+        let Self { ranks, messages, collectives, .. } = self;
+        let context = &mut Context { ranks, buffer, definitions };
+        let op = match (event.kind, slot) {
+            (MpiKind::Send { comm, peer, tag, bytes, request }, _) => {
+                let envelope = Envelope { comm, source: world_rank(process, definitions), tag };
+                let message = unreceived(peer, envelope, origin, bytes, paused);
+                match slot.map(|slot| (slot, messages.send(slot, message, context))) {
+                    Some((slot, Some(send))) => Op::Started(request, messages.remember(slot, request, send)),
+                    Some(_) if !request.is_some() => Op::Elsewhere(peer),
+                    Some(_) => Op::Nothing,
+                    None => {
+                        buffer.message(message);
+                        Op::Nothing
+                    }
+                }
+            }
+            (MpiKind::Post { comm, peer, tag, request }, Some(slot)) => {
+                let post = messages.post(slot, Envelope { comm, source: peer, tag }, origin, context);
+                Op::Started(request, messages.remember(slot, request, post))
+            }
+            (MpiKind::Received { request, peer, tag, bytes }, _) => {
+                Op::Received { request, peer, tag, bytes }
+            }
+            (MpiKind::Completed { request }, _) => Op::Completed(request),
+            (MpiKind::Probed { comm, peer, tag }, _) => Op::Probed(Envelope { comm, source: peer, tag }),
+            (MpiKind::Collective { comm, pattern, root, bytes, request }, Some(slot)) if comm.is_some() => {
+                let start = Start { origin, comm, pattern, root, bytes, blocking: !request.is_some() };
+                match collectives.start(slot, start, context) {
+                    Some(place) if request.is_some() => {
+                        collectives.remember(slot, request, place);
+                        Op::Nothing
+                    }
+                    place => place.map_or(Op::Nothing, Op::Collective),
+                }
+            }
+            (MpiKind::Collective { .. }, _) => {
+                collectives.unmatched += 1;
+                Op::Nothing
+            }
+            (MpiKind::Finalize, Some(slot)) => {
+                let (comm, pattern, root) = (CommId::NONE, Pattern::Barrier, WorldRank::ANY);
+                let start = Start { origin, comm, pattern, root, bytes: 0, blocking: true };
+                collectives.start(slot, start, context).map_or(Op::Nothing, Op::Collective)
+            }
+            (MpiKind::Post { .. } | MpiKind::Finalize, None) => Op::Nothing,
+            (MpiKind::Dropped { request, cancelled }, Some(slot)) => {
+                if !messages.drop_request(slot, request, cancelled, context)
+                    && let Some(place) = collectives.recall(slot, request)
+                {
+                    collectives.finish(place, None, buffer);
+                }
+                return;
+            }
+            (MpiKind::Gap(_), Some(slot)) => {
+                messages.gap(slot, context);
+                return collectives.gap(slot, buffer);
+            }
+            (MpiKind::Dropped { .. } | MpiKind::Gap(_), None) => return,
+            (MpiKind::End(end), _) => return self.end_call(event, &end, slot, buffer, definitions),
+        };
+        let ops = grown(&mut self.ops, origin.thread.index());
+        *grown(ops, event.position as usize) = op;
+    }
+
+    /// Carries out what happened inside a call.
+    fn end_call(
+        &mut self,
+        event: &MpiEvent,
+        end: &CallEnd,
+        slot: Option<Slot>,
+        buffer: &mut ReorderBuffer,
+        definitions: &Definitions,
+    ) {
+        let MpiEvent { time, origin, paused, .. } = *event;
+        let (from, earlier) = (end.from, end.earlier);
+        let call_bytes = self.repeats_calls.then_some(end.bytes);
+        let pending =
+            PendingSync { origin, from, to: time, earlier, paused, call_bytes, ..Default::default() };
+        let sync: SyncId = if end.can_wait { buffer.open(&pending) } else { None };
+        let Self { ranks, messages, collectives, ops, .. } = self;
+        let context = &mut Context { ranks, buffer, definitions };
+        let own = grown(ops, origin.thread.index()).iter().skip(event.position as usize);
+        let (mut posted, mut has_received) = (None, false);
+        for op in own.take(end.count as usize) {
+            match (*op, slot) {
+                (Op::Collective(place), _) => collectives.finish(place, sync, context.buffer),
+                (Op::Started(RequestId::NONE, Request::Receive(post)), _) => posted = Some(post),
+                (Op::Received { request, peer, tag, bytes }, _) => {
+                    let arrival = Arrival { origin, time, peer, tag, bytes, sync, paused };
+                    let Some(slot) = slot else {
+                        let to = world_rank(definitions.process_of(origin.thread), definitions);
+                        let envelope = Envelope { comm: CommId::NONE, source: peer, tag };
+                        context.buffer.message(unsent(to, envelope, None, &arrival));
+                        continue;
+                    };
+                    let post = match messages.recall(slot, request) {
+                        Some(Request::Receive(post)) => Some(post),
+                        _ => posted.take_if(|_| !request.is_some()),
+                    };
+                    messages.receive(slot, post, arrival, context);
+                    has_received = true;
+                }
+                (Op::Started(id, request), Some(slot)) if end.failed => {
+                    messages.recall(slot, id);
+                    messages.forget(slot, request, true, context);
+                }
+                (Op::Started(RequestId::NONE, Request::Send(order)), Some(slot)) => {
+                    messages.complete(slot, order, sync, context.buffer)
+                }
+                (Op::Completed(id), Some(slot)) => match messages.recall(slot, id) {
+                    Some(Request::Send(order)) => messages.complete(slot, order, sync, context.buffer),
+                    Some(receive) => messages.forget(slot, receive, false, context),
+                    None => {
+                        let place = collectives.recall(slot, id);
+                        place.into_iter().for_each(|place| collectives.finish(place, sync, context.buffer));
+                    }
+                },
+                (Op::Probed(envelope), Some(slot)) => {
+                    messages.probe(slot, envelope, origin.time, sync, context.buffer)
+                }
+                _ => {}
+            }
+        }
+        let Some(slot) = slot else { return };
+        posted
+            .into_iter()
+            .for_each(|post| messages.forget(slot, Request::Receive(post), end.failed, context));
+        if has_received && !context.ranks.all[slot].uncertain {
+            messages.mark_wrong_order(slot, sync, context.buffer);
+        }
+    }
+
+    /// Gives up all that is still on its way.
+    pub fn finish(&mut self, buffer: &mut ReorderBuffer, definitions: &Definitions) {
+        let context = &mut Context { ranks: &mut self.ranks, buffer, definitions };
+        (0..context.ranks.all.len()).for_each(|slot| self.messages.gap(slot, context));
+    }
+
+    /// Notes that `processes` have ended. When a job's last rank has, it is settled as at the end of a trace.
+    pub fn end_processes(
+        &mut self,
+        processes: &[ProcessId],
+        buffer: &mut ReorderBuffer,
+        definitions: &Definitions,
+    ) {
+        for job in self.ranks.end_processes(processes) {
+            let slots = self.ranks.remove_job(job);
+            let context = &mut Context { ranks: &mut self.ranks, buffer, definitions };
+            slots.iter().for_each(|&slot| self.messages.gap(slot, context));
+            self.collectives.remove_job(job, &slots, buffer);
+        }
+    }
+
+    /// Forgets a communicator, and gives up the collectives that are open on it.
+    pub fn forget_communicator(&mut self, comm: CommId, buffer: &mut ReorderBuffer) {
+        self.collectives.remove_communicator(comm, buffer);
+    }
+
+    /// Gives up the messages that are on their way on `communicators`.
+    pub fn abandon_messages(
+        &mut self,
+        communicators: &FxHashSet<CommId>,
+        buffer: &mut ReorderBuffer,
+        definitions: &Definitions,
+    ) {
+        let context = &mut Context { ranks: &mut self.ranks, buffer, definitions };
+        self.messages.abandon_communicators(communicators, context);
+    }
+
+    /// Adds the ids that it still names.
+    pub fn mark(&self, used: &mut InUse) {
+        self.ranks.mark(used);
+        self.messages.mark(used);
+        self.collectives.mark(used);
+    }
+
+    /// Forgets the threads and processes that `folding` has replaced.
+    pub fn fold(&mut self, folding: &Folding) {
+        folding.threads.keys().for_each(|id| *grown(&mut self.ops, id.index()) = Vec::new());
+        self.ranks.fold(folding);
+    }
+
+    /// The ranks that a thread may be waiting for, whose call has its operations at the places `ops`.
+    pub fn awaited(&self, status: &Status, ops: Range<usize>, definitions: &Definitions) -> Vec<WorldRank> {
+        let slot = self.ranks.known_slot(definitions.process_of(status.thread));
+        let rank_of = |request| slot.and_then(|slot| self.messages.peer(slot, request));
+        let mut ranks = Vec::new();
+        for op in self.ops.get(status.thread.index()).into_iter().flatten().take(ops.end).skip(ops.start) {
+            match op {
+                Op::Started(RequestId::NONE, request) => ranks.extend(rank_of(request)),
+                Op::Elsewhere(rank) => ranks.push(*rank),
+                Op::Collective(place) => ranks.extend(self.collectives.awaited(place)),
+                _ => {}
+            }
+        }
+        let function = &definitions.functions[status.call.unwrap_or_default().function];
+        if let (Some(slot), Api::Mpi, Role::Wait | Role::Poll) = (slot, function.api(), function.role()) {
+            ranks.extend(self.messages.requests(slot).filter_map(rank_of));
+            ranks.extend(self.collectives.requests(slot).flat_map(|place| self.collectives.awaited(place)));
+        }
+        ranks
+    }
+}

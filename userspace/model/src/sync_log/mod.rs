@@ -1,0 +1,155 @@
+//! The model in two steps, joined by a log of synchronisation points.
+//!
+//! A [`ShardModel`] follows some processes of one file, and needs no other's events. It logs their MPI events, their
+//! OpenMP and device dependencies, and their device commands. [`match_logs`] merges the logs of all shards by time,
+//! and matches them. The logs are in the ids and the clock of their file alone.
+
+mod reader;
+mod writer;
+
+use weft_proto::*;
+
+pub use self::reader::SyncLog;
+use self::reader::SyncReader;
+use self::writer::SyncWriter;
+use crate::local::{Local, Peers, is_cut};
+use crate::matching::{Matcher, Ranks};
+use crate::mpi_event::MpiEvent;
+use crate::output::{Call, Observer, Slice};
+use crate::reorder::{Item, ReorderBuffer, SyncObserver};
+
+/// A record starts with a number that holds its kind and these flags.
+mod head {
+    pub const KIND_MASK: u64 = 15;
+    /// It is of the same call as the record before.
+    pub const SAME_ORIGIN: u64 = 1 << 4;
+    /// Its time is that of the record before.
+    pub const SAME_TIME: u64 = 1 << 5;
+    pub const PAUSED: u64 = 1 << 6;
+    pub const HIDDEN: u64 = 1 << 7;
+
+    pub const SEND: u64 = 0;
+    pub const POST: u64 = 1;
+    pub const RECEIVED: u64 = 2;
+    pub const COMPLETED: u64 = 3;
+    pub const DROPPED: u64 = 4;
+    pub const PROBED: u64 = 5;
+    pub const COLLECTIVE: u64 = 6;
+    pub const FINALIZE: u64 = 7;
+    pub const END: u64 = 8;
+    pub const GAP: u64 = 9;
+    pub const LOCAL_SYNC: u64 = 10;
+    pub const TEAM_BARRIER: u64 = 11;
+    pub const COMMAND: u64 = 12;
+}
+
+/// Where a shard's results go. While the reorder buffer holds nothing, they pass it by.
+struct Outputs<'a, O, F> {
+    definitions: &'a Definitions,
+    observer: O,
+    log: SyncWriter<F>,
+}
+
+impl<O: Observer, F: FnMut(&[u8])> Peers for Outputs<'_, O, F> {
+    #[inline(always)]
+    fn push(&mut self, event: &MpiEvent, buffer: &mut ReorderBuffer, _: &Definitions) {
+        if buffer.is_empty() { self.log.mpi(event) } else { buffer.push(Item::Mpi(*event)) }
+    }
+
+    #[inline(always)]
+    fn slice(&mut self, slice: &Slice, buffer: &mut ReorderBuffer) {
+        if buffer.is_empty() {
+            self.observer.slice(slice, self.definitions)
+        } else {
+            buffer.push(Item::Slice(*slice))
+        }
+    }
+
+    #[inline(always)]
+    fn call(&mut self, call: &Call, buffer: &mut ReorderBuffer) {
+        if buffer.is_empty() {
+            self.observer.call(call, self.definitions)
+        } else {
+            buffer.push(Item::Call(*call))
+        }
+    }
+}
+
+/// The first step, for some processes of a trace of one file.
+///
+/// Its observer gets no message and no MPI collective, and no MPI call has waits.
+pub struct ShardModel<'a, O, F>(Local<Outputs<'a, O, F>>);
+
+impl<'a, O: Observer, F: FnMut(&[u8])> ShardModel<'a, O, F> {
+    /// For the selected processes that are `wanted`. `store` takes each block of the log.
+    pub fn new(trace: &'a Trace, wanted: impl Fn(ProcessId) -> bool, observer: O, store: F) -> Self {
+        let outputs = Outputs { definitions: trace.definitions(), observer, log: SyncWriter::new(store) };
+        Self(Local::for_trace(trace, wanted, outputs))
+    }
+
+    /// The observer that it was given.
+    pub fn observer(&mut self) -> &mut O {
+        &mut self.0.peers.observer
+    }
+
+    #[inline(always)]
+    fn deliver(&mut self, now: Nanos) {
+        let Outputs { definitions, observer, log } = &mut self.0.peers;
+        self.0.buffer.deliver_with(now, definitions, observer, log);
+    }
+
+    /// Takes the next event.
+    #[inline(always)]
+    pub fn push(&mut self, event: &Event) {
+        self.0.push(event, self.0.peers.definitions);
+        self.deliver(event.time);
+    }
+
+    /// Ends all that is open at `end`, gives the last results and the log's last block, and returns the observer.
+    pub fn finish(mut self, end: Nanos) -> O {
+        self.0.finish(end, self.0.peers.definitions);
+        self.deliver(Nanos::MAX);
+        self.0.peers.log.flush();
+        self.0.peers.observer
+    }
+}
+
+/// The second step, over the logs of all shards of `trace`. Returns the number of collective calls whose other members
+/// could not be identified.
+///
+/// `observer` gets every message, collective, command, sync interval and wait. Of the calls, it gets only those that
+/// have waited for another rank, and they have no depth.
+pub fn match_logs<'a, B: FnMut(&mut Vec<u8>)>(
+    trace: &Trace,
+    logs: impl ExactSizeIterator<Item = SyncLog<'a, B>>,
+    observer: &mut impl Observer,
+) -> u64 {
+    let (definitions, shards) = (trace.definitions(), logs.len());
+    let mut readers: Vec<_> = logs.map(|log| SyncReader::new(log, shards)).collect();
+    let mut matcher = Matcher::new(Ranks::of(trace, is_cut(trace)));
+    matcher.repeats_calls = true;
+    let (mut buffer, mut order, mut commands) = (ReorderBuffer::default(), Tournament::default(), 0);
+    let key = |time: Nanos, index: usize| u128::from(time) << 64 | index as u128;
+    for (index, reader) in readers.iter_mut().enumerate() {
+        reader.peek().into_iter().for_each(|time| order.set(index, key(time, index)));
+    }
+    while let Some(least) = order.least() {
+        let (now, index) = ((least >> 64) as Nanos, least as u64 as usize);
+        let reader = &mut readers[index];
+        let next = loop {
+            reader.apply(&mut matcher, &mut buffer, &mut commands, definitions);
+            buffer.deliver(now, definitions, observer);
+            match reader.peek() {
+                Some(time) if time == now => {}
+                next => break next,
+            }
+        };
+        match next {
+            Some(time) => order.set(index, key(time, index)),
+            None => order.remove(index),
+        }
+    }
+    matcher.finish(&mut buffer, definitions);
+    buffer.deliver(Nanos::MAX, definitions, observer);
+    matcher.unmatched_collectives()
+}
