@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::io::Read;
 use std::time::Duration;
 
+use weft_proto::Kind;
 use weft_tests::*;
 
 fn messages(mpi: Mpi, ranks: u32, mode: &str, count: u64) -> Cmd {
@@ -49,6 +50,25 @@ fn a_halo_exchange_at_full_speed_is_whole_and_small() {
         let sent = (2 * steps, 128 * steps);
         assert_eq!(report.messages(), [((0, 1), sent), ((1, 0), sent)].into());
         assert!(file_size(&run) < 4 * 10 * steps, "{} bytes", file_size(&run));
+    }
+}
+
+#[test]
+fn sends_with_one_handle_each_end_in_their_own_wait() {
+    for mpi in Mpi::DEBIAN {
+        let (lab, steps) = (Lab::new(), 200_000);
+        let trace = lab.record_with(&[], messages(mpi, 2, "in_turn", steps)).trace();
+        let (mut calls, mut completions) = (BTreeMap::new(), BTreeMap::new());
+        for event in trace.events() {
+            match event.kind {
+                Kind::Enter { function, .. } => {
+                    calls.insert(event.thread, trace.definitions().functions[function].name.as_str());
+                }
+                Kind::Completed { .. } => *completions.entry(calls[&event.thread]).or_default() += 1,
+                _ => {}
+            }
+        }
+        assert_eq!(completions, [("MPI_Wait", steps), ("MPI_Waitall", steps)].into());
     }
 }
 

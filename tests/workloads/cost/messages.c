@@ -43,6 +43,29 @@ static void crowd(int count, int has_wildcards) {
     free(values);
 }
 
+// Rank 0 waits for two sends in two calls, and small sends can have one handle. Rarely, the first call ends a
+// receive too.
+static void in_turn(int steps) {
+    enum { RARELY = 20011 };
+    for (int step = 1, value = 0; step <= steps; step++) {
+        MPI_Request first[2] = {MPI_REQUEST_NULL, MPI_REQUEST_NULL};
+        MPI_Request second;
+        if (rank == 1) {
+            MPI_Recv(&value, 1, MPI_INT, 0, 0, MPI_COMM_WORLD, MPI_STATUS_IGNORE);
+            MPI_Recv(&value, 1, MPI_INT, 0, 0, MPI_COMM_WORLD, MPI_STATUS_IGNORE);
+            MPI_Send(&value, 1, MPI_INT, step % RARELY == 0 ? 0 : MPI_PROC_NULL, 0, MPI_COMM_WORLD);
+            continue;
+        }
+        MPI_Isend(&rank, 1, MPI_INT, 1, 0, MPI_COMM_WORLD, &first[0]);
+        MPI_Isend(&rank, 1, MPI_INT, 1, 0, MPI_COMM_WORLD, &second);
+        if (step % RARELY == 0) {
+            MPI_Irecv(&value, 1, MPI_INT, 1, 0, MPI_COMM_WORLD, &first[1]);
+        }
+        MPI_Waitall(2, first, MPI_STATUSES_IGNORE);
+        MPI_Wait(&second, MPI_STATUS_IGNORE);
+    }
+}
+
 // Rank 1 asks for a request's status until rank 0 sends, which is after `ms`.
 static void ask(int ms) {
     int value = 0;
@@ -86,6 +109,8 @@ int main(int argc, char **argv) {
     right = (rank + 1) % size;
     if (strcmp(argv[1], "halo") == 0) {
         halo(count);
+    } else if (strcmp(argv[1], "in_turn") == 0) {
+        in_turn(count);
     } else if (strcmp(argv[1], "status") == 0) {
         ask(count);
     } else {

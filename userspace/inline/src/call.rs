@@ -263,11 +263,18 @@ pub fn log_entry<L: Logged>(thread: &mut Thread, open: &mut Open, args: Args) ->
     Some(())
 }
 
+/// `time` is that of the exit, if the clock has been read for it.
 #[inline(always)]
-pub fn log_exit<L: Logged>(thread: &mut Thread, open: &mut Open, args: Args, result: u64) -> Option<()> {
+pub fn log_exit<L: Logged>(
+    thread: &mut Thread,
+    open: &mut Open,
+    args: Args,
+    result: u64,
+    time: Option<u64>,
+) -> Option<()> {
     let code = error_code(open.slot, result);
     L::returning(thread, open, args, code == 0);
-    let time = now();
+    let time = time.unwrap_or_else(now);
     let is_open = thread.resume(open, time);
     L::returned(thread, open, args, time, code == 0);
     if is_open {
@@ -283,7 +290,7 @@ pub fn enter_logged<L: Logged>(open: &mut Open, args: Args) -> Next {
 }
 
 pub fn leave_logged<L: Logged>(open: &mut Open, args: Args, result: u64) {
-    on_thread(|thread| log_exit::<L>(thread, open, args, result));
+    on_thread(|thread| log_exit::<L>(thread, open, args, result, None));
 }
 
 fn enter_poll<P: Poll>(open: &mut Open, args: Args) -> Next {

@@ -1,32 +1,24 @@
 //! The wrappers' path for a call like those before it: the same site, communicator and datatype, with room in the log.
 //!
 //! It checks all that first, and then writes without calling anything, so the compiler keeps it in registers. If a
-//! check fails, nothing has changed, and the general wrapper takes the call.
+//! check fails, the general wrapper takes the call.
 
-use weft_wire::log::Cell;
+use weft_wire::log::{Cell, Finished};
 
 use crate::arch::{Args, Next};
-use crate::call::{Logged, Open, Wrapper, leave_logged, log_entry, log_exit, on_thread};
+use crate::call::{Logged, Open, Wrapper, log_entry, log_exit, on_thread};
+use crate::mpi::Local;
 use crate::session::ticks;
 use crate::thread::{self, Thread};
 
-/// A kind of call whose entry has a fast path.
-pub trait FastEntry: Logged {
+/// A kind of call that has a fast path.
+pub trait Fast: Logged {
     /// Logs the entry with [`Entry::write`], and does what [`Logged::entered`] would. `None` if it has done nothing.
-    fn try_enter(entry: Entry, mpi: &mut crate::mpi::Local, open: &mut Open, args: Args) -> Option<()>;
-}
+    fn try_enter(entry: Entry, mpi: &mut Local, open: &mut Open, args: Args) -> Option<()>;
 
-/// A kind of call that writes no event of its own when it has succeeded.
-pub trait FastExit: FastEntry {
-    /// Whether [`Self::try_return`] is worth reading the clock for.
+    /// Does what [`Logged::returned`] would for a call that has succeeded. `None` if it has left that any of its work.
     #[inline(always)]
-    fn may_return() -> bool {
-        true
-    }
-
-    /// Does what [`Logged::returned`] would. `None` if it has done nothing.
-    #[inline(always)]
-    fn try_return(_: &mut Open, _: Args) -> Option<()> {
+    fn try_return(_: &mut Finished, _: &mut Local, _: &mut Open, _: Args) -> Option<()> {
         Some(())
     }
 }
@@ -35,7 +27,6 @@ pub trait FastExit: FastEntry {
 pub struct Entry<'a> {
     log: &'a mut weft_wire::log::Log,
     site: &'a Cell<0>,
-    sp: u64,
 }
 
 impl Entry<'_> {
@@ -46,17 +37,13 @@ impl Entry<'_> {
         open: &mut Open,
         event: Option<(&mut Cell<N>, [u64; N])>,
     ) -> Option<()> {
-        (open.sp, open.time) = (self.sp, ticks()?);
+        open.time = ticks()?;
         self.log.try_begin_call(self.site, open.slot.id, open.sp, open.time, event)
     }
 }
 
 impl Wrapper {
-    pub const fn fast_entry<F: FastEntry>() -> Self {
-        Self { enter: enter::<F>, leave: leave_logged::<F> }
-    }
-
-    pub const fn fast<F: FastExit>() -> Self {
+    pub const fn fast<F: Fast>() -> Self {
         Self { enter: enter::<F>, leave: leave::<F> }
     }
 }
@@ -74,34 +61,42 @@ fn on_ready_thread(work: impl FnOnce(&mut Thread) -> Option<()>) -> Option<()> {
 }
 
 #[inline(always)]
-fn try_enter<F: FastEntry>(thread: &mut Thread, open: &mut Open, args: Args) -> Option<()> {
+fn try_enter<F: Fast>(thread: &mut Thread, open: &mut Open, args: Args) -> Option<()> {
     let slot = open.slot;
     (!thread.has_new_orders() && !thread.only_counts(slot) && thread.polls.is_empty()).then_some(())?;
-    let fortran_caller = thread.binding.filter(|(id, _)| *id == slot.id).map(|(_, caller)| caller);
-    let caller = fortran_caller.unwrap_or(args.caller());
+    let caller = match thread.binding {
+        Some((id, fortran_caller)) if id == slot.id => fortran_caller,
+        Some(_) => return None,
+        None => args.caller(),
+    };
+    open.sp = caller.sp;
     let site = thread.sites.known(slot, caller)?;
-    F::try_enter(Entry { log: &mut thread.log, site, sp: caller.sp }, &mut thread.mpi, open, args)?;
-    if fortran_caller.is_some() {
-        thread.binding = None;
-    }
+    F::try_enter(Entry { log: &mut thread.log, site }, &mut thread.mpi, open, args)?;
+    thread.binding = None;
     Some(())
 }
 
+/// Leaves the exit's time in `time`, if it gets as far as reading the clock.
 #[inline(always)]
-fn try_leave<F: FastExit>(thread: &mut Thread, open: &mut Open, args: Args, result: u64) -> Option<()> {
-    (result as i32 == 0 && thread.polls.is_empty() && F::may_return()).then_some(())?;
-    let (sp, time) = (open.sp, ticks()?);
-    thread.log.try_end_call(
-        sp,
-        time,
+fn try_leave<F: Fast>(
+    Thread { log, polls, mpi, .. }: &mut Thread,
+    open: &mut Open,
+    args: Args,
+    result: u64,
+    time: &mut Option<u64>,
+) -> Option<()> {
+    (result as i32 == 0 && polls.is_empty()).then_some(())?;
+    log.try_end_call(
+        open.sp,
+        *time.insert(ticks()?),
         #[inline(always)]
-        || F::try_return(open, args),
+        |finished| F::try_return(finished, mpi, open, args),
     )
 }
 
-fn enter<F: FastEntry>(open: &mut Open, args: Args) -> Next {
+fn enter<F: Fast>(open: &mut Open, args: Args) -> Next {
     #[inline(never)]
-    fn in_general<F: FastEntry>(open: &mut Open, args: Args) -> Next {
+    fn in_general<F: Fast>(open: &mut Open, args: Args) -> Next {
         // The meter must time the path that the other calls take.
         let recorded = on_thread(|thread| {
             let done = if thread.meter.is_timing() { try_enter::<F>(thread, open, args) } else { None };
@@ -116,20 +111,21 @@ fn enter<F: FastEntry>(open: &mut Open, args: Args) -> Next {
     if done.is_some() { open.proceed(true) } else { in_general::<F>(open, args) }
 }
 
-fn leave<F: FastExit>(open: &mut Open, args: Args, result: u64) {
+fn leave<F: Fast>(open: &mut Open, args: Args, result: u64) {
     #[inline(never)]
-    fn in_general<F: FastExit>(open: &mut Open, args: Args, result: u64) {
+    fn in_general<F: Fast>(open: &mut Open, args: Args, result: u64, mut time: Option<u64>) {
         on_thread(|thread| {
-            let done =
-                if thread.meter.is_timing() { try_leave::<F>(thread, open, args, result) } else { None };
-            done.or_else(|| log_exit::<F>(thread, open, args, result))
+            let is_timing = thread.meter.is_timing();
+            let done = is_timing.then(|| try_leave::<F>(thread, open, args, result, &mut time)).flatten();
+            done.or_else(|| log_exit::<F>(thread, open, args, result, time))
         });
     }
+    let mut time = None;
     let done = on_ready_thread(
         #[inline(always)]
-        |thread| try_leave::<F>(thread, open, args, result),
+        |thread| try_leave::<F>(thread, open, args, result, &mut time),
     );
     if done.is_none() {
-        in_general::<F>(open, args, result);
+        in_general::<F>(open, args, result, time);
     }
 }

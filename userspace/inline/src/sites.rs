@@ -69,7 +69,7 @@ pub struct Sites {
 
 #[inline(always)]
 fn bucket(return_address: u64, sp: u64) -> usize {
-    ((return_address ^ sp << 20).wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 48) as usize % BUCKETS
+    ((return_address.wrapping_add(sp) as u32).wrapping_mul(0x9e37_79b1) >> (32 - BUCKETS.ilog2())) as usize
 }
 
 /// Whether `address` is in a runtime of `api`, or in one of its bindings, plug-ins or interposers.
@@ -114,11 +114,8 @@ impl Sites {
         let mut index = self.buckets[bucket(return_address, sp)];
         loop {
             let site = &mut self.sites.get_mut(usize::from(index))?.path;
-            if (site.return_address, site.sp, site.function) == (return_address, sp, function) {
-                let own =
-                    site.first_word as usize..site.first_word as usize + usize::from(site.variable_words);
-                // SAFETY: `add` took the range from the words, which are cleared only with the sites.
-                let words = unsafe { self.words.get_unchecked(own) };
+            if site.starts_at(function, return_address, sp) {
+                let words = site.variable_words(&self.words);
                 if site.telltale == 0 || !words.get(usize::from(site.telltale)).is_some_and(Word::has_changed)
                 {
                     match words.iter().position(Word::has_changed) {
@@ -143,11 +140,24 @@ impl Sites {
         (!is_internal).then_some(site)
     }
 
-    /// The template of the program's calls of `slot` from `caller`, if that path has been seen.
+    /// The template of the calls of `slot` from `caller`, if that path has been seen. That of the runtime's own calls is
+    /// in no block.
     #[inline(always)]
-    pub fn known(&mut self, slot: &Slot, caller: Caller) -> Option<&Cell<0>> {
-        let (SiteId(index), is_internal) = self.search(slot.id, caller.program_site()?, caller.sp)?;
-        self.sites.get(usize::from(index)).filter(|_| !is_internal).map(|site| &site.cell)
+    pub fn known(&mut self, slot: &Slot, Caller { site, sp, .. }: Caller) -> Option<&Cell<0>> {
+        #[cold]
+        #[inline(never)]
+        fn further(sites: &mut Sites, function: u16, site: u64, sp: u64) -> Option<&Cell<0>> {
+            let (SiteId(index), _) = sites.search(function, site, sp)?;
+            sites.sites.get(usize::from(index)).map(|site| &site.cell)
+        }
+        let first = usize::from(self.buckets[bucket(site, sp)]);
+        let path = &self.sites.get(first)?.path;
+        if path.starts_at(slot.id, site, sp)
+            && !path.variable_words(&self.words).iter().any(Word::has_changed)
+        {
+            return Some(&self.sites[first].cell);
+        }
+        further(self, slot.id, site, sp)
     }
 
     #[cold]
@@ -208,6 +218,19 @@ impl Sites {
 }
 
 impl Path {
+    #[inline(always)]
+    fn starts_at(&self, function: u16, return_address: u64, sp: u64) -> bool {
+        self.return_address == return_address && self.sp == sp && self.function == function
+    }
+
+    /// Its part of its thread's `words`, as far as they can differ.
+    #[inline(always)]
+    fn variable_words<'a>(&self, words: &'a [Word]) -> &'a [Word] {
+        let first = self.first_word as usize;
+        // SAFETY: `add` took the range from the words, which are cleared only with the sites.
+        unsafe { words.get_unchecked(first..first + usize::from(self.variable_words)) }
+    }
+
     /// The template of its calls. The recorder is first told the path, unless it knows it as `number`.
     fn describe(&mut self, log: &mut Log, words: &[Word], number: u16, time: u64) -> Template<'static> {
         if std::mem::replace(&mut self.told, log.losses()) != log.losses() {

@@ -54,14 +54,14 @@ std::arch::global_asm!(
 pub fn local() -> &'static Local {
     let address: *const Local;
     // SAFETY: this is the ABI's sequence for the address of an initial-exec variable, which lasts as long as the
-    // thread, and all zeros are a `Local`.
+    // thread, and all zeros are a `Local`. What it reads is constant, and out of Rust's reach.
     unsafe {
         #[cfg(target_arch = "x86_64")]
         std::arch::asm!(
             "mov {0}, qword ptr fs:[0]",
             "add {0}, qword ptr [rip + weft_local@GOTTPOFF]",
             out(reg) address,
-            options(pure, readonly, nostack),
+            options(pure, nomem, nostack),
         );
         #[cfg(target_arch = "aarch64")]
         std::arch::asm!(
@@ -71,7 +71,7 @@ pub fn local() -> &'static Local {
             "add {0}, {0}, {1}",
             out(reg) address,
             out(reg) _,
-            options(pure, readonly, nostack),
+            options(pure, nomem, nostack),
         );
         &*address
     }

@@ -7,7 +7,7 @@ use memmap2::MmapMut;
 use weft_decode::{Blocks, Drain, Progress};
 use weft_proto::{Kind, Trace, WorldRank};
 use weft_wire::buffer::{self, Corrupt, HEADER_BYTES, Memory, Reader};
-use weft_wire::log::{Cell, Log};
+use weft_wire::log::{Cell, Finished, Log};
 use weft_wire::note::{Slice, Template};
 
 use crate::{END, Replay, function};
@@ -52,6 +52,40 @@ impl Buffer {
         log.event(&mut self.cells.1, time, [lock], |_| Template::Lock);
         log.end(time + 1, 0);
         log.publish();
+    }
+
+    /// Begins a call at `sp`, by the fast path if it `may` take that. Returns whether it did.
+    fn enter(&mut self, sp: u64, time: u64, may: bool) -> bool {
+        let (log, (site, lock), function) = (&mut self.log, &mut self.cells, function("omp_set_lock"));
+        if may && log.try_begin_call(site, function, sp, time, Some((&mut *lock, [time]))).is_some() {
+            return true;
+        }
+        assert!(log.prepare(sp, time));
+        log.event(site, time, [], |_| Template::Enter { function, path: 0 });
+        log.opened(sp, Slice::Call { function });
+        log.event(lock, time, [time], |_| Template::Lock);
+        log.publish();
+        false
+    }
+
+    /// Ends it after `events` events. The fast path, if it has a `limit`, gives up after that many.
+    fn leave(&mut self, sp: u64, time: u64, events: u64, limit: Option<u64>) -> bool {
+        let (log, lock, mut written) = (&mut self.log, &mut self.cells.1, 0);
+        let finish = |finished: &mut Finished| {
+            while written < events {
+                limit.filter(|limit| written < *limit).and_then(|_| finished.try_event(lock, [written]))?;
+                written += 1;
+            }
+            Some(())
+        };
+        if limit.is_some() && log.try_end_call(sp, time, finish).is_some() {
+            return true;
+        }
+        assert!(log.return_to(sp, time));
+        (written..events).for_each(|number| log.event(lock, time, [number], |_| Template::Lock));
+        log.end(time, 0);
+        log.publish();
+        false
     }
 }
 
@@ -121,6 +155,35 @@ fn fields_and_times_of_any_size_read_back_across_blocks() {
         (time, lock)
     }));
     assert!(locks(&buffer.finish()) == written);
+}
+
+#[test]
+fn the_fast_path_gives_the_general_paths_events_with_nested_and_abandoned_calls() {
+    let write = |is_fast: bool| {
+        let (mut buffer, mut random) = (Buffer::new(&[]), fastrand::Rng::with_seed(3));
+        let (mut time, mut depth, mut fast) = (1, 0, [0, 0]);
+        for step in 0..100_000 {
+            time += random.u64(..1 << 16) >> random.u32(..20);
+            let (choice, events, limit) = (random.u32(..100), random.u64(..4), random.u64(..8));
+            if depth == 0 || choice < 20 {
+                depth += 1;
+                fast[0] += u32::from(buffer.enter(1000 - depth, time, is_fast));
+            } else if choice < 25 {
+                // A `longjmp` has left the innermost call.
+                buffer.enter(1000 - depth, time, is_fast);
+            } else {
+                fast[1] += u32::from(buffer.leave(1000 - depth, time, events, is_fast.then_some(limit)));
+                depth -= 1;
+            }
+            if step % 500 == 0 {
+                buffer.drain(Progress::Closed).unwrap();
+            }
+        }
+        (Vec::from_iter(buffer.finish().events().map(|event| (event.time, event.kind))), fast)
+    };
+    let ((general, _), (events, fast)) = (write(false), write(true));
+    assert!(events == general && events.len() > 200_000, "{} and {} events", events.len(), general.len());
+    assert!(fast.iter().all(|count| *count > 10_000), "{fast:?}");
 }
 
 #[test]

@@ -3,6 +3,7 @@
 use std::marker::PhantomData;
 
 use weft_apis::{Arg, MpiOp, Op};
+use weft_wire::log::Finished;
 
 use super::local::Local;
 use super::objects;
@@ -11,7 +12,7 @@ use super::requests::Active;
 use super::signature::{self, General, Signature};
 use crate::arch::Args;
 use crate::call::{Logged, Open, Poll};
-use crate::fast_path::{Entry, FastEntry};
+use crate::fast_path::{Entry, Fast};
 use crate::thread::Thread;
 
 #[inline(always)]
@@ -95,10 +96,32 @@ impl<const PROBE: bool, S: Signature> Logged for Wait<PROBE, S> {
     }
 }
 
-impl<S: Signature> FastEntry for Wait<false, S> {
+impl<S: Signature> Fast for Wait<false, S> {
     #[inline(always)]
     fn try_enter(entry: Entry, mpi: &mut Local, open: &mut Open, args: Args) -> Option<()> {
         entry.write::<0>(open, None).map(|()| keep::<S>(mpi, open, args))
+    }
+
+    #[inline(always)]
+    fn try_return(finished: &mut Finished, mpi: &mut Local, open: &mut Open, args: Args) -> Option<()> {
+        let call = Call::of::<S>(open, args)?;
+        // SAFETY: as in `release`.
+        let pending = Some(unsafe { open.pending() }).filter(|pending| pending.spill.is_none())?;
+        let kept = pending.scratch();
+        // SAFETY: `keep` has put that many handles there.
+        let handles = (0..pending.requests).map(|index| unsafe { call.handle_in(kept, index) });
+        let result = objects::with_own_requests(
+            #[inline(always)]
+            |requests| {
+                Some(requests.try_finish_all(
+                    handles,
+                    #[inline(always)]
+                    |request, place| mpi.endings.try_complete(finished, request, call, place),
+                ))
+            },
+        );
+        // Several requests can have one handle, so none may be looked up twice.
+        result?.map_err(|done| pending.forget_requests(call.abi, done)).ok()
     }
 }
 

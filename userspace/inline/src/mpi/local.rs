@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Acquire;
 
 use weft_apis::Status;
-use weft_wire::log::{Cell, Log};
+use weft_wire::log::{Cell, Finished, Log};
 use weft_wire::mpi::{ANY_RANK, ANY_TAG, Collective, UNKNOWN_BYTES};
 use weft_wire::note::{COMMS, MAX_EXTRA_WORDS, Note, Template};
 
@@ -205,11 +205,18 @@ impl Receive {
     pub fn resolve(&self, status: Option<Status>) -> (i32, i32, u64) {
         let Some(status) = status else { return (self.peer, self.tag, UNKNOWN_BYTES) };
         let peer = match (self.peer, &self.comm) {
-            (ANY_RANK, Some(comm)) => comm.members.peer(status.source),
+            (ANY_RANK, Some(comm)) => comm.peer(status.source),
             (peer, _) => peer,
         };
         let tag = if self.tag == ANY_TAG { status.tag.max(ANY_TAG) } else { self.tag };
         (peer, tag, status.bytes.unwrap_or(UNKNOWN_BYTES))
+    }
+
+    /// The fields of its `Received` event.
+    #[inline(always)]
+    fn fields(&self, request: u32, status: Option<Status>) -> [u64; 4] {
+        let (peer, tag, bytes) = self.resolve(status);
+        [request.into(), peer as u64, tag as u64, bytes]
     }
 }
 
@@ -223,10 +230,30 @@ impl Endings {
         request: u32,
         status: Option<Status>,
     ) {
-        let (peer, tag, bytes) = receive.resolve(status);
-        log.event(&mut self.received, time, [request.into(), peer as u64, tag as u64, bytes], |_| {
-            Template::Received
-        });
+        log.event(&mut self.received, time, receive.fields(request, status), |_| Template::Received);
+    }
+
+    /// The fast path of [`Self::complete`]. `None` if it has written nothing.
+    #[inline(always)]
+    pub fn try_complete(
+        &mut self,
+        finished: &mut Finished,
+        request: &Active,
+        call: Call,
+        place: usize,
+    ) -> Option<()> {
+        match request {
+            Active { ids: [own @ 1..=u32::MAX, _], receive: None, is_cancelling: false } => {
+                finished.try_event(&mut self.completed, [(*own).into()])
+            }
+            Active {
+                ids: [0, id],
+                receive: Some(receive @ Receive { comm: None, .. }),
+                is_cancelling: false,
+            } => finished.try_event(&mut self.received, receive.fields(*id, call.status(place))),
+            Active { ids: [0, _], receive: None, is_cancelling: false } => Some(()),
+            _ => None,
+        }
     }
 
     /// Writes the completion of `request`, whose status is at `place` among those of `call`.

@@ -11,7 +11,7 @@ mod signature;
 mod transfers;
 mod translate;
 
-use weft_apis::{Abi, Api, Arg, CommOp, Function, MpiOp, TypeOp};
+use weft_apis::{Abi, Api, Arg, CommOp, Function, MpiOp, Shape, TypeOp};
 
 use self::completions::{Abandon, Test, Wait};
 pub use self::library::Library;
@@ -30,12 +30,14 @@ fn common_wrapper<const MPICH: bool>(row: &Function, op: MpiOp) -> Option<Wrappe
     Some(match (op, COMMON.iter().position(|args| *args == row.args && !row.large)?) {
         (MpiOp::Transfer, SEND) => Wrapper::fast::<Transfer<true, false, false, Common<SEND, MPICH>>>(),
         (MpiOp::Transfer, ISEND) => Wrapper::fast::<Transfer<true, false, true, Common<ISEND, MPICH>>>(),
-        (MpiOp::Transfer, RECV) => Wrapper::fast_entry::<Transfer<false, true, false, Common<RECV, MPICH>>>(),
+        (MpiOp::Transfer, RECV) => Wrapper::fast::<Transfer<false, true, false, Common<RECV, MPICH>>>(),
         (MpiOp::Transfer, IRECV) => Wrapper::fast::<Transfer<false, true, true, Common<IRECV, MPICH>>>(),
-        (MpiOp::Wait, WAIT) => Wrapper::fast_entry::<Wait<false, Common<WAIT, MPICH>>>(),
-        (MpiOp::Wait, WAITALL) => Wrapper::fast_entry::<Wait<false, Common<WAITALL, MPICH>>>(),
+        (MpiOp::Wait, WAIT) => Wrapper::fast::<Wait<false, Common<WAIT, MPICH>>>(),
+        (MpiOp::Wait, WAITALL) => Wrapper::fast::<Wait<false, Common<WAITALL, MPICH>>>(),
         (MpiOp::Test, TEST) => Wrapper::poll::<Test<Common<TEST, MPICH>>>(),
-        (MpiOp::Collective(_), ALLREDUCE) => Wrapper::fast::<Collective<false, Common<ALLREDUCE, MPICH>>>(),
+        (MpiOp::Collective(Shape::Allreduce), ALLREDUCE) => {
+            Wrapper::fast::<Collective<false, Common<ALLREDUCE, MPICH>>>()
+        }
         _ => return None,
     })
 }

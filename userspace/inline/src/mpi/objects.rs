@@ -27,6 +27,8 @@ pub struct Comm {
     /// Its groups one after the other, as the recorder is told them.
     pub runs: Vec<u64>,
     pub neighbors: Option<Neighbors>,
+    /// Each peer below this has the same rank in the world.
+    plain_peers: u32,
 }
 
 impl Comm {
@@ -35,7 +37,18 @@ impl Comm {
             return Self::default();
         }
         let runs = [&members.local].into_iter().chain(&members.remote).flat_map(Group::runs).collect();
-        Self { rank: members.local.position(world_rank), members, origin, lineage, runs, neighbors: None }
+        let plain_peers = match members.remote.as_ref().unwrap_or(&members.local) {
+            Group::Leading(Some(size)) => *size,
+            _ => 0,
+        };
+        let rank = members.local.position(world_rank);
+        Self { rank, members, origin, lineage, runs, neighbors: None, plain_peers }
+    }
+
+    /// The stored form of the world rank of a peer.
+    #[inline(always)]
+    pub fn peer(&self, rank: i32) -> i32 {
+        if (rank as u32) < self.plain_peers { rank } else { self.members.peer(rank) }
     }
 }
 

@@ -56,6 +56,22 @@ impl Open {
     }
 }
 
+/// # Safety
+/// Both arrays have `count` handles, and `to` is aligned.
+#[inline(always)]
+unsafe fn copy_handles<T>(from: *const T, to: *mut T, count: usize) {
+    const FEW: usize = 8;
+    // SAFETY: the caller's contract.
+    unsafe {
+        if count > FEW {
+            std::hint::cold_path();
+            return to.cast::<u8>().copy_from_nonoverlapping(from.cast(), count * size_of::<T>());
+        }
+        // Volatile, or the compiler would call `memcpy` for these too.
+        (0..count).for_each(|index| to.add(index).write_volatile(from.add(index).read_unaligned()));
+    }
+}
+
 impl Pending {
     /// The scratch space's address.
     #[inline(always)]
@@ -83,10 +99,21 @@ impl Pending {
         self.requests = requests;
         // SAFETY: the program passed this many requests, and the scratch space has `words` words.
         unsafe {
-            (scratch as *mut u8)
-                .copy_from_nonoverlapping(from as *const u8, requests * abi.size_of(Item::Handle))
-        };
+            match abi.size_of(Item::Handle) {
+                4 => copy_handles(from as *const u32, scratch as *mut u32, requests),
+                _ => copy_handles(from as *const u64, scratch as *mut u64, requests),
+            }
+        }
         ignored.into_iter().for_each(|position| call.args.set(position, scratch + kept as u64 * 8));
+    }
+
+    /// Makes the first `count` of the kept requests stand for none.
+    #[cold]
+    pub fn forget_requests(&mut self, abi: Abi, count: usize) {
+        // SAFETY: `keep` has put `requests` handles there.
+        unsafe {
+            (self.scratch() as *mut u8).write_bytes(0, count.min(self.requests) * abi.size_of(Item::Handle))
+        }
     }
 
     /// Gives the spill back to the thread.
@@ -252,7 +279,7 @@ impl Call {
         let tag = self.int(Arg::RecvTag)?.max(ANY_TAG);
         Some(match source == abi.any_source() {
             true => Receive { peer: ANY_RANK, tag, comm: Some(comm.clone()) },
-            false => Receive { peer: comm.members.peer(source), tag, comm: None },
+            false => Receive { peer: comm.peer(source), tag, comm: None },
         })
     }
 }

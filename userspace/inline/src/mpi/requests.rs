@@ -125,7 +125,7 @@ impl Requests {
     }
 
     #[inline(always)]
-    pub fn list_has_room(&self) -> bool {
+    fn list_has_room(&self) -> bool {
         self.table_count == 0 && self.recent_count < RECENT && self.table_peak <= RECENT
     }
 
@@ -209,6 +209,43 @@ impl Requests {
         Some(())
     }
 
+    /// Ends the oldest request behind each of `handles`, once `ended` has taken it with its place among them. The error
+    /// is how many were dealt with before `ended` gave up, or 0 if the requests are not in the list.
+    #[inline(always)]
+    pub fn try_finish_all(
+        &mut self,
+        handles: impl Iterator<Item = u64>,
+        mut ended: impl FnMut(&Active, usize) -> Option<()>,
+    ) -> Result<(), usize> {
+        let mut open =
+            self.recent.get_mut(..self.recent_count).filter(|_| self.table_count == 0).ok_or(0usize)?;
+        let mut result = Ok(());
+        for (place, handle) in handles.enumerate().filter(|(_, handle)| *handle != 0) {
+            let Some(index) = open.iter().position(|request| request.handle == handle) else { continue };
+            if ended(&open[index].active(), place).is_none() {
+                result = Err(place);
+                break;
+            }
+            open[index].handle = 0;
+            // Programs mostly wait in the order in which they started.
+            if index == 0 {
+                open = &mut open[1..];
+            }
+        }
+        if open.is_empty() {
+            self.recent_count = 0
+        } else {
+            self.trim_list()
+        }
+        result
+    }
+
+    #[inline(always)]
+    fn trim_list(&mut self) {
+        let used = self.recent.iter().take(self.recent_count).rposition(|request| request.handle != 0);
+        self.recent_count = used.map_or(0, |last| last + 1);
+    }
+
     #[inline(always)]
     fn take_recent(&mut self, handle: u64) -> Option<Active> {
         let recent = self.recent.get_mut(..self.recent_count).filter(|_| handle != 0)?;
@@ -216,8 +253,7 @@ impl Requests {
         let active = recent[index].active();
         recent[index].handle = 0;
         if index + 1 == recent.len() {
-            self.recent_count =
-                recent.iter().rposition(|request| request.handle != 0).map_or(0, |last| last + 1);
+            self.trim_list();
         }
         Some(active)
     }
@@ -304,6 +340,23 @@ mod tests {
                     && requests.list_has_room()
             );
         }
+    }
+
+    #[test]
+    fn several_requests_end_at_once_until_one_is_refused() {
+        let (mut requests, mut ended) = (Requests::default(), Vec::new());
+        for (handle, id) in [(8, 1), (64, 2), (8, 3), (128, 4), (8, 5)] {
+            assert!(requests.start(handle, send(id)).is_none());
+        }
+        let mut finish = |handles: &[u64], refused: u32| {
+            requests.try_finish_all(handles.iter().copied(), |request, place| {
+                (request.ids[0] != refused).then(|| ended.push((request.ids[0], place)))
+            })
+        };
+        assert_eq!(finish(&[64, 0, 8, 999, 8, 128], 3), Err(4));
+        assert_eq!(finish(&[128, 8, 8], 0), Ok(()));
+        assert_eq!(ended, [(2, 0), (1, 2), (4, 0), (3, 1), (5, 2)]);
+        assert_eq!(requests.recent_count, 0);
     }
 
     #[test]

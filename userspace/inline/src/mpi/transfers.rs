@@ -3,6 +3,7 @@
 use std::marker::PhantomData;
 
 use weft_apis::{Arg, MpiOp, Op, Shape};
+use weft_wire::log::Finished;
 use weft_wire::mpi::{self, ANY_TAG, CollectiveArgs, UNKNOWN_BYTES};
 use weft_wire::note::Template;
 
@@ -10,10 +11,10 @@ use super::local::{Local, Types};
 use super::objects::{self, Comm};
 use super::pending::Call;
 use super::requests::{Active, Operation, Receive, Send};
-use super::signature::{General, Signature};
+use super::signature::{ALLREDUCE, Common, General, Signature};
 use crate::arch::Args;
 use crate::call::{Logged, Open};
-use crate::fast_path::{Entry, FastEntry, FastExit};
+use crate::fast_path::{Entry, Fast};
 use crate::thread::Thread;
 
 impl Call {
@@ -27,7 +28,7 @@ impl Call {
     fn send(self, comm: &Comm, types: &mut Types) -> Option<Send> {
         let dest = self.int(Arg::Dest).filter(|dest| *dest != self.abi.proc_null())?;
         let bytes = self.bytes(types, Arg::Elements, Arg::Type).unwrap_or(UNKNOWN_BYTES);
-        Some([comm.members.peer(dest) as u64, self.int(Arg::Tag).unwrap_or(ANY_TAG) as u64, bytes])
+        Some([comm.peer(dest) as u64, self.int(Arg::Tag).unwrap_or(ANY_TAG) as u64, bytes])
     }
 
     /// The bytes that a collective sends or receives, unless they stand in an array, and whether that is in place.
@@ -42,6 +43,11 @@ impl Call {
         let Op::Mpi(MpiOp::Collective(shape) | MpiOp::CollectiveInit(shape)) = self.slot.row.op else {
             return None;
         };
+        Some(self.collective_of(shape, comm, types))
+    }
+
+    #[inline(always)]
+    fn collective_of(self, shape: Shape, comm: &Comm, types: &mut Types) -> mpi::Collective {
         let args = CollectiveArgs {
             send: self.side(types, Arg::Elements, Arg::Type, Arg::Buffer),
             receive: self.side(types, Arg::RecvElements, Arg::RecvType, Arg::RecvBuffer),
@@ -56,7 +62,7 @@ impl Call {
                 collective.add_arrays(shape, &comm.members, comm.rank, args, entry);
             }
         }
-        Some(collective)
+        collective
     }
 }
 
@@ -68,6 +74,16 @@ fn activate(Thread { log, mpi, .. }: &mut Thread, handle: u64, request: &mut Act
         #[inline(always)]
         |requests| requests.activate(handle, request, unseen),
     );
+}
+
+/// The fast path of [`activate`], for the handle that `call` has made.
+#[inline(always)]
+fn try_activate(call: Call, request: &Active) -> Option<()> {
+    let handle = call.handle_at(Arg::NewRequest, 0)?;
+    objects::with_own_requests(
+        #[inline(always)]
+        |requests| requests.try_activate(handle, request),
+    )
 }
 
 /// Ends a call that has started something: with `REQUEST` it has made a handle for that, and otherwise finished it.
@@ -129,7 +145,7 @@ impl<const SEND: bool, const RECEIVE: bool, const REQUEST: bool, S: Signature> L
     }
 }
 
-impl<const REQUEST: bool, S: Signature> FastEntry for Transfer<true, false, REQUEST, S> {
+impl<const REQUEST: bool, S: Signature> Fast for Transfer<true, false, REQUEST, S> {
     #[inline(always)]
     fn try_enter(entry: Entry, mpi: &mut Local, open: &mut Open, args: Args) -> Option<()> {
         let call = Call::of::<S>(open, args).filter(|call| call.has_known_type(&mut mpi.types))?;
@@ -143,9 +159,19 @@ impl<const REQUEST: bool, S: Signature> FastEntry for Transfer<true, false, REQU
         }
         Some(())
     }
+
+    #[inline(always)]
+    fn try_return(_: &mut Finished, _: &mut Local, open: &mut Open, args: Args) -> Option<()> {
+        if !REQUEST {
+            return Some(());
+        }
+        let call = Call::of::<S>(open, args)?;
+        // SAFETY: as in `finish`.
+        try_activate(call, &Active { ids: unsafe { open.pending() }.request.ids, ..Active::default() })
+    }
 }
 
-impl<const REQUEST: bool, S: Signature> FastEntry for Transfer<false, true, REQUEST, S> {
+impl<const REQUEST: bool, S: Signature> Fast for Transfer<false, true, REQUEST, S> {
     #[inline(always)]
     fn try_enter(entry: Entry, mpi: &mut Local, open: &mut Open, args: Args) -> Option<()> {
         let call = Call::of::<S>(open, args)?;
@@ -155,35 +181,26 @@ impl<const REQUEST: bool, S: Signature> FastEntry for Transfer<false, true, REQU
         let (receive, id) = (Receive { peer, tag, comm: None }, if REQUEST { mpi.ids.peek()? } else { 0 });
         entry.write(open, Some(channel.post_event(&receive, id)))?;
         let pending = open.start_pending();
-        pending.request = Active { ids: [0, id], receive: Some(receive), is_cancelling: false };
+        pending.request.ids[1] = id;
+        // There is none yet, so nothing is to be dropped.
+        std::mem::forget(pending.request.receive.replace(receive));
         match REQUEST {
             true => mpi.ids.advance(),
             false => pending.keep(call, 0, &mut mpi.spill),
         }
         Some(())
     }
-}
-
-impl<S: Signature> FastExit for Transfer<true, false, false, S> {}
-
-impl<const SEND: bool, const RECEIVE: bool, S: Signature> FastExit for Transfer<SEND, RECEIVE, true, S>
-where
-    Self: FastEntry,
-{
-    #[inline(always)]
-    fn may_return() -> bool {
-        objects::with_own_requests(|requests| requests.list_has_room().then_some(())).is_some()
-    }
 
     #[inline(always)]
-    fn try_return(open: &mut Open, args: Args) -> Option<()> {
-        let handle = Call::of::<S>(open, args)?.handle_at(Arg::NewRequest, 0)?;
+    fn try_return(finished: &mut Finished, mpi: &mut Local, open: &mut Open, args: Args) -> Option<()> {
+        let call = Call::of::<S>(open, args)?;
         // SAFETY: as in `finish`.
         let request = &unsafe { open.pending() }.request;
-        objects::with_own_requests(
-            #[inline(always)]
-            |requests| requests.try_activate(handle, request),
-        )
+        if REQUEST {
+            try_activate(call, request)
+        } else {
+            mpi.endings.try_complete(finished, request, call, 0)
+        }
     }
 }
 
@@ -210,17 +227,16 @@ impl<const REQUEST: bool, S: Signature> Logged for Collective<REQUEST, S> {
     }
 }
 
-impl<S: Signature> FastEntry for Collective<false, S> {
+impl<const MPICH: bool> Fast for Collective<false, Common<ALLREDUCE, MPICH>> {
     #[inline(always)]
     fn try_enter(entry: Entry, mpi: &mut Local, open: &mut Open, args: Args) -> Option<()> {
-        let call = Call::of::<S>(open, args).filter(|call| call.has_known_type(&mut mpi.types))?;
+        let call = Call::of::<Common<ALLREDUCE, MPICH>>(open, args)
+            .filter(|call| call.has_known_type(&mut mpi.types))?;
         let channel = mpi.channels.latest(call.handle(Arg::Comm)?)?;
-        let collective = call.collective(channel.comm(), &mut mpi.types)?;
+        let collective = call.collective_of(Shape::Allreduce, channel.comm(), &mut mpi.types);
         entry.write(open, Some(channel.collective_event(collective, 0)))
     }
 }
-
-impl<S: Signature> FastExit for Collective<false, S> {}
 
 /// Receives the message of a matching probe. With `REQUEST` it does not block.
 pub struct MatchedReceive<const REQUEST: bool>;

@@ -3,8 +3,11 @@
 //! docs/format.md describes those bytes. Nothing here waits, allocates or makes a system call. When every
 //! block is full, records go to a spare one that the recorder only counts.
 
+mod fast;
+
 use std::sync::atomic::Ordering::{Relaxed, Release};
 
+pub use self::fast::Finished;
 use crate::buffer::{BlockHeader, CODES, Header, Memory, NOTES, TIMES};
 use crate::note::{Note, Slice, Template};
 
@@ -66,38 +69,48 @@ impl Mark {
         self.last
     }
 
-    /// Writes a code and a time. A time before the last is moved up to it.
+    /// Writes the step to `time`, which is later than the last.
     ///
     /// # Safety
-    /// The block has room for them.
+    /// The block has room for it, as for what the methods below write.
+    #[inline(always)]
+    unsafe fn put_time(&mut self, time: u64) {
+        // SAFETY: the caller's contract.
+        self.times = unsafe { put_small(self.times, time - self.last) };
+        self.last = time;
+    }
+
+    /// Begins a record. If it `is_later` than the last, it has a step among the times.
+    #[inline(always)]
+    unsafe fn put_code(&mut self, code: u32, is_later: bool) {
+        // SAFETY: the caller's contract.
+        self.codes = unsafe { put_small(self.codes, u64::from(code << 1 | u32::from(is_later))) };
+        self.tally += 1;
+    }
+
+    /// Writes a code and a time. A time before the last is moved up to it.
     #[inline(always)]
     unsafe fn put_head(&mut self, code: u32, time: u64) {
         let is_later = time > self.last;
         // SAFETY: the caller's contract.
         unsafe {
             if is_later {
-                self.times = put_small(self.times, time - self.last);
-                self.last = time;
+                self.put_time(time);
             }
-            self.codes = put_small(self.codes, u64::from(code << 1 | u32::from(is_later)));
+            self.put_code(code, is_later);
         }
-        self.tally += 1;
     }
 
-    /// Writes an event of the template that `cell` stands for in this block.
-    ///
-    /// # Safety
-    /// The block has room for it.
+    /// Writes the fields of an event of the template that `cell` stands for in this block.
     #[inline(always)]
-    unsafe fn put_event<const N: usize>(&mut self, cell: &mut Cell<N>, time: u64, fields: [u64; N]) {
-        let (code, mut deltas, mut any) = (cell.code, [0; N], 0);
+    unsafe fn put_fields<const N: usize>(&mut self, cell: &mut Cell<N>, fields: [u64; N]) {
+        let (mut deltas, mut any) = ([0; N], 0);
         for index in 0..N {
             deltas[index] = zigzag(fields[index].wrapping_sub(cell.previous[index]));
             (cell.previous[index], any) = (fields[index], any | deltas[index]);
         }
         // SAFETY: the caller's contract.
         unsafe {
-            self.put_head(code, time);
             let codes = self.codes;
             self.codes = if any < 128 {
                 (0..N).for_each(|index| codes.add(index).write(deltas[index] as u8));
@@ -124,6 +137,9 @@ pub struct Log {
     ends_origin: u64,
     notes: usize,
     next_code: u32,
+    /// The stack pointer of the innermost call if the fast path has begun it, or 0, and its function. It joins `open`
+    /// only if something happens inside it.
+    leaf: (u64, u16),
     open: Vec<Open>,
     /// How many of the open slices began before a loss, so that their ends are not written.
     hidden: usize,
@@ -194,6 +210,7 @@ impl Log {
             ends_origin: 0,
             notes: 0,
             next_code: 0,
+            leaf: (0, 0),
             open,
             hidden: 0,
             free: (1 << (memory.slots - 1)) - 1,
@@ -254,6 +271,7 @@ impl Log {
     #[cold]
     #[inline(never)]
     fn start_block(&mut self, time: u64) {
+        self.push_leaf();
         self.publish();
         let (memory, time) = (self.memory, time.max(self.at.last).max(1));
         let header = memory.header();
@@ -378,51 +396,10 @@ impl Log {
             self.introduce(cell, time, move |log: &mut Self| describe(log));
         }
         // SAFETY: there is room for a record, or `introduce` has made it.
-        unsafe { self.at.put_event(cell, time, fields) };
-    }
-
-    /// Writes and publishes the entry of a call of `function` from `site`, with the event of what it starts. `None`,
-    /// with nothing written, if that would take a note, a new block or the end of another slice.
-    #[inline(always)]
-    pub fn try_begin_call<const N: usize>(
-        &mut self,
-        site: &Cell<0>,
-        function: u16,
-        sp: u64,
-        time: u64,
-        event: Option<(&mut Cell<N>, [u64; N])>,
-    ) -> Option<()> {
-        const { assert!(10 * (N + 2) < RECORD_BYTES[0]) };
-        let mut at = self.at;
-        let is_plain = site.block == at.block
-            && event.as_ref().is_none_or(|(cell, _)| cell.block == at.block)
-            && self.has_room(time)
-            && self.open.len() < MAX_DEPTH
-            && self.open.last().is_none_or(|open| open.sp > sp);
-        is_plain.then_some(())?;
-        // SAFETY: the room for one record holds both, of which only the first can have a time.
         unsafe {
-            at.put_head(site.code, time);
-            if let Some((cell, fields)) = event {
-                at.put_event(cell, at.last, fields);
-            }
+            self.at.put_head(cell.code, time);
+            self.at.put_fields(cell, fields);
         }
-        self.at = at;
-        self.opened(sp, Slice::Call { function });
-        self.publish();
-        Some(())
-    }
-
-    /// Writes and publishes the successful end of the call that began at `sp`, if `agree` does. `None`, with nothing
-    /// written, if that call is not the innermost slice, or its end would take a new block or is lost.
-    #[inline(always)]
-    pub fn try_end_call(&mut self, sp: u64, time: u64, agree: impl FnOnce() -> Option<()>) -> Option<()> {
-        let is_innermost = self.open.last().is_some_and(|open| open.sp == sp);
-        (is_innermost && self.open.len() > self.hidden && self.has_room(time)).then(agree)??;
-        self.open.pop();
-        self.put_end(time, None);
-        self.publish();
-        Some(())
     }
 
     /// The time of the last record. An event at this time is the cheapest to write.
@@ -439,13 +416,29 @@ impl Log {
     /// How many slices are open.
     #[inline(always)]
     pub fn depth(&self) -> usize {
-        self.open.len()
+        self.open.len() + usize::from(self.leaf.0 != 0)
+    }
+
+    #[inline(always)]
+    fn push(&mut self, sp: u64, slice: Slice) {
+        if self.open.len() < self.open.capacity() {
+            self.open.push(Open { sp, slice });
+        }
+    }
+
+    #[inline(always)]
+    fn push_leaf(&mut self) {
+        if self.leaf.0 != 0 {
+            let (sp, function) = std::mem::take(&mut self.leaf);
+            self.push(sp, Slice::Call { function });
+        }
     }
 
     /// Prepares for a slice that begins at the stack pointer `sp`, and returns whether one more can be open.
     /// Those that lie deeper on the stack have been left by an exception or a `longjmp`, and end here.
     #[inline(always)]
     pub fn prepare(&mut self, sp: u64, time: u64) -> bool {
+        self.push_leaf();
         if self.open.last().is_some_and(|open| open.sp <= sp) {
             self.abandon(self.open.iter().rposition(|open| open.sp > sp).map_or(0, |index| index + 1), time);
         }
@@ -455,9 +448,7 @@ impl Log {
     /// The event just written, after [`Self::prepare`], has begun `slice`.
     #[inline(always)]
     pub fn opened(&mut self, sp: u64, slice: Slice) {
-        if self.open.len() < self.open.capacity() {
-            self.open.push(Open { sp, slice });
-        }
+        self.push(sp, slice);
         if let Slice::Call { .. } = slice {
             self.at.tally = self.at.tally.wrapping_add(ONE_CALL);
         }
@@ -466,6 +457,7 @@ impl Log {
     /// Whether the slice that began at `sp` is still open. If so it is now the innermost.
     #[inline(always)]
     pub fn return_to(&mut self, sp: u64, time: u64) -> bool {
+        self.push_leaf();
         self.open.last().is_some_and(|open| open.sp == sp) || self.unwind_to(sp, time)
     }
 
