@@ -90,11 +90,14 @@ std::arch::global_asm!(
     "    cmp rdx, qword ptr fs:[rax + weft_cache + {cache_epoch}]",
     "    jne 6f",
     "5:  mov rdx, qword ptr fs:[rax + weft_cache + {cache_counter}]",
+    // A load after the locked instruction would hold up the program's next one.
+    "    mov rsi, [rdx]",
+    "    inc rsi",
     "    mov eax, \\from",
     "    mov ecx, \\to",
     "    lock cmpxchg [rdi], ecx",
     "    jne 7f",
-    "    inc qword ptr [rdx]",
+    "    mov [rdx], rsi",
     "    ret",
     // Fills the stub's cache, if this thread already counts the function.
     "6:  cmp rdx, qword ptr fs:[rax + {local_epoch}]",

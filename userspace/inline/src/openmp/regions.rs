@@ -137,9 +137,11 @@ pub const PUSH_THREADS: Wrapper = Wrapper {
 const SHARE: Wrapper = Wrapper { enter: enter_share, leave: leave_logged::<Plain> };
 
 fn enter_share(open: &mut Open, args: Args) -> Next {
-    let (body, team) = (open.slot.real as u64, open.slot.team.get());
+    let body = open.slot.real as u64;
     let recorded = on_thread(|thread| {
         (open.sp, open.time) = (args.caller().sp, now());
+        // This misses the cache, and reading the clock would wait for that.
+        let team = open.slot.team.get();
         thread.prepare(open)?;
         thread.log.event(thread.openmp.shares.get(body), open.time, [team.into()], move |_| Template::Work {
             body,
