@@ -12,6 +12,7 @@ struct registers {
 };
 
 #define SYSCALL_NUMBER_OFFSET __builtin_offsetof(struct registers, orig_ax)
+#define SYS_FUTEX 202
 #define REGISTER_ARGS 6
 // What a call pushes, and a return pops.
 #define CALL_PUSHES 8
@@ -45,6 +46,7 @@ struct registers {
 
 // It follows these and the first argument.
 #define SYSCALL_NUMBER_OFFSET (sizeof(struct registers) + sizeof(u64))
+#define SYS_FUTEX 98
 #define REGISTER_ARGS 8
 #define CALL_PUSHES 0
 #define REG_IP(regs) ((regs)->pc)

@@ -26,6 +26,16 @@ const volatile struct {
     u32 ring_bytes;
 } settings SEC(".rodata.settings") = {};
 
+// The running thread's `futex` calls that have no record yet.
+struct futexes {
+    u64 ids;
+    // When the present one began, or 0.
+    u64 entered;
+    // How many have ended.
+    u64 count;
+    u64 is_locked;
+};
+
 // Indexed by CPU, not per-CPU: a wake-up marks another CPU's entry.
 struct cpu_state {
     // The recorder knows the places of these three.
@@ -39,7 +49,8 @@ struct cpu_state {
     u64 slept_ns;
     // The interrupt that is running has taken a sample.
     u64 has_sampled;
-    u64 padding[7];
+    struct futexes futexes;
+    u64 padding[3];
 };
 
 struct {

@@ -3,8 +3,10 @@
 #pragma once
 
 #include "common.h"
+#include "futexes.h"
 
 static __always_inline void record_task(u8 kind, u8 extra, struct task_struct *task, u32 flags, u64 value) {
+    release_futexes();
     u64 ids = ids_of(task);
     u64 *body = begin_record(current_ids(), kind, extra, 0, TASK_WORDS + 1);
     if (body) {

@@ -3,6 +3,7 @@
 #pragma once
 
 #include "common.h"
+#include "futexes.h"
 
 // When each sleeping thread whose stack may be read went to sleep.
 struct {
@@ -68,6 +69,7 @@ int on_switch(u64 *ctx) {
     if (!((prev_flags | next_flags) & TRACED) && !cpu->contended) {
         return 0;
     }
+    release_futexes();
     u8 state = state_of(prev, (bool)ctx[0]);
     cpu->contended = next_ids != 0;
     cpu->slept_ns = next_flags & STACKS ? long_sleep(next_ids) : 0;
@@ -151,6 +153,7 @@ int on_sample(void *ctx) {
     struct cpu_state *cpu = this_cpu();
     if (cpu) {
         cpu->has_sampled = 1;
+        release_futexes();
     }
     return (flags_of(current_ids()) & STACKS) != 0;
 }

@@ -3,6 +3,7 @@
 #pragma once
 
 #include "common.h"
+#include "futexes.h"
 
 // Probes enter the kernel by these on x86-64, and AArch64 leaves the numbers unused.
 #define SYS_URETPROBE 335
@@ -20,7 +21,8 @@ int on_syscall_enter(u64 *ctx) {
         return 0;
     }
     u64 ids = current_ids();
-    u64 *body = wants_syscalls(ids) ? begin_record(ids, SYSCALL_ENTER, 0, ctx[1], 0) : 0;
+    u64 *body =
+        wants_syscalls(ids) && !hold_futex(ids, ctx[1]) ? begin_record(ids, SYSCALL_ENTER, 0, ctx[1], 0) : 0;
     if (body) {
         submit(body);
     }
@@ -30,10 +32,10 @@ int on_syscall_enter(u64 *ctx) {
 SEC("tp_btf/sys_exit")
 int on_syscall_exit(u64 *ctx) {
     u64 ids = current_ids();
-    if (!wants_syscalls(ids)) {
+    struct cpu_state *cpu = this_cpu();
+    if (count_futex(cpu, ids, ctx[1]) || !wants_syscalls(ids)) {
         return 0;
     }
-    struct cpu_state *cpu = this_cpu();
     if (cpu && cpu->slept_ns) {
         struct registers regs = {};
         u64 span = cpu->slept_ns;

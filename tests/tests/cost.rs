@@ -218,6 +218,17 @@ fn a_flood_of_system_calls_is_thinned_and_the_rest_still_diagnosed() {
 }
 
 #[test]
+fn futex_calls_that_do_nothing_are_counted_and_one_that_sleeps_is_logged() {
+    let (lab, count) = (Lab::new(), 20_000);
+    let run = lab.record_with(&[], threads(OpenMp::Gnu, "futexes", count));
+    let (report, slept) = (lossless(&lab, &run), run.output().fact("slept").float("slept"));
+    let [all, counted, time] =
+        ["count", "counted", "total_ns"].map(|figure| sum(&report, "calls", ("name", "futex"), figure));
+    assert!(all == count + 1 && (count * 9 / 10..=count).contains(&counted), "{counted} of {all}");
+    assert_close("the sleep", time as f64, slept, 0.05);
+}
+
+#[test]
 fn calls_and_skip_choose_what_is_traced() {
     for lane in Lane::BOTH {
         let lab = Lab::new();

@@ -1,4 +1,5 @@
 // Makes OpenMP calls at a rate, or under limits, that strain a recorder: threads MODE COUNT.
+#include <linux/futex.h>
 #include <omp.h>
 #include <sys/resource.h>
 #include <sys/syscall.h>
@@ -118,6 +119,20 @@ static void system_calls(long count) {
     one_wait(0);
 }
 
+// Wakes nobody `count` times, slowly enough for any budget. Then it sleeps in the same call.
+static void futexes(long count) {
+    static int word;
+    for (long i = 0; i < count; i++) {
+        REQUIRE(syscall(SYS_futex, &word, FUTEX_WAKE_PRIVATE, 1, NULL, NULL, 0) == 0);
+        for (long long end = now_ns() + 50000; now_ns() < end;) {
+        }
+    }
+    struct timespec pause = {.tv_nsec = 100 * MS};
+    long long start = now_ns();
+    REQUIRE(syscall(SYS_futex, &word, FUTEX_WAIT_PRIVATE, 0, &pause, NULL, 0) == -1);
+    SAY("\"slept\": %lld", now_ns() - start);
+}
+
 // Regions without a pause, until the file `stop` appears.
 static void busy(long count) {
     long long made = 0;
@@ -138,7 +153,8 @@ static const struct {
              {"tasks", tasks},       {"chunks", chunks},
              {"team", team},         {"paths", paths},
              {"allocate", allocate}, {"no_descriptors", no_descriptors},
-             {"busy", busy},         {"system_calls", system_calls}};
+             {"busy", busy},         {"system_calls", system_calls},
+             {"futexes", futexes}};
 
 int main(int argc, char **argv) {
     REQUIRE(argc == 3);

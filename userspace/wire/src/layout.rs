@@ -67,6 +67,8 @@ constants! {
     SYSCALL_EXIT: u8 = 22;
     /// An interrupt of the class `extra` ends: its span, the current task's minor and major faults, its name.
     INTERRUPT: u8 = 23;
+    /// Calls of the system call `function` have ended with no records of their own: their number.
+    SYSCALLS_COUNTED: u8 = 24;
 
     /// The exit is a jump to another function, whose end is not seen.
     TAIL_CALL: u8 = 1;

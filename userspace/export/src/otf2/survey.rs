@@ -43,6 +43,7 @@ impl Survey {
         for event in trace.events() {
             let process = definitions.process_of(event.thread);
             match event.kind {
+                Kind::Polls { function, .. } if definitions.functions[function].api() == Api::Syscall => {}
                 Kind::Enter { .. } | Kind::Polls { .. } | Kind::TaskBegin { .. } => {
                     called[event.thread.index()] = true
                 }

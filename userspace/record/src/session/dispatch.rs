@@ -17,7 +17,9 @@ use crate::{injection, table};
 
 impl Session {
     pub(super) fn dispatch(&mut self, ids: u64, record: &Record) {
-        let ((pid, tid), Self { recording, table, budget, sources, .. }) = (queue::split(ids), &mut *self);
+        let ((pid, tid), Self { recording, table, budget, sources, last_round, .. }) =
+            (queue::split(ids), &mut *self);
+        let syscall_costs = || sources.kernel.as_ref().map(Kernel::syscall_costs).unwrap_or_default();
         // What changes the set of processes counts even if it happened while probes were being placed.
         let time = record.time.max(recording.host.start_ns);
         match record.head.kind {
@@ -39,9 +41,18 @@ impl Session {
                 table::half_switched(table, recording, (pid, tid), record)
             }
             layout::SYSCALL_ENTER | layout::SYSCALL_EXIT => {
-                let cost_ns = sources.kernel.as_ref().map_or(0, Kernel::syscall_cost_ns);
-                table::on_syscall(table, recording, budget, (pid, tid), record, cost_ns)
+                // An entry that was held back can have missed its round.
+                let record = &Record { time: time.max(*last_round), ..*record };
+                table::on_syscall(table, recording, budget, (pid, tid), record, syscall_costs().logged_ns)
             }
+            layout::SYSCALLS_COUNTED => table::on_counted_syscalls(
+                table,
+                recording,
+                budget,
+                (pid, tid),
+                record,
+                syscall_costs().counted_ns,
+            ),
             layout::STACK => {
                 table::on_stack(table, recording, (pid, tid), record, budget.hides(Cost::Syscalls, time))
             }

@@ -13,7 +13,7 @@ use weft_proto::{Nanos, schema};
 use self::bystanders::Bystanders;
 pub use self::process::{Loaded, Process, Thread};
 pub use self::scheduler::{half_switched, interrupted, switched, woken};
-pub use self::threads::{on_stack, on_syscall};
+pub use self::threads::{on_counted_syscalls, on_stack, on_syscall};
 use crate::modules::Modules;
 use crate::recording::Recording;
 use crate::sources::kernel::ProcessFlags;

@@ -2,7 +2,9 @@
 
 use rustc_hash::FxHashMap;
 use weft_decode::{Context, ModuleIndex, Output, ProcessCalls, ThreadCalls, ThreadStreams};
-use weft_proto::{FunctionId, Kind, Lane, Nanos, Outcome, ProcessId, State, StreamKind, ThreadId, schema};
+use weft_proto::{
+    FrameId, FunctionId, Kind, Lane, Nanos, Outcome, ProcessId, State, StreamKind, ThreadId, schema,
+};
 use weft_symbols::maps::Mapping;
 use weft_wire::raw::Record;
 
@@ -21,6 +23,13 @@ pub struct Syscall {
     pub ends_on_waking: bool,
 }
 
+/// A thread's counted system calls that the trace has yet to get.
+pub struct CountedSyscalls {
+    pub function: FunctionId,
+    pub count: u64,
+    pub since: Nanos,
+}
+
 pub struct Thread {
     pub about: schema::Thread,
     /// The name as the kernel last gave it.
@@ -28,6 +37,7 @@ pub struct Thread {
     pub streams: ThreadStreams,
     pub calls: ThreadCalls,
     pub syscall: Option<Syscall>,
+    pub counted: Option<CountedSyscalls>,
     pub is_asleep: bool,
     /// When it left its CPU, if it has not been seen on one since.
     pub left_cpu: Option<Nanos>,
@@ -53,6 +63,18 @@ impl Thread {
     pub fn end_syscall(&mut self, out: &mut Output, time: Nanos, result: i64) {
         if let Some(Syscall { function, .. }) = self.syscall.take() {
             self.emit(out, time, Kind::SyscallExit { function, result });
+        }
+    }
+
+    fn write_counted(&mut self, out: &mut Output, time: Nanos) {
+        if let Some(CountedSyscalls { function, count, since }) = self.counted.take() {
+            let (site, span_ns) = (FrameId::NONE, time.saturating_sub(since));
+            self.streams.push(
+                out,
+                StreamKind::Samples,
+                time,
+                Kind::Polls { function, site, count, busy_ns: 0, span_ns },
+            );
         }
     }
 
@@ -176,6 +198,7 @@ impl Process {
             streams,
             calls: ThreadCalls::default(),
             syscall: None,
+            counted: None,
             is_asleep: false,
             left_cpu: None,
             overhead_ns: 0,
@@ -204,6 +227,8 @@ impl Process {
         self.ended_overhead = (most.max(overhead), all.saturating_add(overhead));
         let mut cx = Context { out, streams: &mut thread.streams, clock, lane: Lane::Uprobe };
         self.calls.close_down_to(0, &mut thread.calls, &mut cx, time, Outcome::StillOpen);
+        // A thread's counts must come before its end.
+        thread.write_counted(out, time.saturating_sub(1));
         if exited {
             thread.emit(out, time, Kind::ThreadEnd {});
         }
@@ -222,6 +247,7 @@ impl Process {
 
     /// Writes its definition as of `time`, if that has changed.
     pub fn publish(&mut self, out: &mut Output, time: Nanos) {
+        self.threads.values_mut().for_each(|thread| thread.write_counted(out, time));
         let mpi = &self.calls.mpi;
         // A rank's wrapper scripts and helpers have its variables too, so the variables alone make no rank.
         if mpi.is_used || self.about.joined_late {

@@ -7,7 +7,7 @@ use weft_wire::raw::{Head, Record};
 
 use super::CostAccount;
 use super::buffers::Until;
-use super::process::Syscall;
+use super::process::{CountedSyscalls, Syscall};
 use super::{ProcessTable, Thread};
 use crate::procfs;
 use crate::recording::Recording;
@@ -74,6 +74,24 @@ pub fn on_syscall(
         let function = out.syscall(record.head.function);
         thread.syscall = Some(Syscall { function, ends_on_waking: false });
         thread.emit(out, time, Kind::SyscallEnter { function });
+    }
+}
+
+/// System calls that the kernel has counted, each of which has cost its thread `cost_ns`.
+pub fn on_counted_syscalls(
+    table: &mut ProcessTable,
+    Recording { out, .. }: &mut Recording,
+    budget: &mut impl CostAccount,
+    ids: (u32, u32),
+    record: &Record,
+    cost_ns: Nanos,
+) {
+    let (count, function) = (record.word(0), out.syscall(record.head.function));
+    let Some(thread) = table.thread(out, ids, record.time) else { return };
+    budget.charge_syscall(thread, cost_ns.saturating_mul(count));
+    if !budget.hides_syscalls(record.time) {
+        thread.counted.get_or_insert(CountedSyscalls { function, count: 0, since: record.time }).count +=
+            count;
     }
 }
 

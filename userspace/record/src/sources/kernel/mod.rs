@@ -11,9 +11,11 @@ use std::cell::OnceCell;
 use std::ffi::OsStr;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::panic::resume_unwind;
+use std::sync::atomic::AtomicU32;
 use std::thread::ScopedJoinHandle;
 
 use libbpf_rs::{MapCore, MapFlags, MapHandle, Object, ProgramMut};
+use rustix::thread::futex;
 use weft_apis::{Abi, Count, Item};
 use weft_wire::layout::{self, MAX_READS};
 
@@ -52,7 +54,7 @@ pub struct Kernel {
     rings: Rings,
     has_grown: bool,
     syscall_links: Vec<OwnedFd>,
-    syscall_cost_ns: u64,
+    syscall_costs: SyscallCosts,
     flags: ProcessFlags,
     sample_filter: OwnedFd,
     calls: OnceCell<Object>,
@@ -68,15 +70,28 @@ fn is_of_syscalls(tracepoint: &str) -> bool {
     tracepoint.starts_with("sys_")
 }
 
-/// The time of a system call that does nothing, from the fastest of a few batches.
-fn time_syscall() -> u64 {
+/// What recording was measured to add to a system call.
+#[derive(Clone, Copy, Default)]
+pub struct SyscallCosts {
+    pub logged_ns: u64,
+    pub counted_ns: u64,
+}
+
+/// The time of `call`, from the fastest of a few batches.
+fn time_of<T>(call: impl Fn() -> T) -> u64 {
     const CALLS: u64 = 32;
     let batch = |_| {
         let start = clock::now();
-        (0..CALLS).for_each(|_| _ = std::hint::black_box(rustix::process::getppid()));
+        (0..CALLS).for_each(|_| _ = std::hint::black_box(call()));
         (clock::now() - start) / CALLS
     };
     (0..5).map(batch).min().unwrap_or(0)
+}
+
+/// The times of two system calls that do nothing: one that is logged, and one that is counted.
+fn time_syscalls() -> [u64; 2] {
+    let unawaited = AtomicU32::new(0);
+    [time_of(rustix::process::getppid), time_of(|| futex::wake(&unawaited, futex::Flags::PRIVATE, 1))]
 }
 
 /// What the kernel can do, and its types.
@@ -146,7 +161,7 @@ impl Kernel {
             rings,
             has_grown: false,
             syscall_links: Vec::new(),
-            syscall_cost_ns: 0,
+            syscall_costs: SyscallCosts::default(),
             flags: ProcessFlags(MapHandle::try_from(&loader.maps.processes)?.into()),
             sample_filter: sample_filter.ok_or_else(|| std::io::Error::other("no sample filter"))?,
             calls,
@@ -154,10 +169,12 @@ impl Kernel {
             loader,
         };
         if wanted.syscalls {
-            let (untraced, pid) = (time_syscall(), std::process::id());
+            let (untraced, pid) = (time_syscalls(), std::process::id());
             kernel.attach_syscalls()?;
             kernel.flags.mark(pid, layout::TRACED | layout::CALIBRATING);
-            kernel.syscall_cost_ns = time_syscall().saturating_sub(untraced);
+            let traced = time_syscalls();
+            let [logged_ns, counted_ns] = [0, 1].map(|call| traced[call].saturating_sub(untraced[call]));
+            kernel.syscall_costs = SyscallCosts { logged_ns, counted_ns };
             kernel.flags.unmark(pid);
         }
         Ok(kernel)
@@ -184,9 +201,8 @@ impl Kernel {
         self.syscall_links.clear();
     }
 
-    /// What recording a system call was measured to add to it.
-    pub fn syscall_cost_ns(&self) -> u64 {
-        self.syscall_cost_ns
+    pub fn syscall_costs(&self) -> SyscallCosts {
+        self.syscall_costs
     }
 
     /// The uprobes' programs, which are loaded if they are not yet.
