@@ -14,11 +14,14 @@ fn assert_timeline(recording: &Recording, report: &Report) {
     let [calls, commands, arrows] = perfetto_query(
         &recording.export("perfetto"),
         [
-            "select iif(category = 'polls', 'mpi', category), replace(s.name, ' (failed polls)', ''), pid,
-               sum(iif(category = 'polls', extract_arg(s.arg_set_id, 'debug.count'), 1)),
-               sum(iif(category = 'polls', extract_arg(s.arg_set_id, 'debug.busy_ns'), dur))
+            "select case category when 'polls' then 'mpi'
+                 when 'counted' then iif(s.name glob 'futex *', 'syscall', 'openmp') else category end,
+               replace(replace(s.name, ' (failed polls)', ''), ' (counted calls)', ''), pid,
+               sum(iif(category in ('polls', 'counted'), extract_arg(s.arg_set_id, 'debug.count'), 1)),
+               sum(case category when 'polls' then extract_arg(s.arg_set_id, 'debug.busy_ns')
+                 when 'counted' then extract_arg(s.arg_set_id, 'debug.wait_ns') else dur end)
              from slice s join thread_track t on t.id = track_id join thread using (utid) join process using (upid)
-             where category in ('mpi', 'openmp', 'opencl', 'syscall', 'polls') group by 1, 2, 3",
+             where category in ('mpi', 'openmp', 'opencl', 'syscall', 'polls', 'counted') group by 1, 2, 3",
             "select extract_arg(arg_set_id, 'debug.kind'), count(*), sum(dur) from slice
              where category = 'device' group by 1 order by 1",
             "select count(*) from flow",
