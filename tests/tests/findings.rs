@@ -141,7 +141,11 @@ fn planted(mode: &str, kind: &str, name: &str) {
 
 #[test]
 fn a_chain_leads_to_its_first_rank() {
-    planted("chain", "compute", "rebuild_tables");
+    // Ranks that outnumber the cores yield without end, and recording that can keep rank 0 from its CPU for longer than
+    // the planted delay.
+    let (lab, flags) = (Lab::new(), [&Lane::Inline.flags()[..], &["--syscalls", "off"]].concat());
+    assert_names(&lab.record_with(&flags, job("chain", false)), "compute", "rebuild_tables");
+    assert_twin_is_quiet(&lab, "chain");
 }
 
 #[test]
