@@ -1,7 +1,7 @@
 //! The wrappers' path for a call like those before it: the same site, communicator and datatype, with room in the log.
 //!
-//! It checks all that first, and then writes without calling anything, so the compiler keeps it in registers. If a
-//! check fails, the general wrapper takes the call.
+//! It checks all that first, and then writes in one step, so the compiler keeps it in registers. If a check fails,
+//! the general wrapper takes the call.
 
 use weft_wire::log::{Cell, Finished};
 
@@ -16,7 +16,7 @@ pub trait Fast: Logged {
     /// Logs the entry with [`Entry::write`], and does what [`Logged::entered`] would. `None` if it has done nothing.
     fn try_enter(entry: Entry, mpi: &mut Local, open: &mut Open, args: Args) -> Option<()>;
 
-    /// Does what [`Logged::returned`] would for a call that has succeeded. `None` if it has left that any of its work.
+    /// Does what [`Logged::returned`] would for a call that has succeeded. On `None`, `returned` must do the rest.
     #[inline(always)]
     fn try_return(_: &mut Finished, _: &mut Local, _: &mut Open, _: Args) -> Option<()> {
         Some(())

@@ -121,7 +121,7 @@ impl<S: Signature> Fast for Wait<false, S> {
             },
         );
         // Several requests can have one handle, so none may be looked up twice.
-        result?.map_err(|done| pending.forget_requests(call.abi, done)).ok()
+        result?.map_err(|done| pending.clear_handles(call.abi, done)).ok()
     }
 }
 

@@ -107,9 +107,9 @@ impl Pending {
         ignored.into_iter().for_each(|position| call.args.set(position, scratch + kept as u64 * 8));
     }
 
-    /// Makes the first `count` of the kept requests stand for none.
+    /// Sets the first `count` kept handles to 0, which matches no request.
     #[cold]
-    pub fn forget_requests(&mut self, abi: Abi, count: usize) {
+    pub fn clear_handles(&mut self, abi: Abi, count: usize) {
         // SAFETY: `keep` has put `requests` handles there.
         unsafe {
             (self.scratch() as *mut u8).write_bytes(0, count.min(self.requests) * abi.size_of(Item::Handle))
