@@ -27,7 +27,8 @@ static __always_inline void unlock_futexes(struct futexes *futexes) {
 
 // Records this CPU's count, and the entry that it holds.
 static __noinline int release_futexes(void) {
-    struct futexes *futexes = lock_futexes(this_cpu());
+    struct cpu_state *cpu = this_cpu();
+    struct futexes *futexes = cpu && (cpu->futexes.count || cpu->futexes.entered) ? lock_futexes(cpu) : 0;
     if (!futexes) {
         return 0;
     }
@@ -49,7 +50,8 @@ static __noinline int release_futexes(void) {
 
 // Takes the entry of the system call `number`. Returns whether it holds it.
 static __always_inline bool hold_futex(u64 ids, u64 number) {
-    struct futexes *futexes = lock_futexes(this_cpu());
+    struct cpu_state *cpu = this_cpu();
+    struct futexes *futexes = cpu && (number == SYS_FUTEX || cpu->futexes.entered) ? lock_futexes(cpu) : 0;
     if (!futexes) {
         return 0;
     }

@@ -252,4 +252,9 @@ impl Definitions {
         matches!(*kind, Kind::Polls { function, site: FrameId::NONE, busy_ns, .. }
             if busy_ns == 0 || self.functions[function].role() != Role::Poll)
     }
+
+    /// Whether `kind` stands for system calls that were counted, which say nothing of a thread's library calls.
+    pub fn is_counted_syscall(&self, kind: &Kind) -> bool {
+        matches!(*kind, Kind::Polls { function, .. } if self.functions[function].api() == Api::Syscall)
+    }
 }

@@ -7,6 +7,11 @@ use crate::remap::Remap;
 /// Nanoseconds: a time on the trace's clock, or a duration.
 pub type Nanos = u64;
 
+/// `duration` in nanoseconds, or the most that there can be.
+pub fn nanos(duration: std::time::Duration) -> Nanos {
+    duration.as_nanos().try_into().unwrap_or(Nanos::MAX)
+}
+
 /// A value that an event stores as one integer.
 pub(crate) trait Field: Copy {
     fn store(self) -> u64;

@@ -141,7 +141,7 @@ impl Merger {
         let source = Source { waiting, decoder: None, next, is_started: false, stream: key, chunk: (0, 0) };
         let index = self.unused.pop().unwrap_or(self.sources.len() as u32);
         let rank = key.min(u64::MAX >> INDEX_BITS) << INDEX_BITS | u64::from(index);
-        self.order.set(index as usize, u128::from(source.next.time) << 64 | u128::from(rank));
+        self.order.set(index as usize, (source.next.time, rank));
         self.active.insert(key, index);
         match self.sources.get_mut(index as usize) {
             Some(slot) => *slot = source,
@@ -152,8 +152,7 @@ impl Merger {
     /// Appends the next events before the watermark to `batch`, until that has `length`.
     #[inline]
     pub fn fill(&mut self, batch: &mut Vec<Event>, length: usize, remap: &Remap) {
-        while let Some(key) = self.order.least().filter(|_| batch.len() < length) {
-            let (time, rank) = ((key >> 64) as Nanos, key as u64);
+        while let Some((time, rank)) = self.order.least().filter(|_| batch.len() < length) {
             let index = rank as usize % (1 << INDEX_BITS);
             if time >= self.watermark {
                 return;
@@ -161,15 +160,15 @@ impl Merger {
             let source = &mut self.sources[index];
             let has_more = if std::mem::replace(&mut source.is_started, true) {
                 // A stream goes on for as long as it comes before all others.
-                let rival = self.order.least_but(index);
-                let until = ((rival >> 64) as Nanos).saturating_add((rank < rival as u64).into());
+                let (rival_time, rival_rank) = self.order.least_but(index);
+                let until = rival_time.saturating_add((rank < rival_rank).into());
                 source.give(batch, length, until.min(self.watermark), remap, &mut self.damaged)
             } else {
                 source.next.time = 0;
                 source.advance(remap, &mut self.damaged)
             };
             if has_more {
-                self.order.set(index, u128::from(source.next.time) << 64 | u128::from(rank));
+                self.order.set(index, (source.next.time, rank));
             } else {
                 self.order.remove(index);
                 self.active.remove(&source.stream);

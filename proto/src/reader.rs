@@ -154,7 +154,7 @@ impl<'a> Events<'a> {
     fn enter(&mut self, index: usize, was: Option<Nanos>) {
         match self.files[index].peek() {
             next if next == was => {}
-            Some(time) => self.order.set(index, u128::from(time) << 64 | index as u128),
+            Some(time) => self.order.set(index, (time, index as u64)),
             None => self.order.remove(index),
         }
     }
@@ -186,7 +186,7 @@ impl Iterator for Events<'_> {
 
     #[inline]
     fn next(&mut self) -> Option<Event> {
-        let index = self.order.least()? as u64 as usize;
+        let index = self.order.least()?.1 as usize;
         let file = &mut self.files[index];
         let event = file.batch[file.given];
         file.given += 1;

@@ -7,7 +7,7 @@ use std::time::Duration;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use weft_analysis::Rules;
 use weft_analysis::summary::Report;
-use weft_proto::{Selection, Trace};
+use weft_proto::{Selection, Trace, nanos};
 use weft_report::safe;
 
 use crate::progress;
@@ -28,7 +28,6 @@ pub struct Cut {
 
 impl Cut {
     fn selection(&self) -> Selection {
-        let nanos = |time: Duration| u64::try_from(time.as_nanos()).unwrap_or(u64::MAX);
         Selection { from: self.from.map(nanos), to: self.to.map(nanos), ranks: self.ranks.clone() }
     }
 

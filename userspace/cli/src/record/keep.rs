@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use anyhow::Context;
 use weft_live::{Hooks, Keep, Limits, Output};
-use weft_proto::Nanos;
+use weft_proto::nanos;
 
 use super::destination;
 use crate::input::parse_duration;
@@ -45,7 +45,6 @@ impl Options {
     }
 
     fn keep(&self) -> Keep {
-        let nanos = |time: Duration| Nanos::try_from(time.as_nanos()).unwrap_or(Nanos::MAX);
         match (self.flight, self.max_size) {
             (Some(window), bytes) => Keep::Flight(Limits {
                 window: nanos(window),

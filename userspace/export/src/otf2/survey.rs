@@ -43,7 +43,7 @@ impl Survey {
         for event in trace.events() {
             let process = definitions.process_of(event.thread);
             match event.kind {
-                Kind::Polls { function, .. } if definitions.functions[function].api() == Api::Syscall => {}
+                _ if definitions.is_counted_syscall(&event.kind) => {}
                 Kind::Enter { .. } | Kind::Polls { .. } | Kind::TaskBegin { .. } => {
                     called[event.thread.index()] = true
                 }

@@ -306,7 +306,7 @@ fn see(threads: &mut BTreeMap<ThreadId, Seen>, event: &Event, definitions: &Defi
     match event.kind {
         // The recorder reads these from stacks too, but keeps them open for any call of the same library.
         Kind::Enter { entry: Entry::AlreadyOpen, .. } | Kind::Exit { outcome: Outcome::Unseen, .. } => {}
-        Kind::Polls { function, .. } if definitions.functions[function].api() == Api::Syscall => {}
+        _ if definitions.is_counted_syscall(&event.kind) => {}
         Kind::Enter { .. } | Kind::Exit { .. } | Kind::Polls { .. } => {
             threads.entry(event.thread).or_default().last_call = Some(event.time)
         }

@@ -129,12 +129,11 @@ pub fn match_logs<'a, B: FnMut(&mut Vec<u8>)>(
     let mut matcher = Matcher::new(Ranks::of(trace, is_cut(trace)));
     matcher.repeats_calls = true;
     let (mut buffer, mut order, mut commands) = (ReorderBuffer::default(), Tournament::default(), 0);
-    let key = |time: Nanos, index: usize| u128::from(time) << 64 | index as u128;
     for (index, reader) in readers.iter_mut().enumerate() {
-        reader.peek().into_iter().for_each(|time| order.set(index, key(time, index)));
+        reader.peek().into_iter().for_each(|time| order.set(index, (time, index as u64)));
     }
-    while let Some(least) = order.least() {
-        let (now, index) = ((least >> 64) as Nanos, least as u64 as usize);
+    while let Some((now, index)) = order.least() {
+        let index = index as usize;
         let reader = &mut readers[index];
         let next = loop {
             reader.apply(&mut matcher, &mut buffer, &mut commands, definitions);
@@ -145,7 +144,7 @@ pub fn match_logs<'a, B: FnMut(&mut Vec<u8>)>(
             }
         };
         match next {
-            Some(time) => order.set(index, key(time, index)),
+            Some(time) => order.set(index, (time, index as u64)),
             None => order.remove(index),
         }
     }

@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use weft_cluster::RankListener;
 use weft_decode::Progress;
-use weft_proto::{Nanos, Stream};
+use weft_proto::{Nanos, Stream, nanos};
 use weft_wire::buffer::ABANDONED;
 
 use crate::arrivals::Arrivals;
@@ -63,8 +63,8 @@ impl Session {
     }
 
     pub fn run(mut self, inlet: Inlet, stop: &AtomicBool) -> Outcome {
-        let length = self.options.duration.and_then(|duration| duration.as_nanos().try_into().ok());
-        let deadline = self.recording.host.start_ns.saturating_add(length.unwrap_or(Nanos::MAX));
+        let length = self.options.duration.map_or(Nanos::MAX, nanos);
+        let deadline = self.recording.host.start_ns.saturating_add(length);
         let mut is_writing = TraceWriter::hand_over(&mut self.recording, &inlet, true);
         while is_writing {
             let is_flush = clock::now() >= self.writer.next_flush() || self.table.has_many_retired();
