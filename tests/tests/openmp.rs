@@ -103,3 +103,12 @@ fn teams_that_cannot_be_told_apart_are_said_to_be_guessed() {
         assert_eq!(notes.contains("is a guess"), is_guess, "{notes}");
     }
 }
+
+#[test]
+fn every_thread_of_a_libgomp_team_has_its_buffer_before_any_begins_its_share() {
+    let lab = Lab::new();
+    let run = lab.record(Lane::Inline, Workload::new("recording/pool.c").openmp(OpenMp::Gnu).cmd());
+    let counts: Vec<_> = run.output().facts("buffers").iter().map(|fact| fact.float("buffers")).collect();
+    assert_eq!(counts, [32.0; 32]);
+    run.report().assert_complete();
+}

@@ -254,7 +254,7 @@ impl Object {
     }
 
     /// The name of the symbol at `index`, if it is an import whose address is not the object's own PLT entry.
-    pub fn import_name(&self, index: usize) -> Option<&[u8]> {
+    fn import_name(&self, index: usize) -> Option<&[u8]> {
         let (symbol, name) = self.symbol(index);
         (symbol.st_shndx == 0 && symbol.st_value == 0).then_some(name)
     }
@@ -365,6 +365,16 @@ impl Object {
                 visit(self.bias.wrapping_add(offset as usize), (info >> 32) as usize);
             }
         }
+    }
+
+    /// The places of the imports for whose name there is a `wrapper`, each with that.
+    pub fn import_writes(&self, wrapper: impl Fn(&[u8]) -> Option<usize>) -> Vec<(usize, usize)> {
+        let mut writes = Vec::new();
+        self.each_binding(|place, index| {
+            let name = self.import_name(index).filter(|_| place.is_multiple_of(8));
+            writes.extend(name.and_then(&wrapper).map(|wrapper| (place, wrapper)));
+        });
+        writes
     }
 
     /// The places that hold a `wrapped` address, each with the wrapper for its symbol.

@@ -208,6 +208,9 @@ fn wrap_runtimes(afresh: bool) -> Option<bool> {
                 let library = library.map(|it| &*Box::leak(Box::new(it)));
                 state.mpi = library.or(state.mpi);
                 wrapped.add_runtime(object, api, library, |row| settings.calls || forks(row));
+                if api == Api::OpenMp && settings.calls {
+                    state.patches.extend(openmp::pool::wrap(object));
+                }
             }
         }
         if settings.calls && weft_apis::is_fortran_binding(defines) {

@@ -23,6 +23,8 @@ pub enum Kind {
     Share { owner: usize },
     /// A task's function.
     Task,
+    /// The start routine of an OpenMP runtime's threads.
+    ThreadStart,
     /// A Fortran binding.
     Binding,
     /// `prctl`, which is watched for seccomp.

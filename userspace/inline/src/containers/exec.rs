@@ -22,12 +22,7 @@ pub fn wrap() {
         return;
     };
     if own_path().is_some() {
-        let mut writes = Vec::new();
-        program.each_binding(|place, index| {
-            writes.extend(program.import_name(index).and_then(wrapper).map(|wrapper| (place, wrapper)));
-        });
-        writes.retain(|(place, _)| place.is_multiple_of(8));
-        patch::apply(&program, writes);
+        patch::apply(&program, program.import_writes(wrapper));
     }
 }
 

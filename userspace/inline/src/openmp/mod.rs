@@ -4,6 +4,7 @@
 //! its calls are counted, and only those that turn out to take a while are logged.
 
 mod locks;
+pub mod pool;
 mod regions;
 mod tasks;
 
