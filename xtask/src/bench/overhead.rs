@@ -108,7 +108,7 @@ pub fn opencl(bench: &Bench) -> Result<()> {
 pub fn lammps(bench: &Bench) -> Result<()> {
     let lab = Lab::new();
     let example = std::fs::read_to_string("/usr/share/lammps/examples/melt/in.melt")?;
-    for steps in [250, 12_000].into_iter().take(if bench.quick { 1 } else { 2 }) {
+    for steps in [250, 16_000].into_iter().take(if bench.quick { 1 } else { 2 }) {
         let script = example
             .lines()
             .map(|line| if line.starts_with("run") { format!("run {steps}\n") } else { format!("{line}\n") });
