@@ -12,14 +12,26 @@ use crate::call::Wrapper;
 use crate::loaded::Object;
 use crate::patch::{self, Patch};
 use crate::slot::{self, Kind, Slot};
-use crate::thread;
+use crate::{sandbox, thread};
 
 type Routine = extern "C" fn(*mut c_void) -> *mut c_void;
 
 const START: Wrapper = Wrapper::at_entry(|open, _| {
-    thread::current();
+    if !sandbox::is_closed() && has_unlimited_memory() {
+        thread::current();
+    }
     Next::jump(open.slot.real)
 });
+
+/// Under a limit, a buffer could take the room for the stack of a thread that is yet to start.
+fn has_unlimited_memory() -> bool {
+    [libc::RLIMIT_AS, libc::RLIMIT_DATA].into_iter().all(|resource| {
+        let mut limit = libc::rlimit { rlim_cur: 0, rlim_max: 0 };
+        // SAFETY: `limit` is writable.
+        unsafe { libc::getrlimit(resource, &mut limit) };
+        limit.rlim_cur == libc::RLIM_INFINITY
+    })
+}
 
 /// Points the `runtime`'s own import of `pthread_create` at the wrapper. A sanitiser's interceptor then comes after
 /// it, and has set the thread up before this library runs on it.
