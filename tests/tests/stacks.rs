@@ -54,3 +54,12 @@ fn the_file_has_inlined_frames_and_lines_from_a_separate_debug_file() {
     // The threads compute for half a second of CPU time. A timer's ticks are not exact.
     assert_close("samples in the inlined loop", in_churn.count() as f64, 0.5 * 499.0, 0.25);
 }
+
+#[test]
+fn samples_inside_the_kernels_probes_have_the_path_of_their_call() {
+    let lab = Lab::new();
+    let halo = Workload::new("bench/halo.c").mpi(Mpi::OpenMpi).cmd().args(["20000", "0"]);
+    let trace =
+        lab.record_with(&["--probes", "uprobe", "--budget", "off"], Mpi::OpenMpi.run(2, halo)).trace();
+    assert_unwound(&trace, &samples_of(&trace, "halo"));
+}

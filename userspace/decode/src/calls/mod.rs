@@ -69,6 +69,8 @@ struct Open {
 #[derive(Default)]
 pub struct ThreadCalls {
     open: Vec<Open>,
+    /// The stack pointer and the path of the call that returned last.
+    returned: (u64, StackId),
     words: Vec<u64>,
     /// The Fortran call that is on its way to its C function: function, stack pointer, return address.
     binding: Option<(u16, u64, u64)>,
@@ -292,6 +294,7 @@ impl ProcessCalls {
             return;
         }
         let open = &thread.open[index];
+        thread.returned = (sp, open.stack);
         let mut result = 0;
         if let (Some(row), Slice::Call { requests, .. }) = (row(function), open.slice) {
             let (args, blocks) = thread.words[open.words_at..].split_at(open.args);
@@ -419,5 +422,13 @@ impl ThreadCalls {
     /// The path of the innermost open call.
     pub fn open_path(&self) -> Option<StackId> {
         self.open.last().map(|open| open.stack).filter(|stack| stack.is_some())
+    }
+
+    /// The path of the last call, if a thread with the stack pointer `sp` may still be in its return probe.
+    pub fn returning_path(&self, sp: u64) -> Option<StackId> {
+        /// The probe's code saves three registers where the call had its frame.
+        const PROBE_FRAME_BYTES: u64 = 24;
+        let (own, path) = self.returned;
+        (sp.abs_diff(own) <= PROBE_FRAME_BYTES && path.is_some()).then_some(path)
     }
 }

@@ -124,7 +124,9 @@ pub fn on_stack(
         calls.reconcile(shared, &mut thread.calls, cx, (stack, record.word(1)), host.start_ns, time);
     } else if calls.inline_apis.is_empty() {
         // The kernel runs a probed instruction, and a probed return, from a page of its own.
-        stack = thread.calls.open_path().unwrap_or(stack);
+        let is_in_kernel = record.head.extra == queue::STACK_OF_KERNEL_SAMPLE;
+        let returning = thread.calls.returning_path(record.word(1)).filter(|_| is_in_kernel);
+        stack = returning.or(thread.calls.open_path()).unwrap_or(stack);
     }
     let kind = match record.head.extra {
         layout::STACK_OF_SLEEP => Kind::Slept { stack, span_ns: record.word(4) },
