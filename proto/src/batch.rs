@@ -204,11 +204,8 @@ impl Batch {
             return Default::default();
         };
         let remap = Remap::identity();
-        let events = std::iter::from_fn(|| decoder.next(&remap)).collect();
-        let with_outcome = |ending| match ending {
-            Kind::Exit { function, result, .. } => Kind::Exit { function, result, outcome },
-            other => other,
-        };
-        (events, decoder.open.into_iter().map(with_outcome).collect())
+        let mut kind = Kind::ThreadEnd {};
+        let events = std::iter::from_fn(|| Some((decoder.read(&mut kind, &remap)?, kind))).collect();
+        (events, decoder.open.into_iter().map(|ending| ending.event(outcome)).collect())
     }
 }

@@ -5,7 +5,7 @@ use std::ops::RangeInclusive;
 
 use crate::columns::{MAX_TIME, take_varint};
 use crate::event::{Kind, MAX_FIELDS, Outcome};
-use crate::ids::{Field, Nanos};
+use crate::ids::{Field, FrameId, FunctionId, Nanos, TeamId};
 use crate::remap::Remap;
 use crate::schema::{Block, EventBlocks};
 
@@ -22,14 +22,17 @@ struct Slot {
     varying: u8,
     durations: u8,
     fields: [u64; MAX_FIELDS],
+    /// The event of all its records, if none of its fields can change.
+    fixed: Option<Kind>,
 }
 
 /// Converts rising ticks by the readings around them.
 struct Clock {
     readings: Vec<(u64, Nanos)>,
-    /// The reading that the present stretch starts from, and where the next stretch begins.
+    /// The reading that the present stretch starts from.
     from: (u64, Nanos),
-    until: u64,
+    /// For how many ticks it goes on, as far as their product with `rate` fits 64 bits.
+    reach: u64,
     /// Nanoseconds a tick, times 2^32.
     rate: u64,
 }
@@ -37,10 +40,10 @@ struct Clock {
 impl Clock {
     #[inline(always)]
     fn time(&mut self, ticks: u64) -> Nanos {
-        if ticks >= self.until || ticks < self.from.0 {
-            self.seek(ticks);
+        match ticks.wrapping_sub(self.from.0) {
+            elapsed if elapsed < self.reach => self.from.1.saturating_add((elapsed * self.rate) >> 32),
+            _ => self.seek(ticks),
         }
-        self.from.1.saturating_add(self.span(ticks.saturating_sub(self.from.0)))
     }
 
     #[inline(always)]
@@ -48,14 +51,17 @@ impl Clock {
         ((u128::from(ticks) * u128::from(self.rate)) >> 32).min(MAX_TIME.into()) as Nanos
     }
 
+    /// Moves to the stretch of `ticks`, and converts them.
     #[cold]
-    fn seek(&mut self, ticks: u64) {
+    fn seek(&mut self, ticks: u64) -> Nanos {
         let last = self.readings.len() - 1;
         let after = self.readings.partition_point(|reading| reading.0 <= ticks).clamp(1, last);
         let (from, to) = (self.readings[after - 1], self.readings[after]);
         let rate = (u128::from(to.1 - from.1) << 32) / u128::from(to.0 - from.0).max(1);
         (self.from, self.rate) = (from, rate.try_into().unwrap_or(u64::MAX));
-        self.until = if after == last { u64::MAX } else { to.0 };
+        let until = if after == last { u64::MAX } else { to.0 };
+        self.reach = (until - from.0).min(u64::MAX / self.rate.max(1));
+        from.1.saturating_add(self.span(ticks.saturating_sub(from.0)))
     }
 }
 
@@ -73,22 +79,47 @@ pub(crate) struct Decoder {
     clock: Clock,
     templates: Vec<Slot>,
     slots: Vec<Slot>,
-    /// The event that would end each open slice.
-    pub open: Vec<Kind>,
+    pub open: Vec<Ending>,
     blocks: std::vec::IntoIter<Block>,
     is_done: bool,
+}
+
+/// What ends an open slice.
+#[derive(Clone, Copy)]
+pub(crate) enum Ending {
+    Call(FunctionId),
+    Work(TeamId),
+    Task(FrameId),
+}
+
+impl Ending {
+    /// That of the slice which `event` begins, if it begins one.
+    #[inline(always)]
+    fn of(event: &Kind) -> Option<Self> {
+        match *event {
+            Kind::Enter { function, .. } => Some(Self::Call(function)),
+            Kind::WorkBegin { team, .. } => Some(Self::Work(team)),
+            Kind::TaskBegin { body } => Some(Self::Task(body)),
+            _ => None,
+        }
+    }
+
+    /// Its event. A call has `outcome`.
+    #[inline(always)]
+    pub fn event(self, outcome: Outcome) -> Kind {
+        match self {
+            Self::Call(function) => Kind::Exit { function, result: 0, outcome },
+            Self::Work(team) => Kind::WorkEnd { team },
+            Self::Task(body) => Kind::TaskEnd { body },
+        }
+    }
 }
 
 impl Kind {
     /// The event that ends the slice which this one begins, if it begins one.
     #[inline(always)]
     pub fn ending(self, outcome: Outcome) -> Option<Self> {
-        match self {
-            Self::Enter { function, .. } => Some(Self::Exit { function, result: 0, outcome }),
-            Self::WorkBegin { team, .. } => Some(Self::WorkEnd { team }),
-            Self::TaskBegin { body } => Some(Self::TaskEnd { body }),
-            _ => None,
-        }
+        Ending::of(&self).map(|ending| ending.event(outcome))
     }
 }
 
@@ -107,7 +138,7 @@ impl Decoder {
         let templates = packed.templates.iter().map(|template| {
             let fields = std::array::from_fn(|index| template.fields.get(index).copied().unwrap_or(0));
             let (kind, varying) = (template.kind.try_into().unwrap_or(0), template.varying.try_into().ok()?);
-            Some(Slot { kind, varying, durations: template.durations as u8, fields })
+            Some(Slot { kind, varying, durations: template.durations as u8, fields, fixed: None })
         });
         Some(Self {
             templates: templates.collect::<Option<_>>()?,
@@ -119,7 +150,7 @@ impl Decoder {
             ticks: 0,
             time: *span.start(),
             last: *span.end(),
-            clock: Clock { readings, from: (0, 0), until: 0, rate: 0 },
+            clock: Clock { readings, from: (0, 0), reach: 0, rate: 0 },
             slots: Vec::new(),
             open: Vec::new(),
             blocks: packed.blocks.into_iter(),
@@ -149,7 +180,10 @@ impl Decoder {
         self.ends = (self.ends.0 + block.code_bytes as usize, self.ends.1 + block.time_bytes as usize);
         let slot = |index: &u32| self.templates.get(*index as usize).copied();
         self.slots = block.templates.iter().map(slot).collect::<Option<_>>()?;
-        let ending = |slot: Slot| Kind::load(slot.kind, &slot.fields, remap)?.ending(Outcome::Returned);
+        for slot in self.slots.iter_mut().filter(|slot| slot.varying | slot.durations == 0) {
+            slot.fixed = Kind::load(slot.kind, &slot.fields, remap);
+        }
+        let ending = |slot: Slot| Ending::of(&Kind::load(slot.kind, &slot.fields, remap)?);
         self.open = block.open.iter().map(|index| ending(slot(index)?)).collect::<Option<_>>()?;
         self.advance_to(block.start);
         Some(())
@@ -166,8 +200,9 @@ impl Decoder {
         take_varint(&self.codes, &mut self.next_code).map(unzigzag)
     }
 
+    /// Puts the next event in `kind`, and returns its time.
     #[inline(always)]
-    pub fn next(&mut self, remap: &Remap) -> Option<(Nanos, Kind)> {
+    pub fn read(&mut self, kind: &mut Kind, remap: &Remap) -> Option<Nanos> {
         loop {
             while self.next_code >= self.ends.0 {
                 self.next_block(remap)?;
@@ -178,39 +213,45 @@ impl Decoder {
                 self.advance_to(self.ticks.checked_add(delta)?);
             }
             let slot = match head >> 1 {
-                END => return Some((self.time, self.open.pop()?)),
+                END => {
+                    *kind = self.open.pop()?.event(Outcome::Returned);
+                    return Some(self.time);
+                }
                 END_WITH => {
                     let (code, stored) = (self.signed()?, take_varint(&self.codes, &mut self.next_code)?);
-                    let mut kind = self.open.pop()?;
-                    if let Kind::Exit { result, outcome, .. } = &mut kind {
+                    *kind = self.open.pop()?.event(Outcome::Returned);
+                    if let Kind::Exit { result, outcome, .. } = kind {
                         (*result, *outcome) = (code as i32, Field::load(stored, remap));
                     }
-                    return Some((self.time, kind));
+                    return Some(self.time);
                 }
                 code => self.slots.get_mut((code - FIRST_TEMPLATE) as usize)?,
             };
-            let mut varying = slot.varying;
-            while varying != 0 {
-                let field = &mut slot.fields[varying.trailing_zeros() as usize % MAX_FIELDS];
-                *field = field.wrapping_add(unzigzag(take_varint(&self.codes, &mut self.next_code)?));
-                varying &= varying - 1;
-            }
-            let kind = match slot.durations {
-                0 => Kind::load(slot.kind, &slot.fields, remap),
-                durations => {
-                    let field = |index: usize| match durations >> index & 1 {
-                        0 => slot.fields[index],
-                        _ => self.clock.span(slot.fields[index]).min(self.time),
-                    };
-                    Kind::load(slot.kind, &std::array::from_fn(field), remap)
+            let ending = if let Some(fixed) = &slot.fixed {
+                *kind = *fixed;
+                Ending::of(fixed)
+            } else {
+                let mut varying = slot.varying;
+                while varying != 0 {
+                    let field = &mut slot.fields[varying.trailing_zeros() as usize % MAX_FIELDS];
+                    *field = field.wrapping_add(unzigzag(take_varint(&self.codes, &mut self.next_code)?));
+                    varying &= varying - 1;
                 }
+                let in_ns = |index: usize| match slot.durations >> index & 1 {
+                    0 => slot.fields[index],
+                    _ => self.clock.span(slot.fields[index]).min(self.time),
+                };
+                let fields = if slot.durations == 0 { &slot.fields } else { &std::array::from_fn(in_ns) };
+                if !kind.load_from(slot.kind, fields, remap) {
+                    continue;
+                }
+                Ending::of(kind)
             };
-            let Some(kind) = kind else { continue };
-            if let Some(ending) = kind.ending(Outcome::Returned) {
+            if let Some(ending) = ending {
                 (self.open.len() < MAX_OPEN).then_some(())?;
                 self.open.push(ending);
             }
-            return Some((self.time, kind));
+            return Some(self.time);
         }
     }
 }

@@ -281,16 +281,18 @@ impl Decoder {
         self.columns.iter().fold((own ^ self.places[1]).into(), |sum, it| sum ^ column(it))
     }
 
-    /// Whether every event has been read. If not after `next` gave `None`, the columns are inconsistent.
+    /// Whether every event has been read. If not after `read` gave `None`, the columns are inconsistent.
     pub fn is_done(&self) -> bool {
         self.next == self.packed.kinds.len()
     }
 
+    /// Puts the next event in `kind`, and returns its time.
     #[inline(always)]
-    pub fn next(&mut self, remap: &Remap) -> Option<(Nanos, Kind)> {
+    pub fn read(&mut self, kind: &mut Kind, remap: &Remap) -> Option<Nanos> {
         loop {
             if let Some(index) = self.repeating.next() {
-                return Some((self.time, self.phrase_events[index]));
+                *kind = self.phrase_events[index];
+                return Some(self.time);
             }
             let byte = *self.packed.kinds.get(self.next)?;
             if byte & SAME_TIME == 0 {
@@ -308,13 +310,13 @@ impl Decoder {
                 continue;
             }
             let fields = self.columns.get_mut(usize::from(self.places[usize::from(code)]))?.next()?;
-            let (kind, first) = (Kind::load(code, fields, remap), fields[0]);
+            let (is_known, first) = (kind.load_from(code, fields, remap), fields[0]);
             if code == ANNOUNCEMENT || self.announced > 0 {
-                self.extend_phrase(code, first, kind)?;
+                self.extend_phrase(code, first, is_known.then_some(*kind))?;
             }
             self.next += 1;
-            if let Some(kind) = kind {
-                return Some((self.time, kind));
+            if is_known {
+                return Some(self.time);
             }
         }
     }

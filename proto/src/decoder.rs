@@ -3,7 +3,7 @@
 use prost::Message;
 
 use crate::chunk::Chunk;
-use crate::event::Kind;
+use crate::event::{Event, Kind};
 use crate::ids::Nanos;
 use crate::remap::Remap;
 use crate::schema::{EventBlocks, EventColumns};
@@ -31,11 +31,43 @@ impl Decoder {
         })
     }
 
-    #[inline(always)]
     pub fn next(&mut self, remap: &Remap) -> Option<(Nanos, Kind)> {
+        let mut kind = Kind::ThreadEnd {};
+        let time = match self {
+            Self::Columns(decoder) => decoder.read(&mut kind, remap),
+            Self::Blocks(decoder) => decoder.read(&mut kind, remap),
+        };
+        Some((time?, kind))
+    }
+
+    /// Appends the events that follow `next` and come before `until` to `batch`, until that has `length`. Returns
+    /// whether there is another, which is then in `next`. Times never fall.
+    #[inline(never)]
+    pub fn fill(
+        &mut self,
+        batch: &mut Vec<Event>,
+        length: usize,
+        until: Nanos,
+        next: &mut Event,
+        remap: &Remap,
+    ) -> bool {
         match self {
-            Self::Columns(decoder) => decoder.next(remap),
-            Self::Blocks(decoder) => decoder.next(remap),
+            Self::Columns(decoder) => fill(
+                batch,
+                length,
+                until,
+                next,
+                #[inline(always)]
+                |kind| decoder.read(kind, remap),
+            ),
+            Self::Blocks(decoder) => fill(
+                batch,
+                length,
+                until,
+                next,
+                #[inline(always)]
+                |kind| decoder.read(kind, remap),
+            ),
         }
     }
 
@@ -55,4 +87,28 @@ impl Decoder {
             Self::Blocks(decoder) => decoder.warm(),
         }
     }
+}
+
+/// Each event is decoded in its place in the batch, since a copy would have to wait for the writes of its fields.
+#[inline(always)]
+fn fill(
+    batch: &mut Vec<Event>,
+    length: usize,
+    until: Nanos,
+    next: &mut Event,
+    mut read: impl FnMut(&mut Kind) -> Option<Nanos>,
+) -> bool {
+    let Event { mut time, host, thread, .. } = *next;
+    let has_more = loop {
+        let is_full = batch.len() >= length;
+        let event = batch.push_mut(Event { time, host, thread, kind: Kind::ThreadEnd {} });
+        let Some(stored) = read(&mut event.kind) else { break false };
+        time = time.max(stored);
+        event.time = time;
+        if time >= until || is_full {
+            break true;
+        }
+    };
+    *next = batch.pop().unwrap_or(*next);
+    has_more
 }

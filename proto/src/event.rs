@@ -45,14 +45,21 @@ macro_rules! kinds {
             }
 
             /// `None` for a kind from a later release.
-            #[inline(always)]
             pub(crate) fn load(code: u8, fields: &[u64; MAX_FIELDS], remap: &Remap) -> Option<Self> {
+                let mut kind = Self::ThreadEnd {};
+                kind.load_from(code, fields, remap).then_some(kind)
+            }
+
+            /// The same in place, which spares a copy. Returns whether it knows the kind.
+            #[inline(always)]
+            pub(crate) fn load_from(&mut self, code: u8, fields: &[u64; MAX_FIELDS], remap: &Remap) -> bool {
                 let mut fields = fields.iter().copied();
                 let mut next = || fields.next().unwrap_or(0);
-                Some(match code {
-                    $($code => Self::$name { $($field: Field::load(next(), remap)),* },)*
-                    _ => return None,
-                })
+                match code {
+                    $($code => *self = Self::$name { $($field: Field::load(next(), remap)),* },)*
+                    _ => return false,
+                }
+                true
             }
         }
     };

@@ -64,18 +64,10 @@ impl Source {
         remap: &Remap,
         damaged: &mut Vec<Damaged>,
     ) -> bool {
-        let Event { mut time, host, thread, .. } = self.next;
         batch.push(self.next);
-        while let Some((next, kind)) = self.decoder.as_mut().and_then(|decoder| decoder.next(remap)) {
-            time = time.max(next);
-            if time >= until || batch.len() >= length {
-                (self.next.time, self.next.kind) = (time, kind);
-                return true;
-            }
-            batch.push(Event { time, host, thread, kind });
-        }
-        self.next.time = time;
-        self.end_chunk(damaged) || self.advance(remap, damaged)
+        self.decoder.as_mut().is_some_and(|decoder| decoder.fill(batch, length, until, &mut self.next, remap))
+            || self.end_chunk(damaged)
+            || self.advance(remap, damaged)
     }
 
     /// Drops the decoder, which has given all that it can. Returns whether that leaves a loss in `next`.

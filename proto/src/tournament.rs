@@ -25,7 +25,7 @@ impl Tournament {
     /// The least key of the places in use.
     #[inline]
     pub fn least(&self) -> Option<Key> {
-        self.nodes.get(1).copied().filter(|packed| *packed != NONE).map(unpack)
+        self.nodes.get(1).map(|packed| unpack(*packed)).filter(|(time, _)| *time != Nanos::MAX)
     }
 
     /// The least key of the places other than `place`, or the greatest possible.
@@ -35,7 +35,7 @@ impl Tournament {
         unpack(path.take_while(|&node| node > 1).map(|node| self.nodes[node ^ 1]).fold(NONE, u128::min))
     }
 
-    /// Gives `place` a key, which is below the greatest possible.
+    /// Gives `place` a key, whose time is below the greatest possible.
     #[inline]
     pub fn set(&mut self, place: usize, (time, order): Key) {
         self.store(place, u128::from(time) << 64 | u128::from(order));

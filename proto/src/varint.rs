@@ -1,35 +1,84 @@
 //! Sequences of variable-length integers, for the analysis's own logs. A trace's chunks have their own encoders.
+//!
+//! Numbers are written and read through a window of 256 bytes, whose `u8` index needs no bounds check.
 
-use crate::columns::take_varint;
 use crate::ids::Nanos;
 
-/// Appends integers to a block of bytes.
+const WINDOW_BYTES: usize = 256;
+
+type Window = [u8; WINDOW_BYTES];
+
+/// A block of bytes that is being written.
 #[derive(Default)]
 pub struct Encoder {
+    /// The block, and room after it.
     bytes: Vec<u8>,
+    length: usize,
     time: Nanos,
 }
 
 impl Encoder {
+    /// Where to append up to 25 numbers.
+    #[inline(always)]
+    pub fn output(&mut self) -> Output<'_> {
+        if self.bytes.len() < self.length + WINDOW_BYTES {
+            std::hint::cold_path();
+            self.bytes.resize(self.length + 4 * WINDOW_BYTES, 0);
+        }
+        let window = self.bytes[self.length..].first_chunk_mut().expect("the room was just made");
+        Output { window, at: 0, length: &mut self.length, time: &mut self.time }
+    }
+
+    /// The block so far.
+    #[inline]
+    pub fn bytes(&self) -> &[u8] {
+        &self.bytes[..self.length]
+    }
+
+    /// Starts a new block, which can be decoded alone.
+    pub fn clear(&mut self) {
+        (self.length, self.time) = (0, 0);
+    }
+}
+
+/// Appends numbers to an [`Encoder`]'s block.
+pub struct Output<'a> {
+    window: &'a mut Window,
+    at: u8,
+    length: &'a mut usize,
+    time: &'a mut Nanos,
+}
+
+/// Writes `value` from `at` on, and returns where it ends.
+#[inline(never)]
+fn put_long(window: &mut Window, mut at: u8, mut value: u64) -> u8 {
+    while value >= 0x80 {
+        window[usize::from(at)] = value as u8 | 0x80;
+        (at, value) = (at + 1, value >> 7);
+    }
+    window[usize::from(at)] = value as u8;
+    at + 1
+}
+
+impl Output<'_> {
+    #[inline(always)]
+    fn put_byte(&mut self, byte: u8) {
+        self.window[usize::from(self.at)] = byte;
+        self.at += 1;
+    }
+
     /// Appends `value`.
     #[inline(always)]
     pub fn put(&mut self, value: impl Into<u64>) {
         let value = value.into();
         if value < 1 << 7 {
-            self.bytes.push(value as u8);
+            self.put_byte(value as u8);
         } else if value < 1 << 14 {
-            self.bytes.extend_from_slice(&[value as u8 | 0x80, (value >> 7) as u8]);
+            self.put_byte(value as u8 | 0x80);
+            self.put_byte((value >> 7) as u8);
         } else {
-            self.put_long(value);
+            self.at = put_long(self.window, self.at, value);
         }
-    }
-
-    fn put_long(&mut self, mut value: u64) {
-        while value >= 0x80 {
-            self.bytes.push(value as u8 | 0x80);
-            value >>= 7;
-        }
-        self.bytes.push(value as u8);
     }
 
     /// Appends a number that is near 0, on either side.
@@ -40,69 +89,97 @@ impl Encoder {
     }
 
     /// Appends `time`, as its difference from the last one in this block.
-    #[inline]
+    #[inline(always)]
     pub fn put_time(&mut self, time: Nanos) {
-        let step = time.wrapping_sub(std::mem::replace(&mut self.time, time));
+        let step = time.wrapping_sub(std::mem::replace(self.time, time));
         self.put_signed(step as i64);
-    }
-
-    /// Sets `bits`, which are below 128, in the number that starts at the byte `at`.
-    #[inline]
-    pub fn set_low_bits(&mut self, at: usize, bits: u8) {
-        self.bytes[at] |= bits;
-    }
-
-    /// The block so far.
-    #[inline]
-    pub fn bytes(&self) -> &[u8] {
-        &self.bytes
-    }
-
-    /// Starts a new block, which can be decoded alone.
-    pub fn clear(&mut self) {
-        self.bytes.clear();
-        self.time = 0;
     }
 }
 
-/// Reads back what an [`Encoder`] wrote. Past the block's end, every number is 0.
+impl Drop for Output<'_> {
+    #[inline(always)]
+    fn drop(&mut self) {
+        *self.length += usize::from(self.at);
+    }
+}
+
+/// A block that an [`Encoder`] wrote. Past its end, every number is 0.
 #[derive(Default)]
 pub struct Decoder {
+    /// The block, and a window of zeros.
     bytes: Vec<u8>,
-    at: usize,
+    length: usize,
+    position: usize,
     time: Nanos,
 }
 
 impl Decoder {
-    /// Moves on to a new block, which the caller puts in the empty buffer that comes back.
-    pub fn refill(&mut self) -> &mut Vec<u8> {
+    /// Moves on to the block that `read` puts in an empty buffer.
+    pub fn load(&mut self, read: impl FnOnce(&mut Vec<u8>)) {
         self.bytes.clear();
-        (self.at, self.time) = (0, 0);
-        &mut self.bytes
+        read(&mut self.bytes);
+        (self.length, self.position, self.time) = (self.bytes.len(), 0, 0);
+        self.bytes.reserve_exact(WINDOW_BYTES);
+        self.bytes.resize(self.length + WINDOW_BYTES, 0);
     }
 
     /// Whether the whole block has been read.
     #[inline]
     pub fn is_done(&self) -> bool {
-        self.at >= self.bytes.len()
+        self.position >= self.length
     }
 
-    /// How many bytes of the block have been read.
-    #[inline]
-    pub fn position(&self) -> usize {
-        self.at
+    /// Where to read up to 25 numbers.
+    #[inline(always)]
+    pub fn input(&mut self) -> Input<'_> {
+        let rest = self.bytes.get(self.position..).unwrap_or_default();
+        let window = rest.first_chunk().unwrap_or(&[0; WINDOW_BYTES]);
+        Input { window, at: 0, position: &mut self.position, time: &mut self.time }
+    }
+}
+
+/// Reads numbers from a [`Decoder`]'s block.
+pub struct Input<'a> {
+    window: &'a Window,
+    at: u8,
+    position: &'a mut usize,
+    time: &'a mut Nanos,
+}
+
+/// Adds the bytes from `at` on to `value`, which has a number's first two. Returns the number, and where it ends.
+#[inline(never)]
+fn read_long(window: &Window, mut at: u8, mut value: u64) -> (u64, u8) {
+    for shift in (14..64).step_by(7) {
+        let byte = window[usize::from(at)];
+        (value, at) = (value | u64::from(byte & 0x7f) << shift, at.wrapping_add(1));
+        if byte < 0x80 {
+            break;
+        }
+    }
+    (value, at)
+}
+
+impl Input<'_> {
+    #[inline(always)]
+    fn byte(&mut self) -> u64 {
+        let byte = self.window[usize::from(self.at)];
+        self.at = self.at.wrapping_add(1);
+        byte.into()
     }
 
-    /// Returns to an earlier [`Self::position`], since which no time was read.
-    #[inline]
-    pub fn go_back(&mut self, position: usize) {
-        self.at = position;
-    }
-
-    /// Reads what [`Encoder::put`] wrote.
+    /// Reads what [`Output::put`] wrote.
     #[inline(always)]
     pub fn number(&mut self) -> u64 {
-        take_varint(&self.bytes, &mut self.at).unwrap_or(0)
+        let first = self.byte();
+        if first < 0x80 {
+            return first;
+        }
+        let second = self.byte();
+        let mut value = first & 0x7f | (second & 0x7f) << 7;
+        if second >= 0x80 {
+            (value, self.at) = read_long(self.window, self.at, value);
+        }
+        value
     }
 
     /// The same, as an id.
@@ -111,17 +188,46 @@ impl Decoder {
         I::from(self.number() as u32)
     }
 
-    /// Reads what [`Encoder::put_signed`] wrote.
+    /// Reads what [`Output::put_signed`] wrote.
     #[inline(always)]
     pub fn signed(&mut self) -> i64 {
         let value = self.number();
         (value >> 1 ^ (value & 1).wrapping_neg()) as i64
     }
 
-    /// Reads what [`Encoder::put_time`] wrote.
+    /// Reads what [`Output::put_time`] wrote.
     #[inline(always)]
     pub fn time(&mut self) -> Nanos {
-        self.time = self.time.wrapping_add_signed(self.signed());
-        self.time
+        let step = self.signed();
+        *self.time = self.time.wrapping_add_signed(step);
+        *self.time
+    }
+}
+
+impl Drop for Input<'_> {
+    #[inline(always)]
+    fn drop(&mut self) {
+        *self.position += usize::from(self.at);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_window_holds_25_numbers_of_any_length_and_zeros_follow_the_block() {
+        let numbers = || (0..64).flat_map(|bit| [(1 << bit) - 1, 1u64 << bit]).chain([u64::MAX]);
+        let (mut encoder, mut decoder) = (Encoder::default(), Decoder::default());
+        for number in numbers() {
+            let mut output = encoder.output();
+            (0..25).for_each(|_| output.put(number));
+        }
+        decoder.load(|block| block.extend(encoder.bytes()));
+        for number in numbers() {
+            let mut input = decoder.input();
+            assert_eq!([(); 25].map(|()| input.number()), [number; 25]);
+        }
+        assert!(decoder.is_done() && (0..1000).all(|_| decoder.input().number() == 0));
     }
 }

@@ -7,14 +7,18 @@ use weft_model::Message;
 use weft_proto::{Selection, Trace};
 
 use crate::diagnosis::analyser::{Setting, report};
+use crate::diagnosis::efficiency::split_communication;
 use crate::diagnosis::naming::{Cost, Namer, Sense};
 use crate::diagnosis::profile::Paths;
 use crate::digest::{Digests, Rejection};
 use crate::parallel::{self, joined};
 use crate::pipeline::{self, Matched};
-use crate::replay::{Network, PathSegment, Recording, Scenario};
+use crate::replay::{Network, PathSegment, Recording};
 use crate::summary::{CriticalPath, Report};
 use crate::{Error, Rules, stored};
+
+/// How many findings one pass over the log replays.
+const LANES: usize = 4;
 
 /// The report of the selected part of `trace`, whose clocks are aligned.
 pub fn analyse(trace: &Trace, rules: &Rules) -> Result<Report, Error> {
@@ -48,31 +52,42 @@ pub(crate) fn diagnose(trace: &Trace, digests: Digests, rules: &Rules) -> Result
         pipeline::run(trace, digests, None)?;
     let recording = Recording::new(log, timelines, trace)?;
     thread::scope(|scope| {
-        // Nothing else needs the path, so it fills the cores that the replays leave idle.
+        // The findings need neither of these, so they fill the cores that those leave idle.
         let path = scope.spawn(|| recording.path_profile());
-        let ideal = Scenario { network: Some(Network::IDEAL), ..Default::default() };
-        let mpi = definitions.processes.iter().any(|(_, process)| process.rank.is_some());
-        recording.begin_replays("Replaying on an ideal network", 1);
-        let network_ns = mpi.then(|| recording.gain(&ideal, &[])).transpose()?;
-        let setting =
-            Setting { definitions, span, rules, unmatched_collectives, trace: Some(trace), network_ns };
+        let is_mpi = sums.usage.workers().iter().any(|it| definitions.processes[it.process].rank.is_some());
+        let network = is_mpi.then(|| scope.spawn(|| recording.gains(Some(Network::IDEAL), [&[]])));
+        let setting = Setting { definitions, span, rules, unmatched_collectives, trace: Some(trace) };
         let mut namer = Namer::new(&sums, &delays, Paths::new(definitions));
         let (mut report, cuts) = report(&sums, &delays, &setting, &mut namer);
-        add_gains(&recording, &mut report, &cuts)?;
+        add_gains(&recording, &mut report, &cuts, usize::from(is_mpi))?;
+        if let Some([saved_ns]) = network.map(joined).transpose()? {
+            split_communication(&mut report.efficiency, saved_ns, report.analysed_ns);
+        }
         let (length_ns, costs) = joined(path)?;
         report.critical_path = CriticalPath { length_ns, profile: namer.causes(&costs, Sense::Time) };
         Ok(report)
     })
 }
 
-/// Replays the run without each finding's causes, which are its `cuts`.
-fn add_gains(recording: &Recording, report: &mut Report, cuts: &[Vec<Cost>]) -> Result<(), Error> {
-    let jobs: Vec<_> = cuts.iter().enumerate().filter(|(_, cuts)| !cuts.is_empty()).collect();
-    recording.begin_replays("Replaying without each cause", jobs.len());
-    let gains =
-        parallel::map(jobs.len(), parallel::cores(), |job| recording.gain(&Scenario::default(), jobs[job].1));
-    for ((finding, _), gain) in jobs.into_iter().zip(gains) {
-        report.findings[finding].gain_ns = Some(gain?);
+/// Replays the run without each finding's causes, which are its `cuts`. So many `other_replays` are under way.
+fn add_gains(
+    recording: &Recording,
+    report: &mut Report,
+    cuts: &[Vec<Cost>],
+    other_replays: usize,
+) -> Result<(), Error> {
+    let findings: Vec<_> = (0..cuts.len()).filter(|&finding| !cuts[finding].is_empty()).collect();
+    let passes: Vec<_> = findings.chunks(LANES).collect();
+    recording.begin_replays("Replaying", passes.len() + other_replays);
+    let gains = parallel::map(passes.len(), parallel::cores(), |pass| {
+        let of_lane = |lane| passes[pass].get(lane).map_or(&[][..], |&finding: &usize| &cuts[finding]);
+        recording.gains::<LANES>(None, std::array::from_fn(of_lane))
+    });
+    for (findings, gains) in passes.into_iter().zip(gains) {
+        findings
+            .iter()
+            .zip(gains?)
+            .for_each(|(&finding, gain)| report.findings[finding].gain_ns = Some(gain));
     }
     Ok(())
 }

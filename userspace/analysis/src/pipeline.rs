@@ -8,7 +8,7 @@ use std::sync::mpsc::{Receiver, SyncSender, sync_channel};
 use std::thread;
 
 use weft_model::*;
-use weft_proto::{Definitions, Nanos, ThreadId, Trace};
+use weft_proto::{CommId, Definitions, Nanos, Pattern, ThreadId, Trace};
 
 use crate::diagnosis::delays::Delays;
 use crate::diagnosis::sums::Sums;
@@ -34,7 +34,8 @@ enum Item {
     Sync(SyncInterval<'static>, Range<u32>),
     /// A whole wait, and its part in the analysed run if that differs.
     Wait(Wait, Part),
-    Collective(Collective),
+    /// With its members' places in the batch.
+    Collective(u64, CommId, Pattern, Range<u32>),
     Command(Box<Command>),
 }
 
@@ -48,6 +49,7 @@ enum Part {
 struct Batch {
     items: Vec<Item>,
     needs: Vec<Dependency>,
+    members: Vec<Origin>,
 }
 
 /// Adds the matcher's results to the sums, and passes them on in batches.
@@ -60,7 +62,7 @@ struct Sender<'a> {
 }
 
 impl Sender<'_> {
-    #[inline]
+    #[inline(always)]
     fn push(&mut self, item: Item) {
         self.batch.items.push(item);
         if self.batch.items.len() >= BATCH {
@@ -111,7 +113,10 @@ impl Observer for Sender<'_> {
     }
 
     fn collective(&mut self, collective: &Collective, _: &Definitions) {
-        self.push(Item::Collective(collective.clone()));
+        let (&Collective { id, comm, pattern, ref members }, first) =
+            (collective, self.batch.members.len() as u32);
+        self.batch.members.extend_from_slice(members);
+        self.push(Item::Collective(id, comm, pattern, first..first + members.len() as u32));
     }
 
     fn command(&mut self, command: &Command, _: &Definitions) {
@@ -151,41 +156,62 @@ impl Tracer<'_> {
             },
         );
     }
+}
 
-    fn take(&mut self, batch: &Batch, definitions: &Definitions) {
-        for item in &batch.items {
-            match item {
-                Item::Sync(sync, needs) => {
-                    self.catch_up(sync.thread, sync.to);
-                    self.delays.meeting(&batch.with_needs(sync, needs));
-                }
-                Item::Wait(_, Part::None) => {}
-                Item::Wait(whole, part) => {
-                    self.catch_up(whole.cause, whole.to);
-                    self.delays.wait(if let Part::Some(part) = part { part } else { whole }, definitions);
-                }
-                Item::Collective(collective) => self.delays.collective(collective),
-                Item::Command(command) => self.delays.command(command, definitions),
-            }
-        }
+impl Observer for Tracer<'_> {
+    #[inline(always)]
+    fn meeting(&mut self, sync: &SyncInterval, _: &Definitions) {
+        self.catch_up(sync.thread, sync.to);
+        self.delays.meeting(sync);
+    }
+
+    fn collective(&mut self, collective: &Collective, _: &Definitions) {
+        self.delays.collective(collective);
+    }
+
+    fn command(&mut self, command: &Command, definitions: &Definitions) {
+        self.delays.command(command, definitions);
     }
 }
 
 impl Batch {
-    #[inline]
-    fn with_needs(&self, sync: &SyncInterval<'static>, needs: &Range<u32>) -> SyncInterval<'_> {
-        SyncInterval { needs: &self.needs[needs.start as usize..needs.end as usize], ..*sync }
-    }
-
-    fn write_to(&self, log: &mut Log, definitions: &Definitions) {
+    /// Gives its items to `log` and `tracer`, and is then empty.
+    fn deliver(&mut self, log: &mut Log, mut tracer: Option<&mut Tracer>, definitions: &Definitions) {
+        let part = |range: &Range<u32>| range.start as usize..range.end as usize;
+        let mut members = Vec::new();
         for item in &self.items {
             match item {
-                Item::Sync(sync, needs) => log.meeting(&self.with_needs(sync, needs), definitions),
-                Item::Wait(wait, _) => log.wait(wait, definitions),
-                Item::Collective(collective) => log.collective(collective, definitions),
-                Item::Command(command) => log.command(command, definitions),
+                Item::Sync(sync, needs) => {
+                    let sync = SyncInterval { needs: &self.needs[part(needs)], ..*sync };
+                    log.meeting(&sync, definitions);
+                    tracer.iter_mut().for_each(|tracer| tracer.meeting(&sync, definitions));
+                }
+                Item::Wait(whole, part) => {
+                    log.wait(whole, definitions);
+                    if let Some(tracer) = tracer.as_mut().filter(|_| !matches!(part, Part::None)) {
+                        tracer.catch_up(whole.cause, whole.to);
+                        tracer
+                            .delays
+                            .wait(if let Part::Some(part) = part { part } else { whole }, definitions);
+                    }
+                }
+                &Item::Collective(id, comm, pattern, ref places) => {
+                    members.clear();
+                    members.extend_from_slice(&self.members[part(places)]);
+                    let collective = Collective { id, comm, pattern, members };
+                    log.collective(&collective, definitions);
+                    tracer.iter_mut().for_each(|tracer| tracer.collective(&collective, definitions));
+                    members = collective.members;
+                }
+                Item::Command(command) => {
+                    log.command(command, definitions);
+                    tracer.iter_mut().for_each(|tracer| tracer.command(command, definitions));
+                }
             }
         }
+        self.items.clear();
+        self.needs.clear();
+        self.members.clear();
     }
 }
 
@@ -211,12 +237,7 @@ pub(crate) fn run(
         let (tracer, log) = (&mut tracer, &mut log);
         scope.spawn(move || {
             for mut batch in filled {
-                if traces_waits {
-                    tracer.take(&batch, definitions);
-                }
-                batch.write_to(log, definitions);
-                batch.items.clear();
-                batch.needs.clear();
+                batch.deliver(log, Some(&mut *tracer).filter(|_| traces_waits), definitions);
                 _ = emptied.send(batch);
             }
         });

@@ -25,10 +25,16 @@ pub use output::*;
 pub use sync_log::{ShardModel, SyncLog, match_logs};
 
 /// The element `index` of `list`, which grows to have one. The reader hands out ids densely.
-#[inline]
+#[inline(always)]
 pub fn grown<T: Default>(list: &mut Vec<T>, index: usize) -> &mut T {
-    if index >= list.len() {
+    #[cold]
+    #[inline(never)]
+    fn grow<T: Default>(list: &mut Vec<T>, index: usize) -> &mut T {
         list.resize_with(index + 1, T::default);
+        &mut list[index]
+    }
+    if index >= list.len() {
+        return grow(list, index);
     }
     &mut list[index]
 }

@@ -1,6 +1,6 @@
 //! What the local model tells the matcher: the steps of MPI calls that involve another process.
 
-use weft_proto::{Bytes, CommId, Nanos, Pattern, ProcessId, RequestId, WorldRank};
+use weft_proto::{Bytes, CommId, Kind, Nanos, Pattern, ProcessId, RequestId, WorldRank};
 
 use crate::output::Origin;
 
@@ -71,6 +71,28 @@ pub(crate) enum MpiKind {
 }
 
 impl MpiKind {
+    /// What `event` is, if it starts or completes a message or a collective, and how many bytes it is known to move.
+    #[inline(always)]
+    pub fn of_step(event: &Kind) -> Option<(Self, u64)> {
+        let known = |bytes: Bytes| bytes.known().unwrap_or(0);
+        Some(match *event {
+            Kind::Send { comm, peer, tag, bytes, request } => {
+                (Self::Send { comm, peer, tag, bytes, request }, known(bytes))
+            }
+            Kind::Post { comm, peer, tag, request } => (Self::Post { comm, peer, tag, request }, 0),
+            Kind::Received { request, peer, tag, bytes } => {
+                (Self::Received { request, peer, tag, bytes }, known(bytes))
+            }
+            Kind::Completed { request } => (Self::Completed { request }, 0),
+            Kind::Collective { comm, pattern, root, sent, received, request } => {
+                let (sent, received) = (known(sent), known(received));
+                let bytes = sent.max(received);
+                (Self::Collective { comm, pattern, root, bytes, request }, sent.saturating_add(received))
+            }
+            _ => return None,
+        })
+    }
+
     /// Whether it only starts a request, so that its call's end matters only if that call fails.
     #[inline]
     pub fn starts_request(&self) -> bool {

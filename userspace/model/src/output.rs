@@ -34,14 +34,14 @@ pub trait Observer {
 macro_rules! forward {
     ($($method:ident: $type:ty),*) => {
         impl<A: Observer + ?Sized> Observer for &mut A {
-            $(#[inline]
+            $(#[inline(always)]
             fn $method(&mut self, result: &$type, definitions: &Definitions) {
                 (**self).$method(result, definitions);
             })*
         }
 
         impl<A: Observer, B: Observer> Observer for (A, B) {
-            $(#[inline]
+            $(#[inline(always)]
             fn $method(&mut self, result: &$type, definitions: &Definitions) {
                 self.0.$method(result, definitions);
                 self.1.$method(result, definitions);

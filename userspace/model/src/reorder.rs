@@ -36,7 +36,11 @@ pub(crate) struct PendingSync {
 impl PendingSync {
     /// Calls `found` with each wait. Waiting for messages comes first, so that a call which also
     /// completes sends is blamed on a late receiver only for the rest.
+    #[inline(always)]
     fn waits(&self, mut found: impl FnMut(Wait)) {
+        if self.earlier.1 == 0 && self.needs.iter().all(|need| need.met.time <= self.from) {
+            return;
+        }
         let mut reached = None;
         let receives = self.needs.iter().filter(|need| need.kind <= WaitKind::WrongOrder);
         for need in [latest(receives), latest(self.needs.iter())].into_iter().flatten() {
@@ -58,6 +62,7 @@ impl PendingSync {
     }
 
     /// A small send needs no receiver. It is taken to have needed one only where nothing else explains the wait.
+    #[inline(always)]
     fn drop_coincidences(&mut self) {
         let small = |need: &Dependency| need.kind == WaitKind::LateReceiver && need.bytes < RENDEZVOUS_BYTES;
         if self.needs.iter().any(small) {
@@ -68,6 +73,7 @@ impl PendingSync {
     }
 }
 
+#[inline(always)]
 fn latest<'a>(needs: impl Iterator<Item = &'a Dependency>) -> Option<&'a Dependency> {
     needs.max_by_key(|need| need.met.time)
 }
@@ -113,7 +119,7 @@ pub(crate) struct ReorderBuffer {
 }
 
 impl ReorderBuffer {
-    #[inline]
+    #[inline(always)]
     pub fn push(&mut self, item: Item) {
         self.items.push_back(item);
     }
@@ -150,7 +156,7 @@ impl ReorderBuffer {
         Source::Collective(id)
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn open(&mut self, like: &PendingSync) -> SyncId {
         let (sync, needs) = (self.position(), self.spare.pop().unwrap_or_default());
         self.push(Item::Sync(PendingSync { needs, ..*like }));
@@ -249,7 +255,8 @@ impl ReorderBuffer {
         log: &mut impl SyncObserver,
     ) {
         if !self.messages.is_empty() {
-            self.messages.drain(..).for_each(|message| observer.message(&message, definitions));
+            self.messages.iter().for_each(|message| observer.message(message, definitions));
+            self.messages.clear();
         }
         loop {
             while !self.commands.is_empty()

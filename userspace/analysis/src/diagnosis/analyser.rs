@@ -101,8 +101,6 @@ pub(crate) struct Setting<'a> {
     pub rules: &'a Rules,
     pub unmatched_collectives: u64,
     pub trace: Option<&'a Trace>,
-    /// What an ideal network would save.
-    pub network_ns: Option<Nanos>,
 }
 
 impl Analyser {
@@ -136,8 +134,7 @@ impl Analyser {
         rules: &Rules,
     ) -> Report {
         let (span, unmatched_collectives) = ((from, now.max(from)), model.unmatched_collectives());
-        let setting =
-            Setting { definitions, span, rules, unmatched_collectives, trace: None, network_ns: None };
+        let setting = Setting { definitions, span, rules, unmatched_collectives, trace: None };
         let mut namer = Namer::new(&self.sums, &self.delays, Paths::new(definitions));
         report(&self.sums, &self.delays, &setting, &mut namer).0
     }
@@ -173,7 +170,7 @@ pub(crate) fn report(
         analysed_ns,
         command: definitions.hosts.iter().next().map(|(_, host)| host.command.clone()).unwrap_or_default(),
         quality,
-        efficiency: efficiency(&sums.usage, &workers, analysed_ns, setting.network_ns, definitions),
+        efficiency: efficiency(&sums.usage, &workers, analysed_ns, definitions),
         processes: tables.processes(&workers, selects),
         calls: tables.calls(),
         messages,

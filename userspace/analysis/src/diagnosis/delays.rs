@@ -80,7 +80,7 @@ pub(crate) fn may_synchronise(role: Role) -> bool {
 }
 
 impl Track {
-    #[inline]
+    #[inline(always)]
     pub fn slice(&mut self, from: Nanos, to: Nanos, activity: Activity, paused: bool) {
         if paused { self.floor = to } else { self.history.push(from, to, Doing::Active(activity)) }
     }

@@ -6,12 +6,11 @@ use super::activity::ratio;
 use super::usage::{Usage, Worker};
 use crate::summary::Efficiency;
 
-/// `run_ns` is the analysed time, and `network_ns` what an ideal network would save of it.
+/// `run_ns` is the analysed time.
 pub(crate) fn efficiency(
     usage: &Usage,
     workers: &[Worker],
     run_ns: Nanos,
-    network_ns: Option<Nanos>,
     definitions: &Definitions,
 ) -> Efficiency {
     let has_rank = |worker: &&Worker| definitions.processes[worker.process].rank.is_some();
@@ -41,16 +40,24 @@ pub(crate) fn efficiency(
     let (mean, most) = if mpi { of_processes } else { of_threads };
     let hybrid = mpi && threads as usize > workers.len();
     let parallel = if hybrid { of_threads.0.min(mean) } else { mean };
-    let ideal = network_ns.filter(|_| mpi).map(|saved| (1.0 - ratio(saved, run_ns)).max(most));
-    let over = |part: f64, whole: f64| (whole > 0.0).then(|| part / whole);
     Efficiency {
         parallel: Some(parallel),
         load_balance: over(mean, most),
         communication: Some(most),
-        serialisation: ideal.and_then(|ideal| over(most, ideal)),
-        transfer: ideal,
         process: hybrid.then_some(mean),
         thread: over(parallel, mean).filter(|_| hybrid),
-        device: None,
+        ..Default::default()
     }
+}
+
+/// Splits the communication efficiency of an MPI job, of whose `run_ns` an ideal network would save `saved_ns`.
+pub(crate) fn split_communication(efficiency: &mut Efficiency, saved_ns: Nanos, run_ns: Nanos) {
+    if let Some(communication) = efficiency.communication {
+        let ideal = (1.0 - ratio(saved_ns, run_ns)).max(communication);
+        (efficiency.serialisation, efficiency.transfer) = (over(communication, ideal), Some(ideal));
+    }
+}
+
+fn over(part: f64, whole: f64) -> Option<f64> {
+    (whole > 0.0).then(|| part / whole)
 }

@@ -36,7 +36,7 @@ pub(crate) struct History {
 }
 
 impl History {
-    #[inline]
+    #[inline(always)]
     pub fn push(&mut self, from: Nanos, to: Nanos, doing: Doing) {
         let last = self.spans.back_mut();
         let from = last.as_ref().map_or(from, |last| from.max(last.to));
@@ -57,6 +57,7 @@ impl History {
     }
 
     /// A long stretch with no meeting keeps its sums, and loses the order within it.
+    #[inline(never)]
     fn make_room(&mut self) {
         if self.spans[MAX_SPANS / 2].from >= self.met {
             let (first, end) = (self.spans.partition_point(|span| span.from < self.met), MAX_SPANS * 7 / 8);

@@ -27,7 +27,7 @@ pub(crate) struct Sums {
 
 /// Waits go to [`Usage::wait`], whose answer the tracing of their causes needs.
 impl Observer for Sums {
-    #[inline]
+    #[inline(always)]
     fn call(&mut self, call: &Call, definitions: &Definitions) {
         self.usage.call(call, definitions);
         if !call.paused {
@@ -70,7 +70,7 @@ impl Observer for Sums {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn slice(&mut self, slice: &Slice, definitions: &Definitions) {
         self.usage.slice(slice, definitions);
     }

@@ -94,6 +94,7 @@ impl RegionTally {
     }
 }
 
+#[inline(always)]
 fn is_small(call: &Call, definitions: &Definitions) -> bool {
     let is_little = match definitions.functions[call.origin.function].role() {
         Role::PointToPoint | Role::Start | Role::Wait => call.bytes < SMALL_MESSAGE_BYTES,
@@ -104,13 +105,13 @@ fn is_small(call: &Call, definitions: &Definitions) -> bool {
 }
 
 impl Tallies {
-    #[inline]
+    #[inline(always)]
     fn tally(&mut self, origin: &Origin, definitions: &Definitions) -> &mut CallTally {
         let calls = grown(&mut self.calls, definitions.process_of(origin.thread).index());
         calls.entry((origin.function, origin.site)).or_default()
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn call(&mut self, call: &Call, definitions: &Definitions) {
         let (tally, ns) = (self.tally(&call.origin, definitions), call.exit - call.origin.time);
         tally.count = tally.count.saturating_add(1);

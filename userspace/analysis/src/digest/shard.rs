@@ -59,9 +59,9 @@ fn put(value: &impl Serialize, store: &Store) -> Extent {
     store.append(&postcard::to_stdvec(value).unwrap_or_default())
 }
 
-/// Gives `take` each of `events`. With a spare core, another thread decodes them.
+/// Gives `take` each batch of `events`. With a spare core, another thread decodes them.
 #[inline(always)]
-fn visit(mut events: Events, has_spare_core: bool, mut take: impl FnMut(&Event)) {
+fn visit(mut events: Events, has_spare_core: bool, mut take: impl FnMut(&[Event])) {
     /// Large, because two threads that share a core push each other's state out of its cache at every turn.
     const BATCH: usize = 8 << 10;
     const BATCHES: usize = 3;
@@ -89,9 +89,7 @@ fn visit(mut events: Events, has_spare_core: bool, mut take: impl FnMut(&Event))
             if !has_more {
                 return;
             }
-            for event in &batch {
-                take(event);
-            }
+            take(&batch);
         }
     });
 }
@@ -116,12 +114,20 @@ pub(super) fn analyse(
         Kind::Switch { .. } | Kind::Wake { .. } | Kind::Interrupt { .. } => index == 0,
         _ => owns(definitions.process_of(event.thread)),
     };
-    visit(trace.events_of(&owns), has_spare_core, |event| {
-        if Sums::wants(&event.kind) && is_own(event) {
-            model.observer().0.event(event, definitions);
+    visit(trace.events_of(&owns), has_spare_core, |batch| {
+        let mut unread = batch;
+        while let Some(event) = unread.first() {
+            let taken = model.push_call(unread);
+            if taken == 0 {
+                if Sums::wants(&event.kind) && is_own(event) {
+                    model.observer().0.event(event, definitions);
+                }
+                model.push(event);
+            }
+            unread = &unread[taken.max(1)..];
         }
-        model.push(event);
-        if let Some(constraints) = &mut constraints {
+        let Some(constraints) = &mut constraints else { return };
+        for event in batch {
             constraints.push(event);
             if constraints.count() >= CONSTRAINTS_PER_BLOCK {
                 clock_constraints.push(store.append(constraints.take_block().bytes()));

@@ -2,6 +2,7 @@
 
 use std::io;
 
+use weft_proto::varint::Input;
 use weft_proto::{Nanos, ThreadId};
 
 use super::Recording;
@@ -19,50 +20,42 @@ pub struct PathSegment {
     pub to: Nanos,
 }
 
-pub(crate) struct Path {
-    /// Last first.
-    segments: Spill,
-}
-
-impl Path {
-    /// In time order.
-    pub fn segments(&self) -> impl Iterator<Item = io::Result<PathSegment>> {
-        self.segments.backwards(|input| PathSegment {
-            thread: input.id(),
-            to: input.time(),
-            from: input.time(),
-        })
-    }
+fn decode_segment(input: &mut Input) -> PathSegment {
+    PathSegment { thread: input.id(), to: input.time(), from: input.time() }
 }
 
 impl Recording<'_> {
     /// The critical path, in time order. It is as long as the selected part of the trace.
     pub fn critical_path(&self) -> Result<Vec<PathSegment>, crate::Error> {
-        Ok(self.path()?.segments().collect::<Result<_, _>>()?)
+        let mut segments = Vec::new();
+        self.path()?.backwards(decode_segment, |segment| segments.push(*segment))?;
+        Ok(segments)
     }
 
-    fn path(&self) -> io::Result<Path> {
+    /// The path's segments, last first.
+    fn path(&self) -> io::Result<Spill> {
         let mut segments = Spill::default();
         let mut emit = |thread: ThreadId, from, to| {
             if from < to {
-                let out = segments.record();
+                let mut out = segments.record().output();
                 out.put(thread.0);
-                [to, from].into_iter().for_each(|time| out.put_time(time));
+                out.put_time(to);
+                out.put_time(from);
             }
         };
         if let Some(&(mut thread, _)) = self.enders.iter().max_by_key(|(id, end)| (*end, *id)) {
             let mut time = self.span.1;
-            for jump in self.log.jumps.backwards(|input| (input.time(), input.id::<ThreadId>(), input.id())) {
-                let (at, waiter, cause) = jump?;
+            let decode = |input: &mut Input| (input.time(), input.id::<ThreadId>(), input.id());
+            self.log.jumps.backwards(decode, |&(at, waiter, cause)| {
                 if waiter == thread && (self.span.0..=time).contains(&at) {
                     emit(thread, at, time);
                     (thread, time) = (cause, at);
                 }
-            }
+            })?;
             emit(thread, self.span.0, time);
         }
         segments.close()?;
-        Ok(Path { segments })
+        Ok(segments)
     }
 
     /// The path's length, and what its threads did on it.
@@ -70,8 +63,7 @@ impl Recording<'_> {
         let (path, timelines) = (self.path()?, &self.timelines);
         let (mut cursors, mut length) = (Cursors::new(timelines, |_| true), 0);
         let mut on_path = vec![0; timelines.strands.len()];
-        for segment in path.segments() {
-            let PathSegment { thread, from: start, to: end } = segment?;
+        path.backwards(decode_segment, |&PathSegment { thread, from: start, to: end }| {
             let mut count = |step| {
                 if let Step::Slice { strand, from, to, .. } = step {
                     on_path[strand] += end.min(to).saturating_sub(start.max(from));
@@ -81,7 +73,7 @@ impl Recording<'_> {
             cursors.advance(thread, end, &mut count);
             cursors.next_slice(thread).into_iter().for_each(count);
             length += end - start;
-        }
+        })?;
         timelines.check()?;
         let strands = timelines.strands.iter().zip(on_path).filter(|(strand, ns)| *ns > 0 && !strand.paused);
         let costs = strands.filter(|(strand, _)| strand.activity != Activity::Unknown);

@@ -1,39 +1,48 @@
-//! Replays the log once, with some durations changed.
+//! Replays the log with some durations changed. One pass can make several replays, each in a [lane](Lanes) of its own.
 
 use rustc_hash::FxHashMap;
 use weft_model::*;
 use weft_proto::*;
 
-use super::clock::Clock;
+use super::clock::{Clock, Retention};
 use super::factors::{Factor, Factors};
+use super::lanes::Lanes;
 use super::log::Record;
-use super::{DeviceCommand, Outcome, ProcessTime, Recording, Scenario, Timeline};
+use super::{DeviceCommand, Network, Outcome, ProcessTime, Recording, Scenario, Timeline};
 use crate::diagnosis::activity::{Activity, ratio};
 use crate::diagnosis::naming::Cost;
 use crate::diagnosis::profile::sample_period;
 use crate::timeline::{Cursors, LONG_SLICE_PERIODS, Life, Step};
 
-/// The knots that all clocks together may keep. A dependency older than these takes the oldest one's shift.
-const KNOTS: usize = 1 << 20;
+/// The knots that all clocks together may keep.
+const KNOTS: usize = 1 << 19;
 /// How many collectives and commands a later sync interval can still name.
 const RECENT: usize = 1 << 18;
 
+#[derive(Clone)]
+struct Thread<const N: usize> {
+    clock: Clock<N>,
+    /// The measured time at which its clock begins.
+    born: Nanos,
+}
+
+/// What is kept of a thread beyond [`Detail::Length`], for the first lane.
 #[derive(Clone, Default)]
-struct Thread {
-    clock: Clock,
+struct Totals {
     /// The samples for its next slice, and how many of them are in a removed function.
     samples: (u64, u64),
     /// What `without` left of its last slice on a CPU.
     last_factor: Option<f64>,
     /// Projected time, by API.
-    time: PerApi<i64>,
-    waits: PerApi<Nanos>,
+    time: PerApi<f64>,
+    waits: PerApi<f64>,
 }
 
 /// What a replay has to give.
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Detail {
-    /// Only the run's length, so the timeline of a thread that nothing changes is not read.
+    /// Only the run's length, so the timeline of a thread that nothing changes is not read. The scenario leaves no
+    /// function out.
     Length,
     /// Each process's time by API.
     Times,
@@ -42,58 +51,70 @@ pub(super) enum Detail {
 }
 
 /// Stretches the threads' clocks by their slices.
-struct Clocks<'a> {
+struct Clocks<'a, const N: usize> {
     recording: &'a Recording<'a>,
-    factors: Factors<'a>,
+    factors: Factors<'a, N>,
     /// The scenario leaves functions out, which samples find.
     is_sampling: bool,
-    detail: Detail,
-    threads: Vec<Thread>,
-    kept_knots: usize,
+    threads: Vec<Thread<N>>,
+    totals: Vec<Totals>,
+    retention: Retention,
     removed_ns: Nanos,
 }
 
-impl Clocks<'_> {
-    #[inline(always)]
+/// Multiplies the length of a slice by `factors`, as far as `clock` has not yet passed it. Returns the old length of that
+/// part, and the new ones.
+#[inline(always)]
+fn stretch<const N: usize>(
+    clock: &mut Clock<N>,
+    (from, to): (Nanos, Nanos),
+    factors: Lanes<N>,
+    retention: Retention,
+) -> (Nanos, Lanes<N>) {
+    let from = from.max(clock.last()).min(to);
+    let lengths = (Lanes::between(from, to) * factors + Lanes::splat(0.5)).floor();
+    if from < to {
+        if from > clock.last() {
+            clock.extend(from, clock.at(from), retention);
+        }
+        clock.extend(to, clock.at(from) + lengths, retention);
+    }
+    (to - from, lengths)
+}
+
+impl<const N: usize> Clocks<'_, N> {
+    /// Takes a step of a timeline, and keeps the totals.
     fn step(&mut self, id: ThreadId, step: Step) {
         match step {
             Step::Slice { strand, from, to, .. } => self.slice(id, strand, from, to),
             Step::Sample { stack, .. } if self.is_sampling => {
                 let hit = u64::from(self.factors.is_removed(stack));
-                let samples = &mut self.threads[id.index()].samples;
+                let samples = &mut self.totals[id.index()].samples;
                 *samples = (samples.0 + 1, samples.1 + hit);
             }
             _ => {}
         }
     }
 
-    #[inline(always)]
     fn slice(&mut self, id: ThreadId, strand: usize, from: Nanos, to: Nanos) {
-        let Factor { mut factor, removes, api } = self.factors.strands[strand];
-        if self.is_sampling {
-            factor = self.sampled_factor(id, strand, to - from);
-        } else if factor == 1.0 && self.detail == Detail::Length {
+        let Factor { factors, removes, api, .. } = self.factors.strands[strand];
+        let factor = if self.is_sampling { self.sampled_factor(id, strand, to - from) } else { factors.0[0] };
+        let (clock, time) = (&mut self.threads[id.index()].clock, &mut self.totals[id.index()].time[api]);
+        if factor == 1.0 {
+            *time += to.saturating_sub(from.max(clock.last())) as f64;
             return;
         }
-        let thread = &mut self.threads[id.index()];
-        let from = from.max(thread.clock.last()).min(to);
-        let mut ns = to - from;
-        if factor != 1.0 && ns > 0 {
-            let start = thread.clock.at(from);
-            // Times are far below 2^63, and signed conversions take one instruction.
-            ns = if factor == 0.0 { 0 } else { ((ns as i64 as f64 * factor + 0.5) as i64 as Nanos).min(ns) };
-            thread.clock.extend(from, start, self.kept_knots);
-            thread.clock.extend(to, start.saturating_add(ns), self.kept_knots);
-            self.removed_ns = self.removed_ns.saturating_add(if removes { to - from - ns } else { 0 });
-        }
-        thread.time[api] = thread.time[api].saturating_add_unsigned(ns);
+        let (length, lengths) = stretch(clock, (from, to), Lanes::splat(factor), self.retention);
+        *time += lengths.0[0];
+        let removed = if removes { length.saturating_sub(lengths.0[0] as Nanos) } else { 0 };
+        self.removed_ns = self.removed_ns.saturating_add(removed);
     }
 
     /// The factor of a slice of `length`. A long one is judged by its own samples.
     fn sampled_factor(&mut self, id: ThreadId, strand: usize, length: Nanos) -> f64 {
-        let (Factor { mut factor, removes, .. }, thread) =
-            (self.factors.strands[strand], &mut self.threads[id.index()]);
-        let (samples, hits) = std::mem::take(&mut thread.samples);
+        let (Factor { factors, removes, .. }, totals) =
+            (self.factors.strands[strand], &mut self.totals[id.index()]);
+        let ((samples, hits), mut factor) = (std::mem::take(&mut totals.samples), factors.0[0]);
         let long = length / LONG_SLICE_PERIODS >= sample_period(id, self.recording.definitions);
         if removes && long && samples > 0 && (factor > 0.0 || !self.factors.is_exact(strand)) {
             factor = 1.0 - ratio(hits, samples);
@@ -101,64 +122,86 @@ impl Clocks<'_> {
         // Time off the CPU has no samples, and goes the way of the work that it interrupted.
         match self.recording.timelines.strands[strand].activity {
             Activity::Preempted(_) | Activity::Interrupt(_) => {
-                factor = factor.min(thread.last_factor.unwrap_or(1.0))
+                factor = factor.min(totals.last_factor.unwrap_or(1.0))
             }
-            _ => thread.last_factor = removes.then_some(factor),
+            _ => totals.last_factor = removes.then_some(factor),
         }
         factor
     }
 }
 
-pub(super) struct Engine<'a> {
+pub(super) struct Engine<'a, const N: usize> {
     recording: &'a Recording<'a>,
     scenario: &'a Scenario<'a>,
-    clocks: Clocks<'a>,
+    detail: Detail,
+    clocks: Clocks<'a, N>,
     cursors: Cursors<'a>,
-    /// The threads that are yet to start.
+    /// The threads that are yet to start, and the time of the first.
     births: &'a [(Nanos, ThreadId, ThreadId)],
+    next_birth: Nanos,
     /// The projected last arrival and size of each recent collective.
-    collectives: Vec<(Nanos, usize)>,
+    collectives: Vec<(Lanes<N>, usize)>,
     collective_count: u64,
     /// The serial, measured end and projected end of each recent command.
-    commands: Vec<(u64, Nanos, Nanos)>,
+    commands: Vec<Option<(u64, Nanos, Lanes<N>)>>,
     device_time: FxHashMap<ProcessId, (Nanos, Nanos)>,
-    timeline: Option<Timeline>,
+    timeline: Timeline,
 }
 
-impl<'a> Engine<'a> {
-    pub fn new(recording: &'a Recording, scenario: &'a Scenario, cuts: &[Cost], detail: Detail) -> Self {
+impl<'a, const N: usize> Engine<'a, N> {
+    pub fn new(recording: &'a Recording, scenario: &'a Scenario, cuts: [&[Cost]; N], detail: Detail) -> Self {
         let (factors, is_sampling) = (Factors::new(recording, scenario, cuts), !scenario.without.is_empty());
-        let changes = |life: &Life| factors.strands[life.strands.clone()].iter().any(|it| it.factor != 1.0);
-        let cursors = Cursors::new(&recording.timelines, |life| {
-            detail != Detail::Length || is_sampling || changes(life)
-        });
-        let kept_knots = match detail {
+        let changes = |life: &Life| factors.strands[life.strands.clone()].iter().any(|it| it.changes);
+        let cursors = Cursors::new(&recording.timelines, |life| detail != Detail::Length || changes(life));
+        let most_knots = match detail {
             Detail::Timeline => usize::MAX,
-            _ => (KNOTS / recording.enders.len().max(16)).max(64).next_power_of_two() / 2,
+            _ => (KNOTS / recording.enders.len().max(16)).max(64),
         };
-        let threads = vec![Thread::default(); recording.definitions.threads.bound()];
+        let (count, clock) =
+            (recording.definitions.threads.bound(), Clock::new(recording.span.0, Lanes::splat(0.0)));
+        let threads = vec![Thread { clock, born: Nanos::MAX }; count];
+        let totals = vec![Totals::default(); if detail == Detail::Length { 0 } else { count }];
+        let retention = Retention { horizon: 0, most_knots };
         Self {
             recording,
             scenario,
-            clocks: Clocks { recording, factors, is_sampling, detail, threads, kept_knots, removed_ns: 0 },
+            detail,
+            clocks: Clocks { recording, factors, is_sampling, threads, totals, retention, removed_ns: 0 },
             cursors,
             births: &recording.births,
+            next_birth: 0,
             collectives: Vec::new(),
             collective_count: 0,
             commands: Vec::new(),
             device_time: FxHashMap::default(),
-            timeline: (detail == Detail::Timeline).then(Timeline::default),
+            timeline: Timeline { start: recording.span.0, ..Default::default() },
         }
     }
 
     #[inline(never)]
     fn read_timeline(&mut self, id: ThreadId, time: Nanos) {
+        if self.detail != Detail::Length {
+            return self.read_with_totals(id, time);
+        }
+        let Clocks { ref factors, ref mut threads, retention, .. } = self.clocks;
+        let (strands, clock) = (&factors.strands[..], &mut threads[id.index()].clock);
         self.cursors.advance(
             id,
             time,
             #[inline(always)]
-            |step| self.clocks.step(id, step),
+            |step| {
+                if let Step::Slice { strand, from, to, .. } = step
+                    && strands[strand].changes
+                {
+                    stretch(clock, (from, to), strands[strand].factors, retention);
+                }
+            },
         );
+    }
+
+    #[inline(never)]
+    fn read_with_totals(&mut self, id: ThreadId, time: Nanos) {
+        self.cursors.advance(id, time, |step| self.clocks.step(id, step));
     }
 
     /// A new thread starts as far ahead or behind as the one that it follows.
@@ -169,36 +212,42 @@ impl<'a> Engine<'a> {
         {
             self.births = later;
             self.read_timeline(parent, time);
-            let projected = self.clocks.threads[parent.index()].clock.at(time);
-            self.clocks.threads[id.index()].clock.restart(time, projected);
+            let clock = Clock::new(time, self.clocks.threads[parent.index()].clock.at(time));
+            self.clocks.threads[id.index()] = Thread { clock, born: time };
         }
+        self.next_birth = self.births.first().map_or(Nanos::MAX, |birth| birth.0);
     }
 
-    /// The clock of the thread `id`, stretched by its slices up to `time`.
+    /// The thread `id`, whose clock is stretched by its slices up to `time`.
     #[inline(always)]
-    fn clock(&mut self, id: ThreadId, time: Nanos) -> &mut Clock {
-        if self.births.first().is_some_and(|birth| birth.0 <= time) {
+    fn thread(&mut self, id: ThreadId, time: Nanos) -> &mut Thread<N> {
+        if self.next_birth <= time {
             self.start_threads(time);
         }
         if self.cursors.is_due(id, time) {
             self.read_timeline(id, time);
         }
-        &mut self.clocks.threads[id.index()].clock
+        &mut self.clocks.threads[id.index()]
     }
 
     #[inline(always)]
-    fn projected(&mut self, point: Point) -> Nanos {
-        self.clock(point.thread, point.time).at(point.time)
+    fn projected(&mut self, point: Point) -> Lanes<N> {
+        self.thread(point.thread, point.time).clock.at(point.time)
     }
 
     #[inline(always)]
-    pub fn step(&mut self, record: &Record) {
-        match *record {
+    pub fn step(&mut self, record: Record) {
+        match record {
+            Record::Horizon(_) if self.detail == Detail::Timeline => {}
+            Record::Horizon(horizon) => self.clocks.retention.horizon = horizon,
             Record::Sync(ref sync) => self.sync(sync),
             Record::Collective(members) => {
-                let latest = members.iter().map(|&member| self.projected(member)).max();
-                *grown(&mut self.collectives, self.collective_count as usize % RECENT) =
-                    (latest.unwrap_or(0), members.len());
+                let latest =
+                    members.iter().fold(Lanes::EARLIEST, |latest, &it| latest.max(self.projected(it)));
+                match self.collectives.get_mut(self.collective_count as usize % RECENT) {
+                    Some(old) => *old = (latest, members.len()),
+                    None => self.collectives.push((latest, members.len())),
+                }
                 self.collective_count += 1;
             }
             Record::Command { serial, id, enqueued, after, run } => {
@@ -210,30 +259,25 @@ impl<'a> Engine<'a> {
     /// Takes in what the threads did after their last synchronisation.
     pub fn finish(&mut self) {
         (0..self.recording.timelines.lives.len() as u32)
-            .for_each(|id| _ = self.clock(ThreadId(id), Nanos::MAX));
+            .for_each(|id| _ = self.thread(ThreadId(id), Nanos::MAX));
     }
 
-    fn end_of(&self, serial: u64) -> Option<(Nanos, Nanos)> {
-        self.commands
-            .get(serial as usize % RECENT)
-            .filter(|entry| entry.0 == serial)
-            .map(|entry| (entry.1, entry.2))
+    fn end_of(&self, serial: u64) -> Option<(Nanos, Lanes<N>)> {
+        let (own, measured, projected) = (*self.commands.get(serial as usize % RECENT)?)?;
+        (own == serial).then_some((measured, projected))
     }
 
-    #[inline]
-    fn sync(&mut self, sync: &SyncInterval) {
-        let (&SyncInterval { thread: id, from, to, needs, paused }, kept) = (sync, self.clocks.kept_knots);
+    #[inline(always)]
+    fn sync(&mut self, &SyncInterval { thread: id, from, to, needs, paused }: &SyncInterval) {
         let Some(kind) = needs.first().map(|need| need.kind) else { return };
         let network = self
             .scenario
             .network
             .filter(|_| kind.api() == Api::Mpi && kind != WaitKind::WaitAtFinalize && !paused);
-        let own = self.clock(id, to);
-        if own.first().is_none() {
-            own.restart(to, to);
-        }
-        let unborn = kind == WaitKind::OmpIdle && own.first().is_some_and(|first| first > from);
-        let (mut measured, mut met, mut delivered) = (from, 0, 0);
+        let own = self.thread(id, to);
+        let unborn = kind == WaitKind::OmpIdle && own.born > from;
+        own.born = own.born.min(from);
+        let (mut measured, mut met, mut delivered) = (from, Lanes::EARLIEST, Lanes::EARLIEST);
         for need in needs {
             let (known, size) = match need.source {
                 Source::Thread => (Some(self.projected(need.met)), self.recording.enders.len()),
@@ -244,38 +288,42 @@ impl<'a> Engine<'a> {
                 Source::Collective(_) => (None, 0),
                 Source::Command(serial) => (self.end_of(serial).map(|(_, projected)| projected), 0),
             };
-            let time = known.unwrap_or_else(|| self.clocks.threads[id.index()].clock.at(need.met.time));
+            let time = known.unwrap_or_else(|| self.own_time(id, need.met.time));
             (measured, met) = (measured.max(need.met.time), met.max(time));
-            if let Some(network) = network {
+            if let Some(network) = network.filter(|network| *network != Network::IDEAL) {
                 let hops =
                     if need.kind <= WaitKind::LateReceiver { 1 } else { size.next_power_of_two().ilog2() };
                 let moving =
                     f64::from(hops) * network.latency_ns + need.bytes as f64 * 1e9 / network.bytes_per_s;
-                delivered = delivered.max(time.saturating_add(moving as Nanos));
+                delivered = delivered.max(time + Lanes::splat(moving as Nanos as f64));
             }
         }
-        let own = &self.clocks.threads[id.index()].clock;
-        let (entered, left) = (own.at(from), own.at(to));
+        let clock = &mut self.clocks.threads[id.index()].clock;
+        let (entered, left) = (clock.at(from), clock.at(to));
+        let passed = if measured == from { entered } else { clock.at(measured) };
         let start = if unborn { entered.min(met) } else { entered };
         let ready = start.max(met);
-        let end = if network.is_some() {
-            ready.max(delivered)
-        } else {
-            ready.saturating_add(left.saturating_sub(own.at(measured)))
-        };
-        let thread = &mut self.clocks.threads[id.index()];
-        let api = kind.api();
-        thread.waits[api] = thread.waits[api].saturating_add(ready - start);
-        // The slices that the interval covers are already counted, but for a worker's last.
-        thread.time[api] =
-            thread.time[api].saturating_add((end - start).wrapping_sub(left.saturating_sub(entered)) as i64);
-        if end != left || ready != thread.clock.at(measured) {
-            thread.clock.restart(from, start);
-            thread.clock.extend(measured, ready, kept);
-            thread.clock.extend(to, end, kept);
+        let end = if network.is_some() { ready.max(delivered) } else { ready + (left - passed) };
+        if let Some(totals) = self.clocks.totals.get_mut(id.index()) {
+            totals.waits[kind.api()] += (ready - start).0[0];
+            // The slices that the interval covers are already counted, but for a worker's last.
+            totals.time[kind.api()] += ((end - start) - (left - entered)).0[0];
+            if end == left && ready == passed {
+                return;
+            }
         }
+        clock.restart(from, start, self.clocks.retention);
+        clock.extend(measured, ready, self.clocks.retention);
+        clock.extend(to, end, self.clocks.retention);
     }
 
+    /// Stands in for a need that is no longer known.
+    #[cold]
+    fn own_time(&self, id: ThreadId, time: Nanos) -> Lanes<N> {
+        self.clocks.threads[id.index()].clock.at(time)
+    }
+
+    #[inline(never)]
     fn command(
         &mut self,
         serial: u64,
@@ -291,16 +339,17 @@ impl<'a> Engine<'a> {
             .fold(own, |a, b| (a.0.max(b.0), a.1.max(b.1)));
         let mut ends = ready;
         if let Some(run) = run {
-            let factor =
+            let factors =
                 self.clocks.factors.device_factors.get(&(run.process, Activity::Device(run.kind, run.name)));
-            let ns = match (self.scenario.command, factor) {
-                (Some(duration), _) => duration(&run),
-                (None, Some(factor)) => ((run.end - run.start) as f64 * factor.max(0.0)) as Nanos,
-                (None, None) => run.end - run.start,
+            let lengths = match (self.scenario.command, factors, Lanes::between(run.start, run.end)) {
+                (Some(duration), ..) => Lanes::splat(duration(&run) as f64),
+                (None, Some(factors), length) => (length * factors.max(Lanes::splat(0.0))).floor(),
+                (None, None, length) => length,
             };
-            let start = ready.1.saturating_add(run.start).saturating_sub(ready.0);
-            ends = (run.end, start.saturating_add(ns));
-            let (kernel, transfer) = self.device_time.entry(run.process).or_default();
+            let start = ready.1 + Lanes::between(ready.0, run.start);
+            ends = (run.end, start + lengths);
+            let ((kernel, transfer), ns) =
+                (self.device_time.entry(run.process).or_default(), lengths.0[0] as Nanos);
             *kernel = kernel.saturating_add(if run.kind == CommandKind::Kernel { ns } else { 0 });
             *transfer = transfer.saturating_add(
                 if crate::diagnosis::devices::is_transfer(run.kind) || run.kind == CommandKind::Copy {
@@ -309,27 +358,45 @@ impl<'a> Engine<'a> {
                     0
                 },
             );
-            if let Some(timeline) = &mut self.timeline {
-                timeline.commands.entry((run.process, id)).or_default().push([run.start, start, ends.1]);
+            if self.detail == Detail::Timeline {
+                let [start, end] = [start, ends.1].map(|time| self.timeline.on_trace(time.0[0]));
+                self.timeline.commands.entry((run.process, id)).or_default().push([run.start, start, end]);
             }
         }
-        *grown(&mut self.commands, serial as usize % RECENT) = (serial, ends.0, ends.1);
+        *grown(&mut self.commands, serial as usize % RECENT) = Some((serial, ends.0, ends.1));
     }
 
+    /// When a thread that was measured to end at `end` does, in each lane.
+    fn projected_end(&self, &(id, end): &(ThreadId, Nanos)) -> [Nanos; N] {
+        self.clocks.threads[id.index()].clock.at(end).0.map(|time| self.timeline.on_trace(time))
+    }
+
+    /// The run's projected length, in each lane.
+    pub fn lengths(&self) -> [Nanos; N] {
+        let Recording { enders, span, .. } = self.recording;
+        let measured_end = enders.iter().map(|(_, end)| *end).max().unwrap_or(0);
+        std::array::from_fn(|lane| {
+            let projected_end = enders.iter().map(|ender| self.projected_end(ender)[lane]).max().unwrap_or(0);
+            (span.1 - span.0).saturating_add(projected_end).saturating_sub(measured_end)
+        })
+    }
+}
+
+impl Engine<'_, 1> {
     pub fn outcome(&self) -> Outcome {
-        let (recording, measured_ns) = (self.recording, self.recording.span.1 - self.recording.span.0);
+        let recording = self.recording;
         let mut processes: Vec<_> = recording
             .enders
             .iter()
-            .map(|&(id, end)| {
-                let (thread, process) =
-                    (&self.clocks.threads[id.index()], recording.definitions.process_of(id));
+            .map(|ender| {
+                let (totals, process) =
+                    (&self.clocks.totals[ender.0.index()], recording.definitions.process_of(ender.0));
                 let (time, wait) =
-                    (|api: Api| thread.time[api].max(0) as Nanos, |api: Api| thread.waits[api]);
+                    (|api: Api| totals.time[api] as Nanos, |api: Api| totals.waits[api] as Nanos);
                 let (kernel_ns, transfer_ns) = self.device_time.get(&process).copied().unwrap_or_default();
                 ProcessTime {
                     process,
-                    end: thread.clock.at(end),
+                    end: self.projected_end(ender)[0],
                     compute_ns: time(Api::Unknown),
                     mpi_ns: time(Api::Mpi),
                     mpi_wait_ns: wait(Api::Mpi),
@@ -344,14 +411,14 @@ impl<'a> Engine<'a> {
             .collect();
         processes.sort_by_key(|time| (time.process, std::cmp::Reverse(time.end)));
         processes.dedup_by_key(|time| time.process);
-        let measured_end = recording.enders.iter().map(|(_, end)| *end).max().unwrap_or(0);
-        let projected_end = processes.iter().map(|time| time.end).max().unwrap_or(0);
-        let projected_ns = measured_ns.saturating_add(projected_end).saturating_sub(measured_end);
+        let (measured_ns, [projected_ns]) = (recording.span.1 - recording.span.0, self.lengths());
         Outcome { measured_ns, projected_ns, removed_ns: self.clocks.removed_ns, processes }
     }
 
     pub fn into_timeline(self) -> Timeline {
-        let clocks = self.clocks.threads.into_iter().map(|thread| thread.clock).collect();
-        Timeline { clocks, ..self.timeline.unwrap_or_default() }
+        Timeline {
+            clocks: self.clocks.threads.into_iter().map(|thread| thread.clock).collect(),
+            ..self.timeline
+        }
     }
 }

@@ -4,30 +4,33 @@ use rustc_hash::FxHashMap;
 use weft_model::Scope;
 use weft_proto::*;
 
+use super::lanes::Lanes;
 use super::{Network, Recording, Scenario};
 use crate::diagnosis::activity::{Activity, ratio};
 use crate::diagnosis::naming::Cost;
 
 /// What happens to the slices of one strand.
 #[derive(Clone, Copy)]
-pub(super) struct Factor {
-    pub factor: f64,
-    /// It comes from the scenario's `without`.
+pub(super) struct Factor<const N: usize> {
+    pub factors: Lanes<N>,
+    /// Any of them is not 1.
+    pub changes: bool,
+    /// They come from the scenario's `without`.
     pub removes: bool,
     pub api: Api,
 }
 
-pub(super) struct Factors<'a> {
+pub(super) struct Factors<'a, const N: usize> {
     recording: &'a Recording<'a>,
     scenario: &'a Scenario<'a>,
-    pub strands: Vec<Factor>,
-    pub device_factors: FxHashMap<(ProcessId, Activity), f64>,
+    pub strands: Vec<Factor<N>>,
+    pub device_factors: FxHashMap<(ProcessId, Activity), Lanes<N>>,
     removed_stacks: FxHashMap<StackId, bool>,
 }
 
-impl<'a> Factors<'a> {
-    /// For `scenario`, with each of `cuts` taken from its activity.
-    pub fn new(recording: &'a Recording, scenario: &'a Scenario, cuts: &[Cost]) -> Self {
+impl<'a, const N: usize> Factors<'a, N> {
+    /// For `scenario`, with each of a lane's `cuts` taken from its activity.
+    pub fn new(recording: &'a Recording, scenario: &'a Scenario, cuts: [&[Cost]; N]) -> Self {
         let (timelines, definitions) = (&recording.timelines, recording.definitions);
         let (strands, device_factors, removed_stacks) = Default::default();
         let mut factors = Self { recording, scenario, strands, device_factors, removed_stacks };
@@ -36,12 +39,16 @@ impl<'a> Factors<'a> {
             let (all, hits) = &mut pooled[strand];
             (*all, *hits) = (*all + count, *hits + if factors.is_removed(stack) { count } else { 0 });
         }
-        let mut cut: FxHashMap<_, (f64, Nanos)> = FxHashMap::default();
-        for &(thread, activity, ns) in cuts {
-            cut.entry((thread, activity)).or_default().0 += ns;
-            if let Some(&total) = recording.log.device_ns.get(&(definitions.process_of(thread), activity)) {
-                *factors.device_factors.entry((definitions.process_of(thread), activity)).or_insert(1.0) -=
-                    ns / total.max(1) as f64;
+        let [none, whole] = [0.0, 1.0].map(Lanes::splat);
+        let mut cut = FxHashMap::default();
+        for (lane, cuts) in cuts.into_iter().enumerate() {
+            for &(thread, activity, ns) in cuts {
+                cut.entry((thread, activity)).or_insert((none, 0)).0.0[lane] += ns;
+                let on_device = (definitions.process_of(thread), activity);
+                if let Some(&total) = recording.log.device_ns.get(&on_device) {
+                    factors.device_factors.entry(on_device).or_insert(whole).0[lane] -=
+                        ns / total.max(1) as f64;
+                }
             }
         }
         for strand in timelines.strands.iter().filter(|strand| !strand.paused) {
@@ -60,16 +67,20 @@ impl<'a> Factors<'a> {
                 definitions.functions[function].role(),
                 Role::Init | Role::Finalize | Role::FileIo | Role::Other
             );
-            let (factor, removed) = match (strand.activity, cut.get(&(strand.thread, strand.activity))) {
-                _ if strand.paused => (1.0, false),
-                _ if named(function) => (0.0, true),
-                (Activity::Kernel(call) | Activity::Blocked(call), _) if named(call) => (0.0, true),
-                _ if api == Api::Mpi && !local && scenario.network == Some(Network::IDEAL) => (0.0, false),
-                (_, Some(&(ns, total))) => ((1.0 - ns / total.max(1) as f64).max(0.0), false),
-                (Activity::Compute { .. } | Activity::Kernel(_), _) => (1.0 - ratio(hits, samples), true),
-                _ => (1.0, false),
+            let (factors, removes) = match (strand.activity, cut.get(&(strand.thread, strand.activity))) {
+                _ if strand.paused => (whole, false),
+                _ if named(function) => (none, true),
+                (Activity::Kernel(call) | Activity::Blocked(call), _) if named(call) => (none, true),
+                _ if api == Api::Mpi && !local && scenario.network == Some(Network::IDEAL) => (none, false),
+                (_, Some(&(ns, total))) => {
+                    ((whole - ns / Lanes::splat(total.max(1) as f64)).max(none).min(whole), false)
+                }
+                (Activity::Compute { .. } | Activity::Kernel(_), _) => {
+                    (Lanes::splat(1.0 - ratio(hits, samples)), true)
+                }
+                _ => (whole, false),
             };
-            Factor { factor, removes: removed, api }
+            Factor { factors, changes: factors != whole, removes, api }
         });
         factors.strands = strands.collect();
         factors

@@ -7,6 +7,7 @@ mod clock;
 mod critical;
 mod engine;
 mod factors;
+mod lanes;
 mod log;
 mod spill;
 
@@ -95,15 +96,21 @@ pub struct ProcessTime {
 /// The projected time of every event. Unlike a plain replay, it takes memory in proportion to the trace.
 #[derive(Default)]
 pub struct Timeline {
-    clocks: Vec<Clock>,
+    /// The start of the run, from which the clocks count.
+    start: Nanos,
+    clocks: Vec<Clock<1>>,
     /// Measured start, projected start and projected end. An id can be used more than once.
     commands: FxHashMap<(ProcessId, CommandId), Vec<[Nanos; 3]>>,
 }
 
 impl Timeline {
+    fn on_trace(&self, projected: f64) -> Nanos {
+        self.start.saturating_add_signed(projected as i64)
+    }
+
     /// When `thread` reaches what it was measured to reach at `measured`. It never falls as `measured` rises.
     pub fn time(&self, thread: ThreadId, measured: Nanos) -> Nanos {
-        self.clocks.get(thread.index()).map_or(measured, |clock| clock.at(measured))
+        self.clocks.get(thread.index()).map_or(measured, |clock| self.on_trace(clock.at(measured).0[0]))
     }
 
     /// The projected start and end of the command that was measured to start at `start`.
@@ -171,11 +178,16 @@ impl<'a> Recording<'a> {
 
     /// Starts a stage of the trace's progress that takes `count` replays.
     pub(crate) fn begin_replays(&self, stage: &'static str, count: usize) {
-        self.progress.begin(stage, self.log.records.block_count() * count as u64);
+        self.progress.begin(stage, (self.log.records.block_count() * count) as u64);
     }
 
-    fn run<'b>(&'b self, mut engine: Engine<'b>) -> Result<Engine<'b>, Error> {
-        self.log.read(self.definitions, self.progress, |record| engine.step(record))?;
+    fn run<'b, const N: usize>(&'b self, mut engine: Engine<'b, N>) -> Result<Engine<'b, N>, Error> {
+        self.log.read(
+            self.definitions,
+            self.progress,
+            #[inline(always)]
+            |record| engine.step(record),
+        )?;
         engine.finish();
         self.timelines.check()?;
         Ok(engine)
@@ -184,18 +196,23 @@ impl<'a> Recording<'a> {
     /// The run's length under `scenario`.
     pub fn replay(&self, scenario: &Scenario) -> Result<Outcome, Error> {
         self.begin_replays("Replaying", 1);
-        Ok(self.run(Engine::new(self, scenario, &[], Detail::Times))?.outcome())
+        Ok(self.run(Engine::new(self, scenario, [&[]], Detail::Times))?.outcome())
     }
 
     /// Every event's time under `scenario`.
     pub fn timeline(&self, scenario: &Scenario) -> Result<Timeline, Error> {
         self.begin_replays("Replaying", 1);
-        Ok(self.run(Engine::new(self, scenario, &[], Detail::Timeline))?.into_timeline())
+        Ok(self.run(Engine::new(self, scenario, [&[]], Detail::Timeline))?.into_timeline())
     }
 
-    /// How much shorter the run is under `scenario`, and with each of `cuts` taken from its activity.
-    pub(crate) fn gain(&self, scenario: &Scenario, cuts: &[Cost]) -> Result<Nanos, Error> {
-        let outcome = self.run(Engine::new(self, scenario, cuts, Detail::Length))?.outcome();
-        Ok(outcome.measured_ns.saturating_sub(outcome.projected_ns))
+    /// How much shorter the run is on `network`, and with each of a lane's `cuts` taken from its activity.
+    pub(crate) fn gains<const N: usize>(
+        &self,
+        network: Option<Network>,
+        cuts: [&[Cost]; N],
+    ) -> Result<[Nanos; N], Error> {
+        let scenario = Scenario { network, ..Default::default() };
+        let lengths = self.run(Engine::new(self, &scenario, cuts, Detail::Length))?.lengths();
+        Ok(lengths.map(|length| (self.span.1 - self.span.0).saturating_sub(length)))
     }
 }

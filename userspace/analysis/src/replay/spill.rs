@@ -2,11 +2,12 @@
 
 use std::io;
 
-use weft_proto::varint::{Decoder, Encoder};
+use weft_proto::varint::{Decoder, Encoder, Input};
 
 use crate::store::{Extent, Store};
 
-const BLOCK_BYTES: usize = 64 << 10;
+/// Small, because a replay keeps its threads' pasts for the length of a block.
+const BLOCK_BYTES: usize = 8 << 10;
 
 /// Records in blocks that each decode alone, so that they can be read in either order.
 #[derive(Default)]
@@ -18,14 +19,21 @@ pub(crate) struct Spill {
 
 impl Spill {
     /// Where to write the next record.
-    #[inline]
+    #[inline(always)]
     pub fn record(&mut self) -> &mut Encoder {
+        self.indexed_record().1
+    }
+
+    /// The same, after the index of that block.
+    #[inline(always)]
+    pub fn indexed_record(&mut self) -> (usize, &mut Encoder) {
         if self.open.bytes().len() >= BLOCK_BYTES {
             self.end_block();
         }
-        &mut self.open
+        (self.blocks.len(), &mut self.open)
     }
 
+    #[cold]
     fn end_block(&mut self) {
         self.blocks.push(self.store.append(self.open.bytes()));
         self.open.clear();
@@ -36,33 +44,36 @@ impl Spill {
         self.store.check()
     }
 
-    pub fn block_count(&self) -> u64 {
-        self.blocks.len() as u64
+    pub fn block_count(&self) -> usize {
+        self.blocks.len()
     }
 
-    /// Calls `record` until it has read everything, and `block_done` after each block.
-    #[inline]
-    pub fn forwards(&self, mut record: impl FnMut(&mut Decoder), block_done: impl Fn()) -> io::Result<()> {
-        let mut input = Decoder::default();
-        for &block in &self.blocks {
-            self.store.read(block, input.refill());
-            while !input.is_done() {
-                record(&mut input);
-            }
-            block_done();
+    /// Gives `read` each block, with its index.
+    #[inline(always)]
+    pub fn forwards(&self, mut read: impl FnMut(usize, &mut Decoder)) -> io::Result<()> {
+        let mut block = Decoder::default();
+        for (index, &extent) in self.blocks.iter().enumerate() {
+            block.load(|bytes| self.store.read(extent, bytes));
+            read(index, &mut block);
         }
         self.store.check()
     }
 
-    /// The records that `decode` makes, last first.
-    pub fn backwards<T>(&self, decode: impl Fn(&mut Decoder) -> T) -> impl Iterator<Item = io::Result<T>> {
-        let mut input = Decoder::default();
-        self.blocks.iter().rev().flat_map(move |&block| {
-            self.store.read(block, input.refill());
-            let records =
-                Vec::from_iter(std::iter::from_fn(|| (!input.is_done()).then(|| decode(&mut input))));
-            records.into_iter().rev().map(Ok).chain(self.store.check().err().map(Err))
-        })
+    /// Gives `each` the records that `decode` makes, last first.
+    #[inline(always)]
+    pub fn backwards<T>(&self, decode: impl Fn(&mut Input) -> T, mut each: impl FnMut(&T)) -> io::Result<()> {
+        let (mut block, mut records) = (Decoder::default(), Vec::new());
+        for &extent in self.blocks.iter().rev() {
+            block.load(|bytes| self.store.read(extent, bytes));
+            records.clear();
+            while !block.is_done() {
+                records.push(decode(&mut block.input()));
+            }
+            for record in records.iter().rev() {
+                each(record);
+            }
+        }
+        self.store.check()
     }
 }
 
@@ -77,16 +88,22 @@ mod tests {
         let (mut spill, count) = (Spill::default(), MEMORY_BYTES as u64 / 10);
         let record = |i: u64| (u64::MAX - i, i * 1000 + i % 3 * 5000);
         for (number, time) in (0..count).map(record) {
-            let out = spill.record();
+            let mut out = spill.record().output();
             out.put(number);
             out.put_time(time);
         }
         spill.close().unwrap();
-        let mut expected = (0..count).map(record);
-        let check = |input: &mut Decoder| assert_eq!(Some((input.number(), input.time())), expected.next());
-        spill.forwards(check, || {}).unwrap();
+        let (mut expected, decode) =
+            ((0..count).map(record), |input: &mut Input| (input.number(), input.time()));
+        let check = |_, block: &mut Decoder| {
+            while !block.is_done() {
+                assert_eq!(Some(decode(&mut block.input())), expected.next());
+            }
+        };
+        spill.forwards(check).unwrap();
         assert_eq!(expected.next(), None);
-        let backwards = spill.backwards(|input| (input.number(), input.time())).map(Result::unwrap);
-        assert!(backwards.eq((0..count).rev().map(record)));
+        let mut expected = (0..count).rev().map(record);
+        spill.backwards(decode, |&found| assert_eq!(Some(found), expected.next())).unwrap();
+        assert_eq!(expected.next(), None);
     }
 }

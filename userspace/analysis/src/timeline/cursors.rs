@@ -1,9 +1,8 @@
 //! Reads the timelines of many threads, each as far as is asked.
 
-use weft_proto::varint::Decoder;
 use weft_proto::{Nanos, StackId, ThreadId};
 
-use super::{FileBlocks, Life, Timelines, tag};
+use super::{FileBlocks, Life, Timelines, record};
 
 /// One record of a timeline.
 #[derive(Clone, Copy)]
@@ -25,8 +24,10 @@ const NEVER: Nanos = Nanos::MAX;
 struct Cursor {
     /// The time of the next step. Before the first is read, 0.
     due: Nanos,
-    input: Decoder,
-    block: usize,
+    block: Vec<u8>,
+    /// How much of that has been read, and how many blocks.
+    position: usize,
+    blocks: usize,
     /// The end of the last slice, on its host's clock and on the trace's.
     host_end: Nanos,
     end: Nanos,
@@ -43,52 +44,71 @@ impl Cursor {
         until: [Nanos; 2],
         mut each: impl FnMut(Step),
     ) -> Option<Step> {
-        let (mut host_end, mut end, shift) = (self.host_end, self.end, file.shift);
-        let next = loop {
-            if self.input.is_done() {
-                let Some(&block) = life.blocks.get(self.block) else {
-                    *self = Self { due: NEVER, ..Default::default() };
+        let (mut host_end, mut end, first_strand) = (self.host_end, self.end, life.strands.start);
+        let is_shifted = (file.shift.offset, file.shift.drift) != (0, 0.0);
+        let shifted = |time| if is_shifted { file.shift.apply(time) } else { time };
+        let mut unread = &self.block[self.position..];
+        let (due, slice) = loop {
+            let Some((word, mut rest)) = unread.split_first_chunk() else {
+                if !self.load(life, file) {
                     return None;
-                };
-                file.store.read(block, self.input.refill());
-                self.block += 1;
+                }
+                unread = &self.block;
                 continue;
-            }
-            let start = self.input.position();
-            let tag = self.input.number();
-            if let Some(code) = tag.checked_sub(tag::FIRST_STRAND) {
-                let host_to = host_end.wrapping_add(self.input.number());
-                let (strand, to) = (life.strands.start + code as usize / 2, shift.apply(host_to));
-                let slice =
-                    Step::Slice { strand, from: end, to, ends_synced: code as u8 & tag::ENDS_SYNCED != 0 };
-                if to > until[0] {
-                    break (start, to, Some(slice));
-                }
-                (host_end, end) = (host_to, to);
-                each(slice);
-                continue;
-            }
-            let host_time = host_end.wrapping_add_signed(self.input.signed());
-            let time = shift.apply(host_time);
-            let step = match tag {
-                tag::JUMP => {
-                    (host_end, end) = (host_time, time);
-                    continue;
-                }
-                _ if time > until[1] => break (start, time, None),
-                tag::SAMPLE => {
-                    let sample = self.input.number();
-                    let stack = file.ids.id(StackId((sample >> 1) as u32));
-                    Step::Sample { time, stack, is_own_code: sample & 1 == 1 }
-                }
-                tag::SYNCED => Step::Synced(time),
-                _ => Step::Initialised(time),
             };
-            each(step);
+            let word = u32::from_le_bytes(*word);
+            let tag = word % (1 << record::TAG_BITS);
+            let (value, host_time) = match tag.checked_sub(record::FIRST_SHORT_SLICE) {
+                Some(code) => (code, host_end + Nanos::from(word >> record::TAG_BITS)),
+                None => {
+                    std::hint::cold_path();
+                    let (value, host_time);
+                    (value, host_time, rest) = record::split_long(rest)?;
+                    (value, host_time)
+                }
+            };
+            let time = shifted(host_time);
+            if tag >= record::LONG_SLICE {
+                let (strand, ends_synced) =
+                    (first_strand + value as usize / 2, value as u8 & record::ENDS_SYNCED != 0);
+                let slice = Step::Slice { strand, from: end, to: time, ends_synced };
+                if time > until[0] {
+                    break (time, Some(slice));
+                }
+                (host_end, end) = (host_time, time);
+                each(slice);
+            } else {
+                std::hint::cold_path();
+                match tag {
+                    record::JUMP => (host_end, end) = (host_time, time),
+                    _ if time > until[1] => break (time, None),
+                    record::SAMPLE => each(Step::Sample {
+                        time,
+                        stack: file.ids.id(StackId(value >> 1)),
+                        is_own_code: value & 1 == 1,
+                    }),
+                    record::SYNCED => each(Step::Synced(time)),
+                    _ => each(Step::Initialised(time)),
+                }
+            }
+            unread = rest;
         };
-        self.input.go_back(next.0);
-        (self.host_end, self.end, self.due) = (host_end, end, next.1);
-        next.2
+        self.position = self.block.len() - unread.len();
+        (self.host_end, self.end, self.due) = (host_end, end, due);
+        slice
+    }
+
+    /// Moves on to the next block, and returns whether there is one.
+    #[cold]
+    fn load(&mut self, life: &Life, file: &FileBlocks) -> bool {
+        let Some(&block) = life.blocks.get(self.blocks) else {
+            *self = Self { due: NEVER, ..Default::default() };
+            return false;
+        };
+        self.block.clear();
+        file.store.read(block, &mut self.block);
+        (self.position, self.blocks) = (0, self.blocks + 1);
+        true
     }
 }
 

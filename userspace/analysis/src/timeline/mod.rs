@@ -4,6 +4,7 @@
 //! thread's timeline only as far as a wait or a replay needs it.
 
 mod cursors;
+mod record;
 mod writer;
 
 use std::io;
@@ -21,20 +22,6 @@ use crate::store::{Extent, Store};
 
 /// A slice of this many sampling periods has enough samples of its own to be judged by them.
 pub(crate) const LONG_SLICE_PERIODS: u64 = 2;
-
-/// The number that starts a record. Every time counts from the end of the last slice.
-mod tag {
-    /// The next slice starts at this time.
-    pub const JUMP: u64 = 0;
-    pub const SAMPLE: u64 = 1;
-    /// A call that another thread may have awaited has ended.
-    pub const SYNCED: u64 = 2;
-    pub const INITIALISED: u64 = 3;
-    /// A slice has this plus twice the index of its strand, and then its length.
-    pub const FIRST_STRAND: u64 = 4;
-    /// This is added to that if such a call ended with it.
-    pub const ENDS_SYNCED: u8 = 1;
-}
 
 /// All the slices in which one thread did one thing.
 #[derive(Serialize, Deserialize)]

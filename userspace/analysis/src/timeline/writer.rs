@@ -2,10 +2,9 @@
 
 use rustc_hash::FxHashMap;
 use weft_model::*;
-use weft_proto::varint::Encoder;
 use weft_proto::*;
 
-use super::{LONG_SLICE_PERIODS, Strand, Timeline, tag};
+use super::{LONG_SLICE_PERIODS, Strand, Timeline, record};
 use crate::diagnosis::activity::Activity;
 use crate::diagnosis::delays::may_synchronise;
 use crate::diagnosis::profile::sample_period;
@@ -15,16 +14,37 @@ use crate::store::Store;
 /// Small, because a replay holds a block of every thread.
 const BLOCK_BYTES: usize = 4000;
 
-/// What decides a slice's strand.
-type Look = (Scope, Sched, FunctionId, bool);
+/// What decides a slice's strand, packed so that two are compared without a branch.
+#[derive(Clone, Copy, PartialEq)]
+struct Look([u64; 3]);
+
+impl Look {
+    #[inline(always)]
+    fn of(slice: &Slice) -> Self {
+        let pair = |low: u32, high: u32| u64::from(low) | u64::from(high) << 32;
+        let (scope, ids) = match slice.scope {
+            Scope::Code { after, within } => (0, pair(after.0, within.0)),
+            Scope::Call(function) => (1, function.0.into()),
+            Scope::Pool => (2, 0),
+            Scope::Unknown => (3, 0),
+        };
+        let sched = match slice.sched {
+            Sched::Unknown | Sched::Running => 0,
+            Sched::Interrupted(name) => pair(1, name.0),
+            Sched::Runnable(holder) => pair(2, holder.0),
+            Sched::Asleep | Sched::Stalled => 3,
+        };
+        Self([ids, sched, pair(scope << 1 | u32::from(slice.paused), slice.syscall.0)])
+    }
+}
 
 #[derive(Default)]
 struct Open {
-    out: Encoder,
+    block: Vec<u8>,
     /// Where the last slice ended, and its strand.
     end: Nanos,
     last: usize,
-    /// Where that slice is in `out`, if it is the last record there.
+    /// Where that slice's code is in `block`, if it is the last record there.
     last_at: Option<usize>,
     /// For each strand, the look and the strand of the slice that followed it last time. Programs loop, so this mostly
     /// spares a look-up.
@@ -37,9 +57,16 @@ struct Open {
 }
 
 impl Open {
+    #[cold]
+    fn new() -> Box<Self> {
+        Box::default()
+    }
+
     #[inline(never)]
-    fn find_strand(&mut self, slice: &Slice, look: Look, definitions: &Definitions) -> u32 {
-        let (Slice { thread, scope, paused, .. }, activity) = (*slice, Activity::of(slice, definitions));
+    fn find_strand(&mut self, slice: Slice, definitions: &Definitions) -> u32 {
+        let (Slice { thread, scope, paused, .. }, activity) = (slice, Activity::of(&slice, definitions));
+        let look = Look::of(&slice);
+        self.timeline.span.get_or_insert((slice.from, slice.to));
         let strand = *self.indices.entry((activity, scope, paused)).or_insert_with(|| {
             let strand = self.timeline.strands.len() as u32;
             self.timeline.works |=
@@ -52,11 +79,25 @@ impl Open {
         strand
     }
 
-    #[inline]
-    fn put_timed(&mut self, tag: u64, time: Nanos) {
+    #[inline(never)]
+    fn put_long(&mut self, tag: u32, value: u32, time: Nanos) {
+        self.last_at = (tag == record::LONG_SLICE).then_some(self.block.len() + record::VALUE_OFFSET);
+        record::put_long(&mut self.block, tag, value, time);
+    }
+
+    /// Gives the samples so far to a slice of `strand`, unless that `is_long`.
+    #[cold]
+    fn pool_samples(&mut self, strand: u32, is_long: bool) {
+        for stack in self.samples.drain(..).filter(|_| !is_long) {
+            *self.pooled.entry((strand, stack)).or_default() += 1;
+        }
+    }
+
+    #[cold]
+    fn end_block(&mut self, store: &Store) {
+        self.timeline.blocks.push(store.append(&self.block));
+        self.block.clear();
         self.last_at = None;
-        self.out.put(tag);
-        self.out.put_signed(time.wrapping_sub(self.end) as i64);
     }
 }
 
@@ -73,20 +114,20 @@ impl<'a> TimelineWriter<'a> {
     /// The timeline of `thread`, with room for a record.
     #[inline(always)]
     fn open(&mut self, thread: ThreadId) -> &mut Open {
-        let open = grown(&mut self.threads, thread.index()).get_or_insert_default();
-        if open.out.bytes().len() >= BLOCK_BYTES {
-            open.timeline.blocks.push(self.store.append(open.out.bytes()));
-            open.out.clear();
-            open.last_at = None;
+        let open = grown(&mut self.threads, thread.index()).get_or_insert_with(Open::new);
+        if open.block.len() >= BLOCK_BYTES {
+            open.end_block(self.store);
         }
         open
     }
 
     pub fn finish(self) -> Vec<Timeline> {
         let close = |(thread, open): (u32, Option<Box<Open>>)| {
-            let Open { out, mut timeline, pooled, .. } = *open?;
-            timeline.thread = ThreadId(thread);
-            timeline.blocks.push(self.store.append(out.bytes()));
+            let mut open = open?;
+            open.end_block(self.store);
+            let Open { mut timeline, pooled, end, .. } = *open;
+            (timeline.thread, timeline.span) =
+                (ThreadId(thread), timeline.span.map(|(start, _)| (start, end)));
             timeline.pooled =
                 pooled.into_iter().map(|((strand, stack), count)| (strand, stack, count)).collect();
             Some(timeline)
@@ -96,50 +137,49 @@ impl<'a> TimelineWriter<'a> {
 }
 
 impl Observer for TimelineWriter<'_> {
-    #[inline]
+    #[inline(always)]
     fn slice(&mut self, slice: &Slice, definitions: &Definitions) {
         let Slice { thread, from, to, .. } = *slice;
-        let (open, look) = (self.open(thread), (slice.scope, slice.sched, slice.syscall, slice.paused));
+        let (open, length) = (self.open(thread), to - from);
         let strand = match open.followers.get(open.last) {
-            Some(&(expected, strand)) if expected == look => strand,
-            _ => open.find_strand(slice, look, definitions),
+            Some(&(expected, strand)) if expected == Look::of(slice) => strand,
+            _ => open.find_strand(Slice { ..*slice }, definitions),
         };
         if !open.samples.is_empty() {
-            if (to - from) / LONG_SLICE_PERIODS < sample_period(thread, definitions) {
-                open.samples.iter().for_each(|&stack| *open.pooled.entry((strand, stack)).or_default() += 1);
-            }
-            open.samples.clear();
+            open.pool_samples(strand, length / LONG_SLICE_PERIODS >= sample_period(thread, definitions));
         }
         if from != open.end {
-            open.put_timed(tag::JUMP, from);
+            open.put_long(record::JUMP, 0, from);
         }
-        open.last_at = Some(open.out.bytes().len());
-        open.out.put(tag::FIRST_STRAND + 2 * u64::from(strand));
-        open.out.put(to - from);
+        let tag = record::FIRST_SHORT_SLICE + 2 * strand;
+        if tag < 1 << record::TAG_BITS && length < 1 << (32 - record::TAG_BITS) {
+            open.last_at = Some(open.block.len());
+            open.block.extend_from_slice(&((length as u32) << record::TAG_BITS | tag).to_le_bytes());
+        } else {
+            open.put_long(record::LONG_SLICE, 2 * strand, to);
+        }
         (open.end, open.last) = (to, strand as usize);
-        open.timeline.strands[open.last].total_ns += to - from;
-        open.timeline.span = Some((open.timeline.span.map_or(from, |span| span.0), to));
+        open.timeline.strands[open.last].total_ns += length;
     }
 
     fn sample(&mut self, sample: &Sample, _: &Definitions) {
         let open = self.open(sample.thread);
         let is_own_code = !sample.paused && matches!(sample.scope, Scope::Code { .. });
         open.samples.push(sample.stack);
-        open.put_timed(tag::SAMPLE, sample.time);
-        open.out.put(u64::from(sample.stack.0) << 1 | u64::from(is_own_code));
+        open.put_long(record::SAMPLE, sample.stack.0 << 1 | u32::from(is_own_code), sample.time);
     }
 
-    #[inline]
+    #[inline(always)]
     fn call(&mut self, call: &Call, definitions: &Definitions) {
         let function = &definitions.functions[call.origin.function];
         if may_synchronise(function.role()) {
             let open = self.open(call.origin.thread);
             match open.last_at.filter(|_| call.exit == open.end) {
-                Some(at) => open.out.set_low_bits(at, tag::ENDS_SYNCED),
-                None => open.put_timed(tag::SYNCED, call.exit),
+                Some(at) => open.block[at] |= record::ENDS_SYNCED,
+                None => open.put_long(record::SYNCED, 0, call.exit),
             }
             if starts_run(function) {
-                open.put_timed(tag::INITIALISED, call.exit);
+                open.put_long(record::INITIALISED, 0, call.exit);
             }
         }
     }

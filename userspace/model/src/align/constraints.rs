@@ -4,7 +4,7 @@
 //! unseen, but not sends, so a process's sends and collectives count only as long as its record is whole.
 
 use rustc_hash::FxHashMap;
-use weft_proto::varint::{Decoder, Encoder};
+use weft_proto::varint::{Encoder, Input, Output};
 use weft_proto::*;
 
 /// A step of a rank's that must precede or follow a step on another host.
@@ -17,7 +17,7 @@ pub(super) enum Constraint {
 }
 
 impl Constraint {
-    fn write(self, out: &mut Encoder) {
+    fn write(self, out: &mut Output) {
         match self {
             Self::Message { process, comm, peer, tag, sends, time } => {
                 [sends.into(), process.0, comm.0, peer].into_iter().for_each(|field| out.put(field));
@@ -34,7 +34,7 @@ impl Constraint {
     }
 
     /// Reads what [`ClockConstraints::take_block`] gave for a file alone.
-    pub fn read(input: &mut Decoder, ids: &Translation, shift: &ClockShift) -> Self {
+    pub fn read(input: &mut Input, ids: &Translation, shift: &ClockShift) -> Self {
         let (head, process, comm) = (input.number(), ids.id(input.id()), ids.id(input.id()));
         if head & 4 == 0 {
             let (peer, tag) = (input.id(), input.signed() as i32);
@@ -180,7 +180,7 @@ impl<'a> ClockConstraints<'a> {
     /// Takes those out, as one block for [`super::align_by_logs`].
     pub fn take_block(&mut self) -> Encoder {
         let mut out = Encoder::default();
-        self.found.drain(..).for_each(|constraint| constraint.write(&mut out));
+        self.found.drain(..).for_each(|constraint| constraint.write(&mut out.output()));
         out
     }
 

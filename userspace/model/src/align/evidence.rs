@@ -165,17 +165,17 @@ pub(super) fn from_logs<B: FnMut(&mut Vec<u8>)>(
     mut logs: Vec<SyncLog<B>>,
     centres: &[i64],
 ) -> Orders {
-    let (rank_files, mut matcher, mut input) = (RankFiles::of(trace), Matcher::default(), Decoder::default());
+    let (rank_files, mut matcher, mut block) = (RankFiles::of(trace), Matcher::default(), Decoder::default());
     // The log that is furthest behind reads on, so that few ends await their other end.
     let mut behind: BinaryHeap<_> = (0..logs.len()).map(|index| Reverse((0, index))).collect();
     while let Some(Reverse((mut reached, index))) = behind.pop() {
         let log = &mut logs[index];
-        (log.next_block)(input.refill());
-        if input.is_done() {
+        block.load(&mut log.next_block);
+        if block.is_done() {
             continue;
         }
-        while !input.is_done() {
-            let constraint = Constraint::read(&mut input, log.ids, &log.shift);
+        while !block.is_done() {
+            let constraint = Constraint::read(&mut block.input(), log.ids, &log.shift);
             reached = constraint.time().unwrap_or(reached);
             matcher.push(constraint, &rank_files, trace.definitions());
         }

@@ -90,6 +90,12 @@ impl Gaps {
         self.thinnings != definitions.thinnings.len()
             || self.edges.peek().is_some_and(|edge| edge.0.time <= now)
     }
+
+    /// Whether any gap is open, or opens by `time`.
+    #[inline]
+    pub fn is_near(&self, time: Nanos, definitions: &Definitions) -> bool {
+        !self.open.is_empty() || self.is_due(time, definitions)
+    }
 }
 
 fn kernel_traced(host: HostId, definitions: &Definitions) -> impl Iterator<Item = (ProcessId, bool)> {

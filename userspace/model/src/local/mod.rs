@@ -6,6 +6,7 @@ mod calls;
 mod device;
 mod gaps;
 mod openmp;
+mod plain_call;
 mod polls;
 mod scheduler;
 mod status;
@@ -201,19 +202,10 @@ impl<P: Peers> Local<P> {
             Kind::Exit { function, result, outcome } => {
                 self.exit(id, time, function, result, outcome, definitions)
             }
-            Kind::Send { comm, peer, tag, bytes, request } => {
-                self.mpi_step(id, bytes, MpiKind::Send { comm, peer, tag, bytes, request }, definitions)
-            }
-            Kind::Post { comm, peer, tag, request } => {
-                self.mpi_step(id, Bytes(0), MpiKind::Post { comm, peer, tag, request }, definitions)
-            }
-            Kind::Received { request, peer, tag, bytes } => {
-                self.mpi_step(id, bytes, MpiKind::Received { request, peer, tag, bytes }, definitions)
-            }
-            Kind::Completed { request } => {
-                self.mpi_step(id, Bytes(0), MpiKind::Completed { request }, definitions)
-            }
-            _ => return false,
+            ref other => match MpiKind::of_step(other) {
+                Some((step, bytes)) => self.mpi_step(id, Bytes(bytes), step, definitions),
+                None => return false,
+            },
         }
         true
     }
@@ -298,12 +290,6 @@ impl<P: Peers> Local<P> {
             }
             Kind::Probed { comm, peer, tag } => {
                 self.mpi_step(id, Bytes(0), MpiKind::Probed { comm, peer, tag }, definitions)
-            }
-            Kind::Collective { comm, pattern, root, sent, received, request } => {
-                self.inside_call(id, time, sent);
-                let bytes = sent.known().max(received.known()).unwrap_or(0);
-                let kind = MpiKind::Collective { comm, pattern, root, bytes, request };
-                self.mpi_step(id, received, kind, definitions);
             }
             Kind::Moved { bytes } => _ = self.inside_call(id, time, bytes),
             Kind::Fork { team, body, requested } => self.fork(id, team, body, requested),

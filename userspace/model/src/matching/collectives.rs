@@ -60,6 +60,7 @@ struct Instance {
 
 impl Instance {
     /// What the member waits for, or `Err` if that has not happened yet.
+    #[inline(always)]
     fn need(&self, place: &Place, comm: CommId) -> Result<Option<Dependency>, ()> {
         let all = |kind| (self.absent == 0).then_some((kind, self.latest, self.source));
         let (kind, met, source) = match (self.pattern, place.root) {
@@ -99,6 +100,7 @@ struct Group {
 }
 
 impl Group {
+    #[cold]
     fn lose_count(&mut self, buffer: &mut ReorderBuffer) {
         self.instances
             .drain(..)
@@ -119,6 +121,14 @@ impl Group {
     }
 }
 
+/// A rank's membership of a group.
+#[derive(Clone, Copy)]
+struct Seat {
+    group: usize,
+    generation: u32,
+    member: usize,
+}
+
 #[derive(Default)]
 pub(crate) struct Collectives {
     groups: Vec<Group>,
@@ -126,11 +136,14 @@ pub(crate) struct Collectives {
     free: Vec<usize>,
     /// The groups of each job, by communicator.
     by_job: FxHashMap<u32, FxHashMap<CommId, usize>>,
+    /// For each slot, the group of its last collective.
+    seats: Vec<Option<Seat>>,
     requests: FxHashMap<(Slot, RequestId), Place>,
     pub unmatched: u64,
 }
 
 impl Collectives {
+    #[inline(never)]
     fn group(&mut self, slot: Slot, comm: CommId, context: &Context) -> usize {
         let (ranks, job) = (&*context.ranks, context.ranks.all[slot].job);
         *self.by_job.entry(job).or_default().entry(comm).or_insert_with(|| {
@@ -156,13 +169,30 @@ impl Collectives {
         })
     }
 
-    pub fn start(&mut self, slot: Slot, start: Start, context: &mut Context) -> Option<Place> {
-        let index = self.group(slot, start.comm, context);
-        let (group, buffer) = (&mut self.groups[index], &mut *context.buffer);
-        let Some(&member) = group.index.get(&slot) else {
+    #[inline(always)]
+    fn seat(&mut self, slot: Slot, comm: CommId, context: &Context) -> Option<Seat> {
+        let is_current = |seat: &Seat| {
+            let group = &self.groups[seat.group];
+            (group.comm, group.generation) == (comm, seat.generation)
+        };
+        self.seats.get(slot).copied().flatten().filter(is_current).or_else(|| {
+            let group = self.group(slot, comm, context);
+            let Group { generation, ref index, .. } = self.groups[group];
+            Some(*crate::grown(&mut self.seats, slot).insert(Seat {
+                group,
+                generation,
+                member: *index.get(&slot)?,
+            }))
+        })
+    }
+
+    #[inline(always)]
+    pub fn start(&mut self, slot: Slot, start: &Start, context: &mut Context) -> Option<Place> {
+        let Some(Seat { group: index, member, .. }) = self.seat(slot, start.comm, context) else {
             self.unmatched += 1;
             return None;
         };
+        let (group, buffer) = (&mut self.groups[index], &mut *context.buffer);
         let size = group.members.len();
         let expected = group.instances.get((group.sequence(member) - group.first) as usize);
         let differs = expected.is_some_and(|other| {
@@ -174,7 +204,8 @@ impl Collectives {
         if differs || crowded || group.unsynced && (!resynchronises || group.sequence(member) > 0) {
             group.lose_count(buffer);
         }
-        let root = context.ranks.peer(slot, start.root).and_then(|root| group.index.get(&root).copied());
+        let root =
+            start.root.known().and_then(|_| group.index.get(&context.ranks.peer(slot, start.root)?).copied());
         let sequence = group.sequence(member);
         let Group { generation, epoch, .. } = *group;
         let place = Place { group: index, generation, epoch, sequence, member, root, bytes: start.bytes };
@@ -221,23 +252,24 @@ impl Collectives {
     }
 
     /// Ends a member's part, in the call of `sync`.
-    pub fn finish(&mut self, place: Place, sync: SyncId, buffer: &mut ReorderBuffer) {
+    #[inline(always)]
+    pub fn finish(&mut self, place: &Place, sync: SyncId, buffer: &mut ReorderBuffer) {
         let group = &mut self.groups[place.group];
         if group.unsynced && group.generation == place.generation {
             group.lose_count(buffer);
         }
-        let Some(at) = group.at(&place) else {
+        let Some(at) = group.at(place) else {
             self.unmatched += 1;
             return;
         };
         let instance = &mut group.instances[at];
         instance.unfinished -= 1;
-        match instance.need(&place, group.comm) {
+        match instance.need(place, group.comm) {
             Ok(Some(need)) => buffer.depend(sync, need),
             Ok(None) => {}
             Err(()) => {
                 buffer.hold(sync);
-                instance.held.push((place, sync));
+                instance.held.push((*place, sync));
             }
         }
         while group.instances.pop_front_if(|instance| instance.unfinished == 0).is_some() {

@@ -6,6 +6,7 @@ use std::hash::{Hash, Hasher};
 use rustc_hash::{FxHashMap, FxHashSet};
 use weft_proto::{ANY_TAG, Bytes, CommId, Nanos, RequestId, WorldRank};
 
+use super::channels::Channels;
 use super::ranks::Slot;
 use super::small_map::SmallMap;
 use crate::output::{Origin, Point};
@@ -48,6 +49,17 @@ pub(crate) struct Send {
     pub may_be_cancelled: bool,
 }
 
+impl Send {
+    /// Whether it can be what `arrival` received, if the clocks are within `tolerance`. Where nothing is missing, the
+    /// order `is_certain`, and the sizes need not agree.
+    #[inline(always)]
+    pub fn fits(&self, arrival: &Arrival, tolerance: Nanos, is_certain: bool) -> bool {
+        let sizes = self.bytes.known().zip(arrival.bytes.known());
+        self.origin.time <= arrival.time.saturating_add(tolerance)
+            && (is_certain || sizes.is_none_or(|(sent, received)| sent == received))
+    }
+}
+
 /// A send whose sender has not finished with it.
 pub(crate) struct Outgoing {
     pub peer: WorldRank,
@@ -79,31 +91,6 @@ pub(crate) struct Arrival {
     pub paused: bool,
 }
 
-/// The unmatched sends and receives of one envelope, each in order.
-#[derive(Default)]
-pub(crate) struct Channel {
-    pub sends: VecDeque<Send>,
-    pub receives: VecDeque<(Post, Option<Arrival>)>,
-    /// The orders of the receives that have ended, rising.
-    pub arrived: VecDeque<u64>,
-}
-
-impl Channel {
-    /// Where the receive with `order` is, or belongs.
-    #[inline(always)]
-    pub fn place_of(&self, order: u64) -> usize {
-        match self.receives.front() {
-            Some((first, _)) if first.order == order => 0,
-            _ => self.receives.partition_point(|(post, _)| post.order < order),
-        }
-    }
-
-    #[inline]
-    pub fn is_empty(&self) -> bool {
-        self.sends.is_empty() && self.receives.is_empty()
-    }
-}
-
 /// A started operation.
 #[derive(Clone, Copy)]
 pub(crate) enum Request {
@@ -113,8 +100,7 @@ pub(crate) enum Request {
 
 #[derive(Default)]
 pub(crate) struct Mailbox {
-    /// Only a few of them are empty, since some programs use a new tag for each message.
-    pub channels: FxHashMap<Envelope, Channel>,
+    pub channels: Channels,
     pub unreceived: Unreceived,
     pub wildcards: Wildcards,
     /// Channels whose matching awaits an older wildcard.
@@ -139,13 +125,20 @@ impl Unreceived {
         self.sends.push_back((send.order, Some(send.origin.time)));
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn remove(&mut self, order: u64) {
         if self.sends.pop_front_if(|first| first.0 == order).is_some() {
             while self.sends.pop_front_if(|first| first.1.is_none()).is_some() {
                 self.gone -= 1;
             }
-        } else if let Ok(index) = self.sends.binary_search_by_key(&order, |send| send.0) {
+        } else {
+            self.remove_later(order);
+        }
+    }
+
+    #[inline(never)]
+    fn remove_later(&mut self, order: u64) {
+        if let Ok(index) = self.sends.binary_search_by_key(&order, |send| send.0) {
             self.gone += usize::from(self.sends[index].1.take().is_some());
             if self.gone > self.sends.len() / 2 + 16 {
                 self.sends.retain(|send| send.1.is_some());

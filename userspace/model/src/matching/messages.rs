@@ -4,12 +4,12 @@
 //! A wildcard receive joins that order once its status says where it belongs.
 
 use std::collections::VecDeque;
-use std::collections::hash_map::Entry;
 
 use rustc_hash::FxHashSet;
 use weft_proto::{ANY_TAG, Bytes, CommId, Definitions, Nanos, RequestId, WorldRank};
 
-use super::mailbox::{Arrival, Channel, Envelope, Mailbox, Outgoing, Post, Request, Send};
+use super::channels::Channel;
+use super::mailbox::{Arrival, Envelope, Mailbox, Outgoing, Post, Request, Send};
 use super::ranks::{Ranks, Slot};
 use crate::grown;
 use crate::in_use::InUse;
@@ -19,9 +19,6 @@ use crate::reorder::{ReorderBuffer, SyncId};
 
 /// With more unmatched ends than this, the counterparts are not coming.
 const MAX_PENDING: usize = 1 << 20;
-
-/// A mailbox with up to this many channels keeps the empty ones, which its next messages are likely to use.
-const KEPT_CHANNELS: usize = 12;
 
 /// What every step of the matching needs.
 pub(crate) struct Context<'a> {
@@ -33,11 +30,11 @@ pub(crate) struct Context<'a> {
 #[derive(Default)]
 pub(crate) struct Messages {
     mailboxes: Vec<Mailbox>,
-    spare: Vec<Channel>,
     order: u64,
     pending: usize,
 }
 
+#[inline(always)]
 pub(crate) fn unreceived(
     to: WorldRank,
     envelope: Envelope,
@@ -49,6 +46,7 @@ pub(crate) fn unreceived(
     Message { from, to, comm, tag, bytes, send: Some(origin), post: None, receive: None, received: 0, paused }
 }
 
+#[inline(always)]
 pub(crate) fn unsent(to: WorldRank, envelope: Envelope, post: Option<Origin>, arrival: &Arrival) -> Message {
     let (Envelope { comm, source: from, tag }, Arrival { bytes, paused, time: received, .. }) =
         (envelope, *arrival);
@@ -63,27 +61,24 @@ fn take<T>(queue: &mut VecDeque<T>, index: usize) -> Option<T> {
 impl Messages {
     #[inline(always)]
     fn channel(&mut self, slot: Slot, envelope: Envelope) -> &mut Channel {
-        let channels = &mut grown(&mut self.mailboxes, slot).channels;
-        channels.entry(envelope).or_insert_with(|| self.spare.pop().unwrap_or_default())
+        grown(&mut self.mailboxes, slot).channels.open(envelope)
     }
 
     #[inline(always)]
     fn next_order(&mut self, slot: Slot, context: &mut Context) -> u64 {
         let mailbox = grown(&mut self.mailboxes, slot);
         if self.pending.max(mailbox.requests.len()).max(mailbox.wildcards.count()) > MAX_PENDING {
+            std::hint::cold_path();
             (0..self.mailboxes.len()).for_each(|slot| self.gap(slot, context));
         }
         self.order += 1;
         self.order
     }
 
-    /// Keeps `request` under `id`, if it has one.
-    #[inline]
-    pub fn remember(&mut self, slot: Slot, id: RequestId, request: Request) -> Request {
-        if id.is_some() {
-            grown(&mut self.mailboxes, slot).requests.insert(id, request);
-        }
-        request
+    /// Keeps `request` under `id`.
+    #[inline(always)]
+    pub fn remember(&mut self, slot: Slot, id: RequestId, request: Request) {
+        self.mailboxes[slot].requests.insert(id, request);
     }
 
     #[inline(always)]
@@ -135,7 +130,7 @@ impl Messages {
         let Some(mut outgoing) = self.mailboxes[sender].outgoing.remove(order) else { return };
         let mailbox = &self.mailboxes[outgoing.receiver];
         if outgoing.post.is_none() && sync.is_some() {
-            let Some(channel) = mailbox.channels.get(&outgoing.envelope) else { return };
+            let Some(channel) = mailbox.channels.get(outgoing.envelope) else { return };
             let Ok(index) = channel.sends.binary_search_by_key(&order, |send| send.order) else { return };
             let post = channel.receives.get(index).map(|(post, _)| post);
             if mailbox.wildcards.has_rival(outgoing.envelope, post.map_or(u64::MAX, |post| post.order)) {
@@ -149,6 +144,7 @@ impl Messages {
         Self::await_post(&outgoing, sync, buffer);
     }
 
+    #[inline(always)]
     fn await_post(outgoing: &Outgoing, sync: SyncId, buffer: &mut ReorderBuffer) {
         if let (Some(post), Some(pending)) = (outgoing.post, buffer.pending(sync))
             && post.time <= pending.to
@@ -159,7 +155,35 @@ impl Messages {
 
     /// Ends a receive, whose posting may not have been seen.
     #[inline(always)]
-    pub fn receive(&mut self, slot: Slot, post: Option<Post>, arrival: Arrival, context: &mut Context) {
+    pub fn receive(&mut self, slot: Slot, post: Option<&Post>, arrival: Arrival, context: &mut Context) {
+        if post.and_then(|post| self.receive_in_order(slot, post, &arrival, context)).is_none() {
+            self.queue_arrival(slot, post.copied(), Arrival { ..arrival }, context);
+        }
+    }
+
+    /// Matches a receive at once, if it and its send are the first of their channel and nothing is in doubt.
+    #[inline(always)]
+    fn receive_in_order(
+        &mut self,
+        slot: Slot,
+        post: &Post,
+        arrival: &Arrival,
+        context: &mut Context,
+    ) -> Option<()> {
+        let mailbox = self.mailboxes.get_mut(slot).filter(|mailbox| mailbox.wildcards.count() == 0)?;
+        let channel = mailbox.channels.get_mut(post.envelope).filter(|channel| channel.arrived.is_empty())?;
+        channel.receives.front().filter(|(first, _)| first.order == post.order)?;
+        let send = channel.sends.pop_front_if(|send| send.fits(arrival, 0, false))?;
+        channel.receives.pop_front();
+        mailbox.channels.tidy(post.envelope);
+        self.pending -= 2;
+        let message = unsent(context.ranks.all[slot].world, post.envelope, post.origin, arrival);
+        self.pair(slot, &send, message, arrival.sync, context.buffer);
+        Some(())
+    }
+
+    #[inline(never)]
+    fn queue_arrival(&mut self, slot: Slot, post: Option<Post>, arrival: Arrival, context: &mut Context) {
         let unseen = Envelope { comm: CommId::NONE, source: WorldRank::UNKNOWN, tag: ANY_TAG };
         let post = post.unwrap_or(Post { order: 0, envelope: unseen, origin: None, is_freed: false });
         let mut envelope = post.envelope;
@@ -207,8 +231,8 @@ impl Messages {
     fn infer(&mut self, slot: Slot, envelope: Envelope, context: &mut Context) -> Option<Envelope> {
         let channels = self.mailboxes[slot].channels.iter();
         let fitting: Vec<_> = channels
-            .filter(|(other, channel)| envelope.admits(**other) && !channel.sends.is_empty())
-            .map(|(other, _)| *other)
+            .filter(|(other, channel)| envelope.admits(*other) && !channel.sends.is_empty())
+            .map(|(other, _)| other)
             .collect();
         if let [only] = fitting[..] {
             return Some(only);
@@ -236,7 +260,7 @@ impl Messages {
         };
         loop {
             let mailbox = &mut self.mailboxes[slot];
-            let Some(channel) = mailbox.channels.get_mut(&envelope) else { return };
+            let Some(channel) = mailbox.channels.get_mut(envelope) else { return };
             let Some(&order) = channel.arrived.front() else { break };
             let index = channel.place_of(order);
             let Some(&(post, Some(arrival))) = channel.receives.get(index) else { return };
@@ -244,14 +268,9 @@ impl Messages {
                 mailbox.blocked.insert(envelope);
                 return;
             }
-            let fits = |send: &Send| {
-                let sizes = send.bytes.known().zip(arrival.bytes.known());
-                send.origin.time <= arrival.time.saturating_add(tolerance)
-                    && (certain || sizes.is_none_or(|(sent, received)| sent == received))
-            };
             let send = match channel.sends.get(index) {
                 None if certain => return,
-                Some(send) if fits(send) => take(&mut channel.sends, index),
+                Some(send) if send.fits(&arrival, tolerance, certain) => take(&mut channel.sends, index),
                 _ => None,
             };
             take(&mut channel.receives, index);
@@ -259,34 +278,37 @@ impl Messages {
             let is_last = channel.arrived.is_empty();
             self.pending -= 1 + usize::from(send.is_some());
             buffer.release(arrival.sync);
-            let mut message = unsent(to.world, envelope, post.origin, &arrival);
-            if let Some(send) = send {
-                mailbox.unreceived.remove(send.order);
-                message.bytes = arrival.bytes.known().or(send.bytes.known()).into();
-                (message.send, message.paused) = (Some(send.origin), send.paused);
-                let bytes = message.bytes.known().unwrap_or(0);
-                buffer.depend(
-                    arrival.sync,
-                    Dependency::on_thread(WaitKind::LateSender, send.origin.point(), bytes),
-                );
-                let posted = post.origin.map(|origin| origin.point());
-                if let Some(posted) = posted.filter(|_| bytes >= RENDEZVOUS_BYTES) {
-                    buffer.depend(arrival.sync, Dependency::on_thread(WaitKind::LateSender, posted, bytes));
-                }
-                self.tell_sender(&send, posted, buffer);
+            let message = unsent(to.world, envelope, post.origin, &arrival);
+            match send {
+                Some(send) => self.pair(slot, &send, message, arrival.sync, buffer),
+                None => buffer.message(message),
             }
-            buffer.message(message);
             if is_last {
                 break;
             }
         }
-        let channels = &mut self.mailboxes[slot].channels;
-        if channels.len() > KEPT_CHANNELS
-            && let Entry::Occupied(entry) = channels.entry(envelope)
-            && entry.get().is_empty()
-        {
-            self.spare.push(entry.remove());
+        self.mailboxes[slot].channels.tidy(envelope);
+    }
+
+    /// Joins `send` to the receive that `unsent` describes, whose call has the interval `sync`.
+    #[inline(always)]
+    fn pair(&mut self, slot: Slot, send: &Send, unsent: Message, sync: SyncId, buffer: &mut ReorderBuffer) {
+        self.mailboxes[slot].unreceived.remove(send.order);
+        let (size, posted) = (unsent.bytes.known().or(send.bytes.known()), unsent.post.map(|it| it.point()));
+        if let Some(pending) = buffer.pending(sync) {
+            let bytes = size.unwrap_or(0);
+            pending.needs.push(Dependency::on_thread(WaitKind::LateSender, send.origin.point(), bytes));
+            if let Some(posted) = posted.filter(|_| bytes >= RENDEZVOUS_BYTES) {
+                pending.needs.push(Dependency::on_thread(WaitKind::LateSender, posted, bytes));
+            }
         }
+        self.tell_sender(send, posted, buffer);
+        buffer.message(Message {
+            bytes: size.into(),
+            send: Some(send.origin),
+            paused: send.paused,
+            ..unsent
+        });
     }
 
     #[inline(always)]
@@ -310,7 +332,7 @@ impl Messages {
         sync: SyncId,
         buffer: &mut ReorderBuffer,
     ) {
-        let Some(channel) = grown(&mut self.mailboxes, slot).channels.get(&envelope) else { return };
+        let Some(channel) = grown(&mut self.mailboxes, slot).channels.get(envelope) else { return };
         let claimed =
             channel.receives.partition_point(|(post, _)| post.origin.is_none_or(|at| at.time < since));
         if let Some(send) = channel.sends.get(claimed) {
@@ -319,6 +341,7 @@ impl Messages {
     }
 
     /// Renames the call's waits for messages that are younger than one which the rank has yet to receive.
+    #[inline(always)]
     pub fn mark_wrong_order(&self, slot: Slot, sync: SyncId, buffer: &mut ReorderBuffer) {
         let Some((oldest, pending)) = self.mailboxes[slot].unreceived.oldest_time().zip(buffer.pending(sync))
         else {
@@ -390,7 +413,7 @@ impl Messages {
     fn doubt_freed_send(&mut self, slot: Slot, id: RequestId) -> Option<()> {
         let (_, receiver, envelope, order) =
             self.mailboxes.get_mut(slot)?.freed_send.take_if(|it| it.0 == id)?;
-        let sends = &mut self.mailboxes.get_mut(receiver)?.channels.get_mut(&envelope)?.sends;
+        let sends = &mut self.mailboxes.get_mut(receiver)?.channels.get_mut(envelope)?.sends;
         let index = sends.binary_search_by_key(&order, |send| send.order).ok()?;
         sends[index].may_be_cancelled = true;
         Some(())
@@ -422,9 +445,9 @@ impl Messages {
     /// Gives up all that is on its way to a rank, which may have received it unseen.
     pub fn gap(&mut self, slot: Slot, context: &mut Context) {
         context.ranks.all[slot].uncertain = true;
-        let mailbox = std::mem::take(grown(&mut self.mailboxes, slot));
+        let mut mailbox = std::mem::take(grown(&mut self.mailboxes, slot));
         mailbox.outgoing.values().for_each(|outgoing| context.buffer.release(outgoing.held));
-        for (envelope, channel) in mailbox.channels {
+        for (envelope, channel) in mailbox.channels.extract(|_| true) {
             self.abandon(slot, envelope, channel, context);
         }
     }
@@ -434,8 +457,7 @@ impl Messages {
         for slot in 0..self.mailboxes.len() {
             let mailbox = &mut self.mailboxes[slot];
             mailbox.wildcards.remove_communicators(communicators);
-            let channels = mailbox.channels.extract_if(|envelope, _| communicators.contains(&envelope.comm));
-            for (envelope, channel) in channels.collect::<Vec<_>>() {
+            for (envelope, channel) in mailbox.channels.extract(|it| communicators.contains(&it.comm)) {
                 self.abandon(slot, envelope, channel, context);
             }
         }
@@ -444,11 +466,11 @@ impl Messages {
     /// Adds the ids that the unmatched sends and receives name.
     pub fn mark(&self, used: &mut InUse) {
         for mailbox in &self.mailboxes {
-            let receives = || mailbox.channels.values().flat_map(|channel| &channel.receives);
+            let receives = || mailbox.channels.iter().flat_map(|(_, channel)| &channel.receives);
             let posts = receives().map(|(post, _)| post).chain(mailbox.wildcards.iter());
             used.threads.extend(posts.filter_map(|post| Some(post.origin?.thread)));
             used.threads.extend(receives().filter_map(|(_, arrival)| Some(arrival.as_ref()?.origin.thread)));
-            let sends = mailbox.channels.values().flat_map(|channel| &channel.sends);
+            let sends = mailbox.channels.iter().flat_map(|(_, channel)| &channel.sends);
             used.threads.extend(sends.map(|send| send.origin.thread));
             used.threads.extend(mailbox.outgoing.values().filter_map(|outgoing| Some(outgoing.post?.thread)));
             let open = mailbox.channels.iter().filter(|(_, channel)| !channel.is_empty());

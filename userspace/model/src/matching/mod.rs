@@ -1,5 +1,6 @@
 //! Matches what happens between processes: sends to receives, and the members of collectives.
 
+mod channels;
 mod collectives;
 mod mailbox;
 mod messages;
@@ -23,13 +24,16 @@ use crate::output::*;
 use crate::reorder::{PendingSync, ReorderBuffer, SyncId};
 
 /// Something inside a call that is settled when the call ends.
-#[derive(Clone, Copy, Default)]
+#[derive(Default)]
+#[repr(u8)]
 enum Op {
     /// Keeps the place of something that needs no settling here.
     #[default]
     Nothing,
-    /// With no id, the call itself completes it.
-    Started(RequestId, Request),
+    /// A message that the call itself completes.
+    Blocking(Request),
+    /// One that it has only started.
+    Started(RequestId),
     Received {
         request: RequestId,
         peer: WorldRank,
@@ -75,75 +79,95 @@ impl Matcher {
     pub fn push(&mut self, event: &MpiEvent, buffer: &mut ReorderBuffer, definitions: &Definitions) {
         let MpiEvent { origin, paused, .. } = *event;
         let process = match event.kind {
+            MpiKind::Received { request, peer, tag, bytes } => {
+                return self.defer(event, Op::Received { request, peer, tag, bytes });
+            }
+            MpiKind::Completed { request } => return self.defer(event, Op::Completed(request)),
+            MpiKind::Probed { comm, peer, tag } => {
+                return self.defer(event, Op::Probed(Envelope { comm, source: peer, tag }));
+            }
             MpiKind::Gap(process) => process,
             _ => definitions.process_of(origin.thread),
         };
         let slot = self.ranks.slot(process, definitions).filter(|_| !event.is_hidden);
         let Self { ranks, messages, collectives, .. } = self;
         let context = &mut Context { ranks, buffer, definitions };
-        let op = match (event.kind, slot) {
-            (MpiKind::Send { comm, peer, tag, bytes, request }, _) => {
-                let envelope = Envelope { comm, source: world_rank(process, definitions), tag };
-                let message = unreceived(peer, envelope, origin, bytes, paused);
-                match slot.map(|slot| (slot, messages.send(slot, message, context))) {
-                    Some((slot, Some(send))) => Op::Started(request, messages.remember(slot, request, send)),
-                    Some(_) if !request.is_some() => Op::Elsewhere(peer),
-                    Some(_) => Op::Nothing,
+        match (event.kind, slot) {
+            (MpiKind::Send { comm, peer, tag, bytes, request }, Some(slot)) => {
+                let envelope = Envelope { comm, source: context.ranks.all[slot].world, tag };
+                match messages.send(slot, unreceived(peer, envelope, origin, bytes, paused), context) {
+                    Some(send) => self.start(event, slot, request, send),
                     None => {
-                        buffer.message(message);
-                        Op::Nothing
+                        self.defer(event, if request.is_some() { Op::Nothing } else { Op::Elsewhere(peer) })
                     }
                 }
             }
+            (MpiKind::Send { comm, peer, tag, bytes, .. }, None) => {
+                let envelope = Envelope { comm, source: world_rank(process, definitions), tag };
+                buffer.message(unreceived(peer, envelope, origin, bytes, paused));
+                self.defer(event, Op::Nothing);
+            }
             (MpiKind::Post { comm, peer, tag, request }, Some(slot)) => {
                 let post = messages.post(slot, Envelope { comm, source: peer, tag }, origin, context);
-                Op::Started(request, messages.remember(slot, request, post))
+                self.start(event, slot, request, post);
             }
-            (MpiKind::Received { request, peer, tag, bytes }, _) => {
-                Op::Received { request, peer, tag, bytes }
-            }
-            (MpiKind::Completed { request }, _) => Op::Completed(request),
-            (MpiKind::Probed { comm, peer, tag }, _) => Op::Probed(Envelope { comm, source: peer, tag }),
             (MpiKind::Collective { comm, pattern, root, bytes, request }, Some(slot)) if comm.is_some() => {
                 let start = Start { origin, comm, pattern, root, bytes, blocking: !request.is_some() };
-                match collectives.start(slot, start, context) {
+                match collectives.start(slot, &start, context) {
                     Some(place) if request.is_some() => {
                         collectives.remember(slot, request, place);
-                        Op::Nothing
+                        self.defer(event, Op::Nothing);
                     }
-                    place => place.map_or(Op::Nothing, Op::Collective),
+                    Some(place) => self.defer(event, Op::Collective(place)),
+                    None => self.defer(event, Op::Nothing),
                 }
             }
             (MpiKind::Collective { .. }, _) => {
                 collectives.unmatched += 1;
-                Op::Nothing
+                self.defer(event, Op::Nothing);
             }
             (MpiKind::Finalize, Some(slot)) => {
                 let (comm, pattern, root) = (CommId::NONE, Pattern::Barrier, WorldRank::ANY);
                 let start = Start { origin, comm, pattern, root, bytes: 0, blocking: true };
-                collectives.start(slot, start, context).map_or(Op::Nothing, Op::Collective)
+                let place = collectives.start(slot, &start, context);
+                self.defer(event, place.map_or(Op::Nothing, Op::Collective));
             }
-            (MpiKind::Post { .. } | MpiKind::Finalize, None) => Op::Nothing,
+            (MpiKind::Post { .. } | MpiKind::Finalize, None) => self.defer(event, Op::Nothing),
             (MpiKind::Dropped { request, cancelled }, Some(slot)) => {
                 if !messages.drop_request(slot, request, cancelled, context)
                     && let Some(place) = collectives.recall(slot, request)
                 {
-                    collectives.finish(place, None, buffer);
+                    collectives.finish(&place, None, buffer);
                 }
-                return;
             }
             (MpiKind::Gap(_), Some(slot)) => {
                 messages.gap(slot, context);
-                return collectives.gap(slot, buffer);
+                collectives.gap(slot, buffer);
             }
-            (MpiKind::Dropped { .. } | MpiKind::Gap(_), None) => return,
-            (MpiKind::End(end), _) => return self.end_call(event, &end, slot, buffer, definitions),
-        };
-        let ops = grown(&mut self.ops, origin.thread.index());
-        *grown(ops, event.position as usize) = op;
+            (MpiKind::End(end), _) => self.end_call(event, &end, slot, buffer, definitions),
+            _ => {}
+        }
+    }
+
+    /// Keeps `op` for the end of the call that `event` is in.
+    #[inline(always)]
+    fn defer(&mut self, event: &MpiEvent, op: Op) {
+        *grown(grown(&mut self.ops, event.origin.thread.index()), event.position as usize) = op;
+    }
+
+    /// Keeps a message that `event` has started: under `id`, or with none for the end of its call.
+    #[inline(always)]
+    fn start(&mut self, event: &MpiEvent, slot: Slot, id: RequestId, request: Request) {
+        if id.is_some() {
+            self.messages.remember(slot, id, request);
+            self.defer(event, Op::Started(id));
+        } else {
+            self.defer(event, Op::Blocking(request));
+        }
     }
 
     /// Carries out what happened inside a call.
+    #[inline(always)]
     fn end_call(
         &mut self,
         event: &MpiEvent,
@@ -163,10 +187,10 @@ impl Matcher {
         let own = grown(ops, origin.thread.index()).iter().skip(event.position as usize);
         let (mut posted, mut has_received) = (None, false);
         for op in own.take(end.count as usize) {
-            match (*op, slot) {
+            match (op, slot) {
                 (Op::Collective(place), _) => collectives.finish(place, sync, context.buffer),
-                (Op::Started(RequestId::NONE, Request::Receive(post)), _) => posted = Some(post),
-                (Op::Received { request, peer, tag, bytes }, _) => {
+                (Op::Blocking(Request::Receive(post)), _) => posted = Some(post),
+                (&Op::Received { request, peer, tag, bytes }, _) => {
                     let arrival = Arrival { origin, time, peer, tag, bytes, sync, paused };
                     let Some(slot) = slot else {
                         let to = world_rank(definitions.process_of(origin.thread), definitions);
@@ -174,38 +198,42 @@ impl Matcher {
                         context.buffer.message(unsent(to, envelope, None, &arrival));
                         continue;
                     };
-                    let post = match messages.recall(slot, request) {
+                    let started = messages.recall(slot, request);
+                    let post = match &started {
                         Some(Request::Receive(post)) => Some(post),
                         _ => posted.take_if(|_| !request.is_some()),
                     };
                     messages.receive(slot, post, arrival, context);
                     has_received = true;
                 }
-                (Op::Started(id, request), Some(slot)) if end.failed => {
-                    messages.recall(slot, id);
-                    messages.forget(slot, request, true, context);
+                (&Op::Started(id), Some(slot)) if end.failed => {
+                    messages
+                        .recall(slot, id)
+                        .into_iter()
+                        .for_each(|it| messages.forget(slot, it, true, context));
                 }
-                (Op::Started(RequestId::NONE, Request::Send(order)), Some(slot)) => {
+                (&Op::Blocking(send), Some(slot)) if end.failed => messages.forget(slot, send, true, context),
+                (&Op::Blocking(Request::Send(order)), Some(slot)) => {
                     messages.complete(slot, order, sync, context.buffer)
                 }
-                (Op::Completed(id), Some(slot)) => match messages.recall(slot, id) {
+                (&Op::Completed(id), Some(slot)) => match messages.recall(slot, id) {
                     Some(Request::Send(order)) => messages.complete(slot, order, sync, context.buffer),
                     Some(receive) => messages.forget(slot, receive, false, context),
                     None => {
                         let place = collectives.recall(slot, id);
-                        place.into_iter().for_each(|place| collectives.finish(place, sync, context.buffer));
+                        place.iter().for_each(|place| collectives.finish(place, sync, context.buffer));
                     }
                 },
-                (Op::Probed(envelope), Some(slot)) => {
+                (&Op::Probed(envelope), Some(slot)) => {
                     messages.probe(slot, envelope, origin.time, sync, context.buffer)
                 }
                 _ => {}
             }
         }
         let Some(slot) = slot else { return };
-        posted
-            .into_iter()
-            .for_each(|post| messages.forget(slot, Request::Receive(post), end.failed, context));
+        if let Some(&post) = posted {
+            messages.forget(slot, Request::Receive(post), end.failed, context);
+        }
         if has_received && !context.ranks.all[slot].uncertain {
             messages.mark_wrong_order(slot, sync, context.buffer);
         }
@@ -268,7 +296,7 @@ impl Matcher {
         let mut ranks = Vec::new();
         for op in self.ops.get(status.thread.index()).into_iter().flatten().take(ops.end).skip(ops.start) {
             match op {
-                Op::Started(RequestId::NONE, request) => ranks.extend(rank_of(request)),
+                Op::Blocking(request) => ranks.extend(rank_of(request)),
                 Op::Elsewhere(rank) => ranks.push(*rank),
                 Op::Collective(place) => ranks.extend(self.collectives.awaited(place)),
                 _ => {}

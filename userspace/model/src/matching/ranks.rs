@@ -56,7 +56,7 @@ impl Ranks {
     }
 
     /// The slot of the process `id`, if it has a rank.
-    #[inline]
+    #[inline(always)]
     pub fn slot(&mut self, id: ProcessId, definitions: &Definitions) -> Option<Slot> {
         let Process { slot, excluded, .. } = *grown(&mut self.processes, id.index());
         if slot.is_some() || excluded || !definitions.processes[id].traced {

@@ -10,7 +10,7 @@ mod writer;
 use weft_proto::*;
 
 pub use self::reader::SyncLog;
-use self::reader::SyncReader;
+use self::reader::{Receivers, SyncReader};
 use self::writer::SyncWriter;
 use crate::local::{Local, Peers, is_cut};
 use crate::matching::{Matcher, Ranks};
@@ -98,6 +98,15 @@ impl<'a, O: Observer, F: FnMut(&[u8])> ShardModel<'a, O, F> {
         self.0.buffer.deliver_with(now, definitions, observer, log);
     }
 
+    /// Takes the first of `events` at once if they are an ordinary MPI call with nothing in between, as most of a trace
+    /// is. Returns how many it has taken, or 0. That is faster than [`Self::push`], and has the same result.
+    #[inline(always)]
+    pub fn push_call(&mut self, events: &[Event]) -> usize {
+        let Some(plain) = self.0.take_plain_call(events, self.0.peers.definitions) else { return 0 };
+        let Outputs { definitions, observer, log } = &mut self.0.peers;
+        plain.give(definitions, observer, log)
+    }
+
     /// Takes the next event.
     #[inline(always)]
     pub fn push(&mut self, event: &Event) {
@@ -128,7 +137,8 @@ pub fn match_logs<'a, B: FnMut(&mut Vec<u8>)>(
     let mut readers: Vec<_> = logs.map(|log| SyncReader::new(log, shards)).collect();
     let mut matcher = Matcher::new(Ranks::of(trace, is_cut(trace)));
     matcher.repeats_calls = true;
-    let (mut buffer, mut order, mut commands) = (ReorderBuffer::default(), Tournament::default(), 0);
+    let mut to = Receivers { matcher, buffer: ReorderBuffer::default(), commands: 0, definitions };
+    let mut order = Tournament::default();
     for (index, reader) in readers.iter_mut().enumerate() {
         reader.peek().into_iter().for_each(|time| order.set(index, (time, index as u64)));
     }
@@ -136,8 +146,8 @@ pub fn match_logs<'a, B: FnMut(&mut Vec<u8>)>(
         let index = index as usize;
         let reader = &mut readers[index];
         let next = loop {
-            reader.apply(&mut matcher, &mut buffer, &mut commands, definitions);
-            buffer.deliver(now, definitions, observer);
+            reader.apply(&mut to);
+            to.buffer.deliver(now, definitions, observer);
             match reader.peek() {
                 Some(time) if time == now => {}
                 next => break next,
@@ -148,6 +158,7 @@ pub fn match_logs<'a, B: FnMut(&mut Vec<u8>)>(
             None => order.remove(index),
         }
     }
+    let Receivers { mut matcher, mut buffer, .. } = to;
     matcher.finish(&mut buffer, definitions);
     buffer.deliver(Nanos::MAX, definitions, observer);
     matcher.unmatched_collectives()

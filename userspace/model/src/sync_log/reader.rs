@@ -1,6 +1,6 @@
 //! Decodes a shard's synchronisation points into the ids and the clock of the whole trace.
 
-use weft_proto::varint::Decoder;
+use weft_proto::varint::{Decoder, Input};
 use weft_proto::*;
 
 use super::head;
@@ -40,86 +40,84 @@ impl Renumbering {
     }
 }
 
-pub(super) struct SyncReader<'a, B> {
-    input: Decoder,
-    /// The head of the next record, and its time on the host's clock and on the trace's.
+/// What a record's fields are relative to.
+struct Context<'a> {
+    /// The record's head, and its time on the host's clock and on the trace's.
     head: u64,
     host_time: Nanos,
     time: Nanos,
-    origin: Origin,
+    /// Its call: an index into `sites`, and the time of the entry.
+    call: (usize, Nanos),
     request: RequestId,
     sites: Vec<Origin>,
-    log: SyncLog<'a, B>,
+    ids: &'a Translation,
+    shift: ClockShift,
+}
+
+pub(super) struct SyncReader<'a, B> {
+    block: Decoder,
+    context: Context<'a>,
+    next_block: B,
     barriers: Renumbering,
     commands: Renumbering,
+}
+
+/// Reads a few fields of a record.
+struct Fields<'r, 'a> {
+    input: Input<'r>,
+    context: &'r mut Context<'a>,
+}
+
+/// Where the records go.
+pub(super) struct Receivers<'a> {
+    pub matcher: Matcher,
+    pub buffer: ReorderBuffer,
+    /// Counts the commands of all shards.
+    pub commands: u64,
+    pub definitions: &'a Definitions,
 }
 
 fn choice<T: Copy>(all: &[T], number: u64) -> T {
     *all.get(number as usize).unwrap_or(&all[0])
 }
 
-impl<'a, B: FnMut(&mut Vec<u8>)> SyncReader<'a, B> {
-    pub fn new(log: SyncLog<'a, B>, shards: usize) -> Self {
-        let renumbering = || Renumbering { pairs: Vec::new(), capacity: (RECENT / shards).max(MIN_RECENT) };
-        Self {
-            input: Decoder::default(),
-            head: 0,
-            host_time: 0,
-            time: log.shift.apply(0),
-            origin: Origin::default(),
-            request: RequestId::NONE,
-            sites: Vec::new(),
-            log,
-            barriers: renumbering(),
-            commands: renumbering(),
-        }
-    }
-
-    /// Moves on to the next record, and returns its time.
+impl Context<'_> {
     #[inline(always)]
-    pub fn peek(&mut self) -> Option<Nanos> {
-        if self.input.is_done() {
-            (self.log.next_block)(self.input.refill());
-            if self.input.is_done() {
-                return None;
-            }
-        }
-        self.head = self.input.number();
-        if self.head & head::SAME_TIME == 0 {
-            self.host_time = self.host_time.wrapping_add(self.input.number());
-            self.time = self.log.shift.apply(self.host_time);
-        }
-        Some(self.time)
+    fn origin(&self, (site, time): (usize, Nanos)) -> Origin {
+        Origin { time, ..self.sites[site] }
     }
 
+    #[inline(always)]
+    fn is_paused(&self) -> bool {
+        self.head & head::PAUSED != 0
+    }
+}
+
+impl Fields<'_, '_> {
     #[inline(always)]
     fn id<I: From<u32> + Translate>(&mut self) -> I {
-        self.log.ids.id(self.input.id())
+        self.context.ids.id(self.input.id())
     }
 
     #[inline(always)]
     fn time(&mut self) -> Nanos {
         match self.input.signed() {
-            0 => self.time,
-            back => self.log.shift.apply(self.host_time.wrapping_sub(back as u64)),
+            0 => self.context.time,
+            back => self.context.shift.apply(self.context.host_time.wrapping_sub(back as u64)),
         }
     }
 
     #[inline(always)]
-    fn origin(&mut self) -> Origin {
-        let site = match self.input.number().checked_sub(1) {
-            Some(index) => self.sites.get(index as usize).copied().unwrap_or_default(),
-            None => self.new_site(),
-        };
-        Origin { time: self.time(), ..site }
-    }
-
-    #[cold]
-    fn new_site(&mut self) -> Origin {
-        let site =
-            Origin { thread: self.id(), time: 0, function: self.id(), site: self.id(), stack: self.id() };
-        self.sites.push(site);
-        site
+    fn call(&mut self) -> (usize, Nanos) {
+        let mut site = self.input.number() as usize;
+        if site >= self.context.sites.len() {
+            std::hint::cold_path();
+            let new =
+                Origin { thread: self.id(), time: 0, function: self.id(), site: self.id(), stack: self.id() };
+            site = self.context.sites.len();
+            self.context.sites.push(new);
+        }
+        (site, self.time())
     }
 
     #[inline(always)]
@@ -137,8 +135,9 @@ impl<'a, B: FnMut(&mut Vec<u8>)> SyncReader<'a, B> {
         match self.input.signed() {
             0 => RequestId::NONE,
             step => {
-                self.request.0 = self.request.0.wrapping_add((step - i64::from(step > 0)) as u32);
-                self.request
+                let request = &mut self.context.request;
+                request.0 = request.0.wrapping_add((step - i64::from(step > 0)) as u32);
+                *request
             }
         }
     }
@@ -154,135 +153,188 @@ impl<'a, B: FnMut(&mut Vec<u8>)> SyncReader<'a, B> {
         (from, (if earlier_ns > 0 { self.time() } else { from }, earlier_ns))
     }
 
-    /// Hands the record that [`Self::peek`] found to `matcher` or `buffer`. `commands` counts those of all shards.
+    /// Ends the record, and hands it to the matcher. Each kind has its own copy of this, so that the matcher does not
+    /// branch on the kind again.
     #[inline(always)]
-    pub fn apply(
-        &mut self,
-        matcher: &mut Matcher,
-        buffer: &mut ReorderBuffer,
-        commands: &mut u64,
-        definitions: &Definitions,
-    ) {
-        if self.head & head::SAME_ORIGIN == 0 {
-            self.origin = self.origin();
-        }
-        let paused = self.head & head::PAUSED != 0;
-        match self.head & head::KIND_MASK {
-            head::LOCAL_SYNC => self.local_sync(paused, buffer),
-            head::TEAM_BARRIER => {
-                let own = self.input.number();
-                let members = (0..self.input.number()).map(|_| self.origin()).collect();
-                if let Source::Collective(id) = buffer.collective(CommId::NONE, Pattern::Barrier, members) {
-                    self.barriers.insert(own, id);
-                }
-            }
-            head::COMMAND => {
-                *commands += 1;
-                buffer.push(Item::Command(Box::new(self.command(*commands, paused))));
-            }
-            kind => {
-                let event = self.mpi(kind, paused);
-                matcher.push(&event, buffer, definitions);
-            }
-        }
+    fn give(self, position: u32, time: Nanos, kind: MpiKind, to: &mut Receivers) {
+        let Self { input, context } = self;
+        drop(input);
+        let (origin, is_hidden) = (context.origin(context.call), context.head & head::HIDDEN != 0);
+        let event = MpiEvent { time, origin, position, is_hidden, paused: context.is_paused(), kind };
+        to.matcher.push(&event, &mut to.buffer, to.definitions);
     }
 
     #[inline(always)]
-    fn mpi(&mut self, kind: u64, paused: bool) -> MpiEvent {
-        let (position, mut time) = (self.input.id(), self.time);
-        let kind = match kind {
-            head::SEND => MpiKind::Send {
-                comm: self.id(),
-                peer: self.rank(),
-                tag: self.tag(),
-                bytes: self.bytes(),
-                request: self.request(),
-            },
+    fn mpi(mut self, to: &mut Receivers) {
+        let (position, time) = (self.input.id(), self.context.time);
+        match self.context.head & head::KIND_MASK {
+            head::SEND => {
+                let (comm, peer, tag) = (self.id(), self.rank(), self.tag());
+                let kind = MpiKind::Send { comm, peer, tag, bytes: self.bytes(), request: self.request() };
+                self.give(position, time, kind, to)
+            }
             head::POST => {
-                MpiKind::Post { comm: self.id(), peer: self.rank(), tag: self.tag(), request: self.request() }
+                let (comm, peer, tag, request) = (self.id(), self.rank(), self.tag(), self.request());
+                self.give(position, time, MpiKind::Post { comm, peer, tag, request }, to)
             }
-            head::RECEIVED => MpiKind::Received {
-                request: self.request(),
-                peer: self.rank(),
-                tag: self.tag(),
-                bytes: self.bytes(),
-            },
-            head::COMPLETED => MpiKind::Completed { request: self.request() },
-            head::DROPPED => {
-                MpiKind::Dropped { request: self.request(), cancelled: self.input.number() != 0 }
+            head::RECEIVED => {
+                let (request, peer, tag, bytes) = (self.request(), self.rank(), self.tag(), self.bytes());
+                self.give(position, time, MpiKind::Received { request, peer, tag, bytes }, to)
             }
-            head::PROBED => MpiKind::Probed { comm: self.id(), peer: self.rank(), tag: self.tag() },
-            head::COLLECTIVE => MpiKind::Collective {
-                comm: self.id(),
-                pattern: choice(Pattern::ALL, self.input.number()),
-                root: self.rank(),
-                bytes: self.input.number(),
-                request: self.request(),
-            },
-            head::FINALIZE => MpiKind::Finalize,
+            head::COMPLETED => {
+                let request = self.request();
+                self.give(position, time, MpiKind::Completed { request }, to)
+            }
+            head::COLLECTIVE => {
+                let (comm, pattern) = (self.id(), choice(Pattern::ALL, self.input.number()));
+                let (root, bytes, request) = (self.rank(), self.input.number(), self.request());
+                self.give(position, time, MpiKind::Collective { comm, pattern, root, bytes, request }, to)
+            }
             head::END => {
-                time = self.time();
-                let (count, (from, earlier)) = (self.input.number(), self.waiting());
+                let (time, count, (from, earlier)) = (self.time(), self.input.number(), self.waiting());
                 let (failed, can_wait) = (count & 2 != 0, count & 1 != 0);
                 let (count, bytes) = ((count >> 2) as u32, self.input.number());
-                MpiKind::End(CallEnd { count, from, earlier, bytes, failed, can_wait })
+                let end = CallEnd { count, from, earlier, bytes, failed, can_wait };
+                self.give(position, time, MpiKind::End(end), to)
             }
-            _ => MpiKind::Gap(self.id()),
-        };
-        MpiEvent {
-            time,
-            origin: self.origin,
-            position,
-            is_hidden: self.head & head::HIDDEN != 0,
-            paused,
-            kind,
+            rare => {
+                std::hint::cold_path();
+                let kind = match rare {
+                    head::DROPPED => {
+                        MpiKind::Dropped { request: self.request(), cancelled: self.input.number() != 0 }
+                    }
+                    head::PROBED => MpiKind::Probed { comm: self.id(), peer: self.rank(), tag: self.tag() },
+                    head::FINALIZE => MpiKind::Finalize,
+                    _ => MpiKind::Gap(self.id()),
+                };
+                self.give(position, time, kind, to)
+            }
+        }
+    }
+}
+
+impl<'a, B: FnMut(&mut Vec<u8>)> SyncReader<'a, B> {
+    pub fn new(SyncLog { next_block, ids, shift }: SyncLog<'a, B>, shards: usize) -> Self {
+        let renumbering = || Renumbering { pairs: Vec::new(), capacity: (RECENT / shards).max(MIN_RECENT) };
+        let (time, request, sites) = (shift.apply(0), RequestId::NONE, vec![Origin::default()]);
+        Self {
+            block: Decoder::default(),
+            context: Context { head: 0, host_time: 0, time, call: (0, 0), request, sites, ids, shift },
+            next_block,
+            barriers: renumbering(),
+            commands: renumbering(),
         }
     }
 
-    fn local_sync(&mut self, paused: bool, buffer: &mut ReorderBuffer) {
-        let (to, (from, earlier)) = (self.time(), self.waiting());
-        let sync = buffer.open(&PendingSync {
-            origin: self.origin,
-            from,
-            to,
-            earlier,
-            paused,
-            ..Default::default()
-        });
-        for _ in 0..self.input.number() {
-            let tag = self.input.number();
+    #[inline(always)]
+    fn fields(&mut self) -> Fields<'_, 'a> {
+        Fields { input: self.block.input(), context: &mut self.context }
+    }
+
+    /// Moves on to the next record, and returns its time.
+    #[inline(always)]
+    pub fn peek(&mut self) -> Option<Nanos> {
+        if self.block.is_done() {
+            std::hint::cold_path();
+            self.block.load(&mut self.next_block);
+            if self.block.is_done() {
+                return None;
+            }
+        }
+        let Fields { mut input, context } = self.fields();
+        context.head = input.number();
+        if context.head & head::SAME_TIME == 0 {
+            context.host_time = context.host_time.wrapping_add(input.number());
+            context.time = context.shift.apply(context.host_time);
+        }
+        Some(context.time)
+    }
+
+    /// Passes on the record that [`Self::peek`] found.
+    #[inline(always)]
+    pub fn apply(&mut self, to: &mut Receivers) {
+        let mut fields = self.fields();
+        if fields.context.head & head::SAME_ORIGIN == 0 {
+            fields.context.call = fields.call();
+        }
+        match fields.context.head & head::KIND_MASK {
+            ..head::LOCAL_SYNC => fields.mpi(to),
+            kind => {
+                drop(fields);
+                match kind {
+                    head::LOCAL_SYNC => self.local_sync(&mut to.buffer),
+                    head::TEAM_BARRIER => self.team_barrier(&mut to.buffer),
+                    _ => {
+                        to.commands += 1;
+                        to.buffer.push(Item::Command(Box::new(self.command(to.commands))));
+                    }
+                }
+            }
+        }
+    }
+
+    #[inline(never)]
+    fn local_sync(&mut self, buffer: &mut ReorderBuffer) {
+        let (origin, paused) = (self.context.origin(self.context.call), self.context.is_paused());
+        let mut fields = self.fields();
+        let (to, (from, earlier), count) = (fields.time(), fields.waiting(), fields.input.number());
+        drop(fields);
+        let sync = buffer.open(&PendingSync { origin, from, to, earlier, paused, ..Default::default() });
+        for _ in 0..count {
+            let mut fields = self.fields();
+            let tag = fields.input.number();
+            let number = if tag & 3 == 0 { 0 } else { fields.input.number() };
+            let met = Point { time: fields.time(), thread: fields.id() };
+            drop(fields);
             let source = match tag & 3 {
                 0 => Source::Thread,
-                1 => self.barriers.get(self.input.number()).map_or(Source::Thread, Source::Collective),
-                _ => Source::Command(self.commands.get(self.input.number()).unwrap_or(u64::MAX)),
+                1 => self.barriers.get(number).map_or(Source::Thread, Source::Collective),
+                _ => Source::Command(self.commands.get(number).unwrap_or(u64::MAX)),
             };
-            let met = Point { time: self.time(), thread: self.id() };
             buffer.depend(sync, Dependency { kind: choice(WaitKind::ALL, tag >> 2), met, source, bytes: 0 });
         }
     }
 
-    fn command(&mut self, serial: u64, paused: bool) -> Command {
-        let own = self.input.number();
-        let command = Command {
+    #[inline(never)]
+    fn team_barrier(&mut self, buffer: &mut ReorderBuffer) {
+        let [own, count] = [(); 2].map(|()| self.block.input().number());
+        let member = |_| {
+            let call = self.fields().call();
+            self.context.origin(call)
+        };
+        let members = (0..count).map(member).collect();
+        if let Source::Collective(id) = buffer.collective(CommId::NONE, Pattern::Barrier, members) {
+            self.barriers.insert(own, id);
+        }
+    }
+
+    #[inline(never)]
+    fn command(&mut self, serial: u64) -> Command {
+        let (origin, paused) = (self.context.origin(self.context.call), self.context.is_paused());
+        let mut fields = self.fields();
+        let own = fields.input.number();
+        let mut command = Command {
             serial,
-            origin: self.origin,
-            id: self.input.id(),
-            queue: self.id(),
-            kind: choice(CommandKind::ALL, self.input.number()),
-            name: self.id(),
-            memory: choice(Memory::ALL, self.input.number()),
-            bytes: self.bytes(),
-            blocking: self.input.number() != 0,
-            after: (0..self.input.number())
-                .filter_map(|_| self.commands.get(own.wrapping_sub(self.input.number())))
-                .collect(),
-            run: self.input.number().checked_sub(1).map(|timing| Run {
+            origin,
+            id: fields.input.id(),
+            queue: fields.id(),
+            kind: choice(CommandKind::ALL, fields.input.number()),
+            name: fields.id(),
+            memory: choice(Memory::ALL, fields.input.number()),
+            bytes: fields.bytes(),
+            blocking: fields.input.number() != 0,
+            run: fields.input.number().checked_sub(1).map(|timing| Run {
                 timing: choice(Timing::ALL, timing),
-                start: self.time(),
-                end: self.time(),
+                start: fields.time(),
+                end: fields.time(),
             }),
+            after: Vec::new(),
             paused,
         };
+        let count = fields.input.number();
+        drop(fields);
+        let older = |_| self.commands.get(own.wrapping_sub(self.block.input().number()));
+        command.after.extend((0..count).filter_map(older));
         self.commands.insert(own, serial);
         command
     }

@@ -177,7 +177,7 @@ pub(crate) fn starts_run(function: &schema::Function) -> bool {
 }
 
 impl Usage {
-    #[inline]
+    #[inline(always)]
     pub fn thread(&mut self, id: ThreadId, definitions: &Definitions) -> &mut ThreadUsage {
         let thread = grown(&mut self.threads, id.index());
         if !thread.process.is_some() {
@@ -218,8 +218,39 @@ impl Usage {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn slice(&mut self, slice: &Slice, definitions: &Definitions) {
+        if self.add_running_slice(slice, definitions).is_none() {
+            self.add_any_slice(&{ *slice }, definitions);
+        }
+    }
+
+    /// The fast path, for a slice in the midst of the analysed run in which nothing holds its thread up.
+    #[inline(always)]
+    fn add_running_slice(&mut self, slice: &Slice, definitions: &Definitions) -> Option<()> {
+        let api = match slice.scope {
+            Scope::Code { .. } => Api::Unknown,
+            Scope::Call(function) => Some(&definitions.functions[function])
+                .filter(|function| !matches!(function.role(), Role::Init | Role::Finalize))?
+                .api(),
+            Scope::Pool => Api::Openmp,
+            Scope::Unknown => return None,
+        };
+        let thread = self.threads.get_mut(slice.thread.index())?;
+        let (life, phase) = (thread.life.as_mut()?, self.phases.get(thread.process.index())?);
+        let is_analysed = !slice.paused && phase.begun <= slice.from && phase.ended.is_none();
+        (is_analysed && !thread.enqueues && matches!(slice.sched, Sched::Running | Sched::Unknown)).then(
+            || {
+                let ns = slice.to - slice.from;
+                life.1 = slice.to;
+                thread.on_cpu_ns += if slice.sched == Sched::Running { ns } else { 0 };
+                thread.analysed.time[api] += ns;
+            },
+        )
+    }
+
+    #[inline(never)]
+    fn add_any_slice(&mut self, slice: &Slice, definitions: &Definitions) {
         let process = self.thread(slice.thread, definitions).process;
         let (thread, phase) = (&mut self.threads[slice.thread.index()], &mut self.phases[process.index()]);
         let ns = slice.to - slice.from;
@@ -268,7 +299,7 @@ impl Usage {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn call(&mut self, call: &Call, definitions: &Definitions) {
         let (function, thread) =
             (&definitions.functions[call.origin.function], self.thread(call.origin.thread, definitions));
@@ -279,10 +310,15 @@ impl Usage {
         }
         let process = thread.process;
         if starts_run(function) {
-            self.phases[process.index()] = Phase { begun: call.exit, ended: None };
-            let own = self.threads.iter_mut().filter(|thread| thread.process == process);
-            own.for_each(|thread| thread.analysed = Analysed::default());
+            self.begin_run(process, call.exit);
         }
+    }
+
+    #[cold]
+    fn begin_run(&mut self, process: ProcessId, begun: Nanos) {
+        self.phases[process.index()] = Phase { begun, ended: None };
+        let own = self.threads.iter_mut().filter(|thread| thread.process == process);
+        own.for_each(|thread| thread.analysed = Analysed::default());
     }
 
     pub fn counted(&mut self, counted: &Counted, definitions: &Definitions) {
