@@ -3,15 +3,16 @@
 //! One thread matches and sums. Another shares out the delays and writes the log for replays.
 
 use std::io;
-use std::ops::Range;
 use std::sync::mpsc::{Receiver, SyncSender, sync_channel};
 use std::thread;
 
 use weft_model::*;
 use weft_proto::{CommId, Definitions, Nanos, Pattern, ThreadId, Trace};
 
+use crate::diagnosis::activity::ActivityKey;
 use crate::diagnosis::delays::Delays;
 use crate::diagnosis::sums::Sums;
+use crate::diagnosis::usage::after;
 use crate::digest::{Digests, block_reader};
 use crate::replay::Log;
 use crate::timeline::{Cursors, Step, Timelines};
@@ -30,18 +31,21 @@ pub(crate) struct Matched {
     pub log: Log,
 }
 
+/// Whatever has no fixed size lies in a list of the batch, and these have its places there.
+#[derive(Clone, Copy)]
 enum Item {
-    Sync(SyncInterval<'static>, Range<u32>),
-    /// A whole wait, and its part in the analysed run if that differs.
+    Sync { thread: ThreadId, from: Nanos, to: Nanos, paused: bool, needs: (u32, u32) },
     Wait(Wait, Part),
-    /// With its members' places in the batch.
-    Collective(u64, CommId, Pattern, Range<u32>),
-    Command(Box<Command>),
+    Collective { id: u64, comm: CommId, pattern: Pattern, members: (u32, u32) },
+    Command(usize),
 }
 
+/// How much of a wait is traced to its causes.
+#[derive(Clone, Copy)]
 enum Part {
     All,
-    Some(Box<Wait>),
+    /// What follows this time, at which the analysed run begins.
+    After(Nanos),
     None,
 }
 
@@ -50,6 +54,15 @@ struct Batch {
     items: Vec<Item>,
     needs: Vec<Dependency>,
     members: Vec<Origin>,
+    commands: Vec<Command>,
+}
+
+/// Appends `more` to `list`, and returns its places.
+#[inline(always)]
+fn append<T: Copy>(list: &mut Vec<T>, more: &[T]) -> (u32, u32) {
+    let first = list.len() as u32;
+    list.extend_from_slice(more);
+    (first, list.len() as u32)
 }
 
 /// Adds the matcher's results to the sums, and passes them on in batches.
@@ -71,18 +84,19 @@ impl Sender<'_> {
     }
 
     /// Either end fails only if the other thread has panicked, which its scope reports.
+    #[cold]
     fn send(&mut self) {
         _ = self.full.send(std::mem::replace(&mut self.batch, self.empty.recv().unwrap_or_default()));
     }
 }
 
 impl Observer for Sender<'_> {
-    #[inline]
+    #[inline(always)]
     fn call(&mut self, call: &Call, definitions: &Definitions) {
         self.sums.tallies.add_wait(call, definitions);
     }
 
-    #[inline]
+    #[inline(always)]
     fn message(&mut self, message: &Message, definitions: &Definitions) {
         match &mut self.on_message {
             Some(take) => take(message),
@@ -90,37 +104,32 @@ impl Observer for Sender<'_> {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn meeting(&mut self, &SyncInterval { thread, from, to, needs, paused }: &SyncInterval, _: &Definitions) {
-        let first = self.batch.needs.len() as u32;
-        self.batch.needs.extend_from_slice(needs);
-        self.push(Item::Sync(
-            SyncInterval { thread, from, to, needs: &[], paused },
-            first..first + needs.len() as u32,
-        ));
+        let needs = append(&mut self.batch.needs, needs);
+        self.push(Item::Sync { thread, from, to, paused, needs });
     }
 
-    #[inline]
+    #[inline(always)]
     fn wait(&mut self, wait: &Wait, definitions: &Definitions) {
         // A wait before `MPI_Init` has causes, though it is no part of the efficiency.
         let is_early = wait.to <= self.sums.usage.phase(definitions.process_of(wait.origin.thread)).begun;
         let part = match self.sums.usage.wait(wait, definitions) {
-            Some(part) if part != *wait => Part::Some(Box::new(part)),
+            Some(part) if part.from != wait.from => Part::After(part.from),
             None if !is_early => Part::None,
             _ => Part::All,
         };
         self.push(Item::Wait(*wait, part));
     }
 
-    fn collective(&mut self, collective: &Collective, _: &Definitions) {
-        let (&Collective { id, comm, pattern, ref members }, first) =
-            (collective, self.batch.members.len() as u32);
-        self.batch.members.extend_from_slice(members);
-        self.push(Item::Collective(id, comm, pattern, first..first + members.len() as u32));
+    fn collective(&mut self, &Collective { id, comm, pattern, ref members }: &Collective, _: &Definitions) {
+        let members = append(&mut self.batch.members, members);
+        self.push(Item::Collective { id, comm, pattern, members });
     }
 
     fn command(&mut self, command: &Command, _: &Definitions) {
-        self.push(Item::Command(command.clone().into()));
+        self.batch.commands.push(command.clone());
+        self.push(Item::Command(self.batch.commands.len() - 1));
     }
 }
 
@@ -128,14 +137,20 @@ impl Observer for Sender<'_> {
 struct Tracer<'a> {
     delays: Delays,
     cursors: Cursors<'a>,
-    timelines: &'a Timelines,
+    /// For each strand, its activity and whether it is paused.
+    strands: Vec<(ActivityKey, bool)>,
 }
 
 impl Tracer<'_> {
+    #[inline(always)]
     fn catch_up(&mut self, thread: ThreadId, time: Nanos) {
-        if !self.cursors.is_due(thread, time) {
-            return;
+        if self.cursors.is_due(thread, time) {
+            self.read_timeline(thread, time);
         }
+    }
+
+    #[inline(never)]
+    fn read_timeline(&mut self, thread: ThreadId, time: Nanos) {
         let track = self.delays.track(thread);
         self.cursors.advance(
             thread,
@@ -143,8 +158,8 @@ impl Tracer<'_> {
             #[inline(always)]
             |step| match step {
                 Step::Slice { strand, from, to, ends_synced } => {
-                    let strand = &self.timelines.strands[strand];
-                    track.slice(from, to, strand.activity, strand.paused);
+                    let (activity, paused) = self.strands[strand];
+                    track.slice(from, to, activity, paused);
                     if ends_synced {
                         track.synced(to);
                     }
@@ -165,6 +180,12 @@ impl Observer for Tracer<'_> {
         self.delays.meeting(sync);
     }
 
+    #[inline(always)]
+    fn wait(&mut self, wait: &Wait, definitions: &Definitions) {
+        self.catch_up(wait.cause, wait.to);
+        self.delays.wait(wait, definitions);
+    }
+
     fn collective(&mut self, collective: &Collective, _: &Definitions) {
         self.delays.collective(collective);
     }
@@ -177,33 +198,33 @@ impl Observer for Tracer<'_> {
 impl Batch {
     /// Gives its items to `log` and `tracer`, and is then empty.
     fn deliver(&mut self, log: &mut Log, mut tracer: Option<&mut Tracer>, definitions: &Definitions) {
-        let part = |range: &Range<u32>| range.start as usize..range.end as usize;
+        let places = |(first, end): (u32, u32)| first as usize..end as usize;
         let mut members = Vec::new();
         for item in &self.items {
-            match item {
-                Item::Sync(sync, needs) => {
-                    let sync = SyncInterval { needs: &self.needs[part(needs)], ..*sync };
+            match *item {
+                Item::Sync { thread, from, to, paused, needs } => {
+                    let sync = SyncInterval { thread, from, to, paused, needs: &self.needs[places(needs)] };
                     log.meeting(&sync, definitions);
                     tracer.iter_mut().for_each(|tracer| tracer.meeting(&sync, definitions));
                 }
-                Item::Wait(whole, part) => {
+                Item::Wait(ref whole, part) => {
                     log.wait(whole, definitions);
-                    if let Some(tracer) = tracer.as_mut().filter(|_| !matches!(part, Part::None)) {
-                        tracer.catch_up(whole.cause, whole.to);
-                        tracer
-                            .delays
-                            .wait(if let Part::Some(part) = part { part } else { whole }, definitions);
+                    match (&mut tracer, part) {
+                        (Some(tracer), Part::All) => tracer.wait(whole, definitions),
+                        (Some(tracer), Part::After(time)) => tracer.wait(&after(whole, time), definitions),
+                        _ => {}
                     }
                 }
-                &Item::Collective(id, comm, pattern, ref places) => {
+                Item::Collective { id, comm, pattern, members: own } => {
                     members.clear();
-                    members.extend_from_slice(&self.members[part(places)]);
+                    members.extend_from_slice(&self.members[places(own)]);
                     let collective = Collective { id, comm, pattern, members };
                     log.collective(&collective, definitions);
                     tracer.iter_mut().for_each(|tracer| tracer.collective(&collective, definitions));
                     members = collective.members;
                 }
-                Item::Command(command) => {
+                Item::Command(place) => {
+                    let command = &self.commands[place];
                     log.command(command, definitions);
                     tracer.iter_mut().for_each(|tracer| tracer.command(command, definitions));
                 }
@@ -212,6 +233,7 @@ impl Batch {
         self.items.clear();
         self.needs.clear();
         self.members.clear();
+        self.commands.clear();
     }
 }
 
@@ -227,7 +249,7 @@ pub(crate) fn run(
     let mut tracer = Tracer {
         delays: Delays::default(),
         cursors: Cursors::new(&timelines, |_| true),
-        timelines: &timelines,
+        strands: timelines.strands.iter().map(|strand| (strand.activity.key(), strand.paused)).collect(),
     };
     let mut log = Log::default();
     progress.begin("Matching", logs.iter().map(|(_, blocks)| blocks.len() as u64).sum());

@@ -161,7 +161,7 @@ pub struct Message {
 impl Message {
     /// Whether both its ends are known. A receive whose request was freed has a `post` alone.
     pub fn is_matched(&self) -> bool {
-        self.send.is_some() && self.receive.or(self.post).is_some()
+        self.send.is_some() && (self.receive.is_some() || self.post.is_some())
     }
 }
 

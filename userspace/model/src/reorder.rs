@@ -158,8 +158,11 @@ impl ReorderBuffer {
 
     #[inline(always)]
     pub fn open(&mut self, like: &PendingSync) -> SyncId {
-        let (sync, needs) = (self.position(), self.spare.pop().unwrap_or_default());
-        self.push(Item::Sync(PendingSync { needs, ..*like }));
+        // It is filled in its place, since a copy would have to wait for the writes of its fields.
+        let sync = self.position();
+        if let Item::Sync(pending) = self.items.push_back_mut(Item::Sync(PendingSync::default())) {
+            *pending = PendingSync { needs: self.spare.pop().unwrap_or_default(), ..*like };
+        }
         Some(sync)
     }
 

@@ -50,17 +50,47 @@ impl Activity {
         }
     }
 
+    /// It as one number.
+    #[inline]
+    pub fn key(self) -> ActivityKey {
+        let (class, first, second) = match self {
+            Self::Compute { after, within } => (0, after.0, within.0),
+            Self::Library(function) => (1, function.0, 0),
+            Self::Kernel(function) => (2, function.0, 0),
+            Self::Blocked(function) => (3, function.0, 0),
+            Self::Preempted(process) => (4, process.0, 0),
+            Self::Interrupt(name) => (5, name.0, 0),
+            Self::Device(kind, name) => (6, name.0, kind as u32),
+            Self::Unknown => (7, 0, 0),
+        };
+        ActivityKey(u64::from(first) << 32 | u64::from(second) << 3 | class)
+    }
+}
+
+/// An [`Activity`] as one number, which is quick to compare. No trace has 2^29 functions.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub(crate) struct ActivityKey(u64);
+
+impl ActivityKey {
+    pub const CLASSES: usize = 8;
+
     /// Two threads are compared class by class, since they can do like work at unlike places.
+    #[inline]
     pub fn class(self) -> usize {
-        match self {
-            Self::Compute { .. } => 0,
-            Self::Library(_) => 1,
-            Self::Kernel(_) => 2,
-            Self::Blocked(_) => 3,
-            Self::Preempted(_) => 4,
-            Self::Interrupt(_) => 5,
-            Self::Device(..) => 6,
-            Self::Unknown => 7,
+        self.0 as usize % Self::CLASSES
+    }
+
+    pub fn activity(self) -> Activity {
+        let (first, second) = ((self.0 >> 32) as u32, self.0 as u32 >> 3);
+        match self.class() {
+            0 => Activity::Compute { after: FrameId(first), within: FunctionId(second) },
+            1 => Activity::Library(FunctionId(first)),
+            2 => Activity::Kernel(FunctionId(first)),
+            3 => Activity::Blocked(FunctionId(first)),
+            4 => Activity::Preempted(ProcessId(first)),
+            5 => Activity::Interrupt(NameId(first)),
+            6 => Activity::Device(CommandKind::ALL[second as usize], NameId(first)),
+            _ => Activity::Unknown,
         }
     }
 }
@@ -81,7 +111,7 @@ impl Translate for Activity {
 }
 
 /// Adds `amount` to the entry for `key` in a short list.
-#[inline]
+#[inline(always)]
 pub(crate) fn add_to<K: PartialEq, V: std::ops::AddAssign>(list: &mut Vec<(K, V)>, key: K, amount: V) {
     match list.iter_mut().find(|(other, _)| *other == key) {
         Some((_, sum)) => *sum += amount,

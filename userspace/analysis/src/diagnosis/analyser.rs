@@ -81,7 +81,7 @@ impl Observer for Analyser {
         self.delays.track(slice.thread).slice(
             slice.from,
             slice.to,
-            Activity::of(slice, definitions),
+            Activity::of(slice, definitions).key(),
             slice.paused,
         );
     }

@@ -11,10 +11,10 @@ use rustc_hash::FxHashMap;
 use weft_model::*;
 use weft_proto::*;
 
-use super::activity::{Activity, add_to};
+use super::activity::{Activity, ActivityKey, add_to};
 use super::folded::{add_pair, rekey};
 use super::history::{Doing, History, Shares};
-use super::tallies::add;
+use super::tallies::{add, update};
 
 const RECENT_COMMANDS: usize = 4096;
 /// The histories of more threads than this do not fit the cache, unless they are kept short.
@@ -56,7 +56,7 @@ pub(crate) struct Track {
     blamed: (Nanos, Nanos),
     /// When it last waited for each thread.
     waited_for: FxHashMap<ThreadId, Nanos>,
-    causes: FxHashMap<Activity, u32>,
+    causes: FxHashMap<ActivityKey, u32>,
 }
 
 #[derive(Default)]
@@ -68,7 +68,7 @@ pub(crate) struct Delays {
     pub tallies: FxHashMap<(WaitKind, FunctionId, FrameId), Tally>,
     /// How often a stack was sampled on a late thread, and on those that waited for it, while it fell behind.
     pub contrast: FxHashMap<(ThreadId, StackId), (u64, u64)>,
-    differences: Vec<(Activity, i64)>,
+    differences: Vec<(ActivityKey, i64)>,
     shares: Vec<(u32, f64)>,
     later: Vec<(Nanos, Nanos, Doing)>,
 }
@@ -81,7 +81,7 @@ pub(crate) fn may_synchronise(role: Role) -> bool {
 
 impl Track {
     #[inline(always)]
-    pub fn slice(&mut self, from: Nanos, to: Nanos, activity: Activity, paused: bool) {
+    pub fn slice(&mut self, from: Nanos, to: Nanos, activity: ActivityKey, paused: bool) {
         if paused { self.floor = to } else { self.history.push(from, to, Doing::Active(activity)) }
     }
 
@@ -156,10 +156,13 @@ impl Delays {
         }
     }
 
-    fn cause(&mut self, thread: ThreadId, activity: Activity) -> u32 {
-        *grown(&mut self.tracks, thread.index()).causes.entry(activity).or_insert_with(|| {
-            self.causes.push(Delay { thread, activity, excess_ns: 0.0 });
-            self.causes.len() as u32 - 1
+    #[inline(always)]
+    fn cause(&mut self, thread: ThreadId, activity: ActivityKey) -> u32 {
+        let known = &mut grown(&mut self.tracks, thread.index()).causes;
+        known.get(&activity).copied().unwrap_or_else(|| {
+            std::hint::cold_path();
+            self.causes.push(Delay { thread, activity: activity.activity(), excess_ns: 0.0 });
+            *known.entry(activity).or_insert(self.causes.len() as u32 - 1)
         })
     }
 
@@ -171,7 +174,7 @@ impl Delays {
         self.tracks.iter_mut().for_each(|track| track.causes.clear());
         let causes = std::mem::take(&mut self.causes);
         let renumber = |delay: Delay| {
-            let id = self.cause(folding.thread(delay.thread), delay.activity.folded(folding));
+            let id = self.cause(folding.thread(delay.thread), delay.activity.folded(folding).key());
             self.causes[id as usize].excess_ns += delay.excess_ns;
             id
         };
@@ -180,7 +183,7 @@ impl Delays {
             track.waited_for.retain(|other, _| !folding.threads.contains_key(other));
             for doing in track.history.doings_mut() {
                 match doing {
-                    Doing::Active(activity) => *activity = activity.folded(folding),
+                    Doing::Active(activity) => *activity = activity.activity().folded(folding).key(),
                     Doing::Waiting(shares) => {
                         let used = shares.iter_mut().filter(|(_, share)| *share > 0.0);
                         used.for_each(|(id, _)| *id = numbers[*id as usize]);
@@ -214,17 +217,18 @@ impl Delays {
             let fill = |history: &mut History| history.push(wait.from, wait.to, Doing::Waiting(kept));
             self.tracks[waiter.index()].history.rewrite(wait.from, wait.to, &mut self.later, fill);
         }
-        let tally = self.tallies.entry((wait.kind, wait.origin.function, wait.origin.site)).or_default();
-        tally.count += 1;
-        tally.total_ns = tally.total_ns.saturating_add(wait.ns);
-        let own = tally.by_thread.entry(waiter).or_default();
-        *own = own.saturating_add(wait.ns);
-        self.shares
-            .iter()
-            .for_each(|&(id, share)| *tally.costs.entry(id).or_default() += share * wait.ns as f64);
+        update(&mut self.tallies, (wait.kind, wait.origin.function, wait.origin.site), |tally| {
+            tally.count += 1;
+            add(&mut tally.total_ns, wait.ns);
+            update(&mut tally.by_thread, waiter, |sum| add(sum, wait.ns));
+            for &(id, share) in &self.shares {
+                update(&mut tally.costs, id, |cost| *cost += share * wait.ns as f64);
+            }
+        });
     }
 
     /// Waiting for a device is work that two ranks can be compared on, so it enters the history as such.
+    #[inline(never)]
     fn blame_device(&mut self, wait: &Wait, definitions: &Definitions) {
         let waiter = wait.origin.thread;
         let recent = self.commands.get(&definitions.process_of(waiter)).into_iter().flatten().rev();
@@ -240,14 +244,14 @@ impl Delays {
         pieces.push((wait.from, reached, Activity::Library(wait.origin.function)));
         pieces.retain(|(from, to, _)| from < to);
         for &(from, to, activity) in &pieces {
-            let id = self.cause(waiter, activity);
+            let id = self.cause(waiter, activity.key());
             add_to(&mut self.shares, id, (to - from) as f64 / (wait.to - wait.from) as f64);
         }
         let fill = |history: &mut History| {
             pieces
                 .iter()
                 .rev()
-                .for_each(|&(from, to, activity)| history.push(from, to, Doing::Active(activity)))
+                .for_each(|&(from, to, activity)| history.push(from, to, Doing::Active(activity.key())))
         };
         self.tracks[waiter.index()].history.rewrite(wait.from, wait.to, &mut self.later, fill);
     }
@@ -258,27 +262,32 @@ impl Delays {
         let team = usize::from(wait.kind.api() == Api::Openmp);
         let common = waiter.collectives[team]
             .iter()
-            .find(|entry| entry.1 < wait.to && late.collectives[team].contains(entry));
-        let direct = [waiter.waited_for.get(&wait.cause), late.waited_for.get(&wait.origin.thread)];
-        let others = match wait.kind {
-            WaitKind::OmpIdle => [wait.from, 0],
-            _ if team == 1 => [waiter.forked, late.forked],
-            _ => [0, 0],
-        };
-        let times = direct.into_iter().flatten().copied().chain(others).chain(common.map(|entry| entry.1));
+            .find(|entry| entry.1 < wait.to && late.collectives[team].iter().any(|other| other == *entry));
+        let mut latest = 0;
+        let mut consider = |time: Nanos| latest = latest.max(if time < wait.to { time } else { 0 });
+        consider(common.map_or(0, |entry| entry.1));
+        consider(waiter.waited_for.get(&wait.cause).copied().unwrap_or(0));
+        consider(late.waited_for.get(&wait.origin.thread).copied().unwrap_or(0));
+        match wait.kind {
+            WaitKind::OmpIdle => consider(wait.from),
+            _ if team == 1 => [waiter.forked, late.forked].into_iter().for_each(&mut consider),
+            _ => {}
+        }
         // A rank that is the last to leave `MPI_Init` is late for that reason.
-        let floors = [waiter.floor.min(late.floor), waiter.history.forgotten, late.history.forgotten];
-        times.chain(floors).filter(|&time| time < wait.to).max().unwrap_or(wait.to)
+        consider(waiter.floor.min(late.floor));
+        consider(waiter.history.forgotten);
+        consider(late.history.forgotten);
+        latest
     }
 
     fn blame_thread(&mut self, wait: &Wait) {
         let (waiter, late) = (wait.origin.thread, wait.cause);
         let since = self.synchronised(wait);
         if wait.source == Source::Thread || wait.kind == WaitKind::EarlyReduce {
-            self.tracks[waiter.index()].waited_for.insert(late, wait.to);
+            update(&mut self.tracks[waiter.index()].waited_for, late, |time| *time = wait.to);
         }
         let (ours, theirs) = (&self.tracks[waiter.index()].history, &self.tracks[late.index()].history);
-        let (mut classes, mut whole) = ([0i64; 8], 0.0);
+        let mut whole = 0.0;
         self.differences.clear();
         for (doing, ns) in theirs.between(since, wait.to) {
             match doing {
@@ -295,16 +304,18 @@ impl Delays {
                 add_to(&mut self.differences, *activity, -(ns as i64));
             }
         }
-        let (mut longer, mut hidden) = ([0i64; 8], 0);
+        // For each class, how much longer it took, and the sum of its activities that took longer.
+        let (mut classes, mut excess, mut is_hidden) = ([(0i64, 0i64); ActivityKey::CLASSES], 0, false);
         for &(activity, ns) in &self.differences {
-            classes[activity.class()] += ns;
-            longer[activity.class()] += ns.max(0);
-            hidden |= u8::from(activity == Activity::Unknown);
+            let (net, longer) = &mut classes[activity.class()];
+            excess += (*net + ns).max(0) - (*net).max(0);
+            (*net, *longer) = (*net + ns, *longer + ns.max(0));
+            is_hidden |= activity == Activity::Unknown.key();
         }
-        whole += classes.iter().map(|&ns| ns.max(0) as f64).sum::<f64>();
-        if whole == 0.0 || hidden != 0 {
+        whole += excess as f64;
+        if whole == 0.0 || is_hidden {
             self.shares.clear();
-            let unknown = self.cause(late, Activity::Unknown);
+            let unknown = self.cause(late, Activity::Unknown.key());
             return self.shares.push((unknown, 1.0));
         }
         theirs
@@ -318,10 +329,9 @@ impl Delays {
         let fresh = (wait.ns.saturating_sub(counted) as f64 / whole).min(1.0);
         for index in 0..self.differences.len() {
             let (activity, ns) = self.differences[index];
-            let class = activity.class();
-            if ns > 0 && classes[class] > 0 {
-                let (id, delay) =
-                    (self.cause(late, activity), classes[class] as f64 * ns as f64 / longer[class] as f64);
+            let (net, longer) = classes[activity.class()];
+            if ns > 0 && net > 0 {
+                let (id, delay) = (self.cause(late, activity), net as f64 * ns as f64 / longer as f64);
                 self.causes[id as usize].excess_ns += delay * fresh;
                 add_to(&mut self.shares, id, delay);
             }

@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 
 use weft_proto::{Nanos, StackId};
 
-use super::activity::{Activity, add_to};
+use super::activity::{ActivityKey, add_to};
 
 const MAX_SPANS: usize = 256;
 const MAX_SAMPLES: usize = 2048;
@@ -14,7 +14,7 @@ pub(crate) type Shares = [(u32, f32); 4];
 
 #[derive(Clone, Copy)]
 pub(crate) enum Doing {
-    Active(Activity),
+    Active(ActivityKey),
     Waiting(Shares),
 }
 
@@ -78,14 +78,20 @@ impl History {
             self.spans.extend(newest);
         } else {
             // Several at once, since the oldest have long left the cache.
-            self.forget_before(self.spans[MAX_SPANS / 16].to);
+            self.forget(MAX_SPANS / 16 + 1);
         }
     }
 
     /// Drops the spans that end by `time`.
     pub fn forget_before(&mut self, time: Nanos) {
-        while let Some(span) = self.spans.pop_front_if(|span| span.to <= time) {
-            self.forgotten = span.to;
+        let count = self.spans.iter().take_while(|span| span.to <= time).count();
+        self.forget(count);
+    }
+
+    fn forget(&mut self, count: usize) {
+        if let Some(last) = self.spans.get(count.wrapping_sub(1)) {
+            self.forgotten = last.to;
+            self.spans.drain(..count);
         }
     }
 
@@ -96,6 +102,7 @@ impl History {
     }
 
     /// Replaces what the thread seemed to do from `from` to `to` by what `fill` pushes.
+    #[inline(always)]
     pub fn rewrite(
         &mut self,
         from: Nanos,
@@ -103,17 +110,21 @@ impl History {
         later: &mut Vec<(Nanos, Nanos, Doing)>,
         fill: impl FnOnce(&mut Self),
     ) {
-        while let Some(span) = self.spans.pop_back_if(|span| span.to > from) {
+        while let Some(span) = self.spans.back_mut().filter(|span| span.to > from) {
             if span.to > to {
                 later.push((span.from.max(to), span.to, span.doing));
             }
             if span.from < from {
-                self.spans.push_back(Span { to: from, ..span });
+                span.to = from;
+            } else {
+                self.spans.pop_back();
             }
         }
         while self.samples.pop_back_if(|(time, _)| (from..=to).contains(time)).is_some() {}
         fill(self);
-        later.drain(..).rev().for_each(|(from, to, doing)| self.push(from, to, doing));
+        while let Some((from, to, doing)) = later.pop() {
+            self.push(from, to, doing);
+        }
     }
 
     /// What it did from `from` to `to`, and for how long, latest first.
@@ -135,6 +146,7 @@ impl History {
         self.samples.push_back((time, stack));
     }
 
+    #[inline]
     pub fn samples_between(&self, from: Nanos, to: Nanos) -> impl Iterator<Item = StackId> {
         let samples = self.samples.iter().rev().take_while(move |(time, _)| *time > from);
         samples.filter(move |(time, _)| *time <= to).map(|(_, stack)| *stack)

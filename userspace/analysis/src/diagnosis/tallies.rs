@@ -1,5 +1,7 @@
 //! Counts calls, messages and regions.
 
+use std::hash::Hash;
+
 use rustc_hash::FxHashMap;
 use serde::{Deserialize, Serialize};
 use weft_model::*;
@@ -56,6 +58,22 @@ pub(crate) fn add(sum: &mut u64, amount: u64) {
     *sum = sum.saturating_add(amount);
 }
 
+/// Changes the value of `key`, which is made if it is missing. Where it mostly is there, that is faster than `entry`.
+#[inline(always)]
+pub(crate) fn update<K: Hash + Eq, V: Default>(
+    map: &mut FxHashMap<K, V>,
+    key: K,
+    change: impl FnOnce(&mut V),
+) {
+    change(match map.get_mut(&key) {
+        Some(value) => value,
+        None => {
+            std::hint::cold_path();
+            map.entry(key).or_default()
+        }
+    })
+}
+
 fn add_member(sum: &mut Member, more: Member) {
     add(&mut sum.work_ns, more.work_ns);
     add(&mut sum.barrier_ns, more.barrier_ns);
@@ -106,61 +124,66 @@ fn is_small(call: &Call, definitions: &Definitions) -> bool {
 
 impl Tallies {
     #[inline(always)]
-    fn tally(&mut self, origin: &Origin, definitions: &Definitions) -> &mut CallTally {
+    fn tally(&mut self, origin: &Origin, definitions: &Definitions, change: impl FnOnce(&mut CallTally)) {
         let calls = grown(&mut self.calls, definitions.process_of(origin.thread).index());
-        calls.entry((origin.function, origin.site)).or_default()
+        update(calls, (origin.function, origin.site), change);
     }
 
     #[inline(always)]
     pub fn call(&mut self, call: &Call, definitions: &Definitions) {
-        let (tally, ns) = (self.tally(&call.origin, definitions), call.exit - call.origin.time);
-        tally.count = tally.count.saturating_add(1);
-        add(&mut tally.total_ns, ns);
-        add(&mut tally.wait_ns, call.wait_ns);
-        add(&mut tally.bytes, call.bytes);
-        if is_small(call, definitions) {
-            tally.small += 1;
-            add(&mut tally.small_ns, ns.saturating_sub(call.wait_ns));
-        }
+        let (ns, is_small) = (call.exit - call.origin.time, is_small(call, definitions));
+        self.tally(&call.origin, definitions, |tally| {
+            add(&mut tally.count, 1);
+            add(&mut tally.total_ns, ns);
+            add(&mut tally.wait_ns, call.wait_ns);
+            add(&mut tally.bytes, call.bytes);
+            if is_small {
+                tally.small += 1;
+                add(&mut tally.small_ns, ns.saturating_sub(call.wait_ns));
+            }
+        });
     }
 
     /// Adds the waits of a call that was counted without them.
-    #[inline]
+    #[inline(always)]
     pub fn add_wait(&mut self, call: &Call, definitions: &Definitions) {
-        let tally = self.tally(&call.origin, definitions);
-        add(&mut tally.wait_ns, call.wait_ns);
-        if is_small(call, definitions) {
-            tally.small_ns = tally.small_ns.saturating_sub(call.wait_ns);
-        }
+        let small_wait_ns = if is_small(call, definitions) { call.wait_ns } else { 0 };
+        self.tally(&call.origin, definitions, |tally| {
+            add(&mut tally.wait_ns, call.wait_ns);
+            tally.small_ns = tally.small_ns.saturating_sub(small_wait_ns);
+        });
     }
 
     pub fn counted(&mut self, counted: &Counted, definitions: &Definitions) {
-        let tally = self.tally(&counted.origin, definitions);
-        add(&mut tally.count, counted.count);
-        add(&mut tally.counted, counted.count);
-        add(&mut tally.total_ns, counted.wait_ns);
-        add(&mut tally.wait_ns, counted.wait_ns);
+        self.tally(&counted.origin, definitions, |tally| {
+            add(&mut tally.count, counted.count);
+            add(&mut tally.counted, counted.count);
+            add(&mut tally.total_ns, counted.wait_ns);
+            add(&mut tally.wait_ns, counted.wait_ns);
+        });
     }
 
     pub fn polls(&mut self, polls: &Polls, definitions: &Definitions) {
-        let tally = self.tally(&polls.origin, definitions);
-        add(&mut tally.count, polls.count);
-        add(&mut tally.total_ns, polls.busy_ns);
+        self.tally(&polls.origin, definitions, |tally| {
+            add(&mut tally.count, polls.count);
+            add(&mut tally.total_ns, polls.busy_ns);
+        });
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn message(&mut self, message: &Message, definitions: &Definitions) {
-        let key = match (message.send, message.receive) {
+        let key = match (&message.send, &message.receive) {
             (Some(send), _) => (definitions.process_of(send.thread), message.to, true),
             (None, receive) => {
-                (definitions.process_of(receive.unwrap_or_default().thread), message.from, false)
+                (definitions.process_of(receive.map_or(ThreadId::NONE, |it| it.thread)), message.from, false)
             }
         };
-        let tally = self.messages.entry(key).or_default();
-        tally.count += 1;
-        add(&mut tally.bytes, message.bytes.known().unwrap_or(0));
-        tally.unknown_sizes += u64::from(message.bytes.known().is_none());
-        tally.unmatched += u64::from(!message.is_matched());
+        update(&mut self.messages, key, |tally| {
+            tally.count += 1;
+            add(&mut tally.bytes, message.bytes.known().unwrap_or(0));
+            tally.unknown_sizes += u64::from(message.bytes.known().is_none());
+            tally.unmatched += u64::from(!message.is_matched());
+        });
     }
 
     pub fn region(&mut self, region: &Region, definitions: &Definitions) {

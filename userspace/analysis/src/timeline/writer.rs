@@ -15,10 +15,16 @@ use crate::store::Store;
 const BLOCK_BYTES: usize = 4000;
 
 /// What decides a slice's strand, packed so that two are compared without a branch.
-#[derive(Clone, Copy, PartialEq)]
+#[derive(Clone, Copy)]
 struct Look([u64; 3]);
 
 impl Look {
+    /// `==` would go through memory.
+    #[inline(always)]
+    fn is(&self, Self([first, second, third]): Self) -> bool {
+        (self.0[0] ^ first) | (self.0[1] ^ second) | (self.0[2] ^ third) == 0
+    }
+
     #[inline(always)]
     fn of(slice: &Slice) -> Self {
         let pair = |low: u32, high: u32| u64::from(low) | u64::from(high) << 32;
@@ -41,12 +47,13 @@ impl Look {
 #[derive(Default)]
 struct Open {
     block: Vec<u8>,
-    /// Where the last slice ended, and its strand.
+    /// Where the last slice ended.
     end: Nanos,
-    last: usize,
     /// Where that slice's code is in `block`, if it is the last record there.
     last_at: Option<usize>,
-    /// For each strand, the look and the strand of the slice that followed it last time. Programs loop, so this mostly
+    /// Twice the last strand of the program's own code, plus 1 if another slice has followed that.
+    context: usize,
+    /// For each context, the look and the strand of the slice that came next last time. Programs loop, so this mostly
     /// spares a look-up.
     followers: Vec<(Look, u32)>,
     timeline: Timeline,
@@ -72,10 +79,10 @@ impl Open {
             self.timeline.works |=
                 matches!(scope, Scope::Call(function) if definitions.functions[function].role() != Role::Other);
             self.timeline.strands.push(Strand { thread, activity, scope, paused, total_ns: 0 });
-            self.followers.push((look, strand));
+            self.followers.extend([(look, strand); 2]);
             strand
         });
-        self.followers[self.last] = (look, strand);
+        self.followers[self.context] = (look, strand);
         strand
     }
 
@@ -141,8 +148,8 @@ impl Observer for TimelineWriter<'_> {
     fn slice(&mut self, slice: &Slice, definitions: &Definitions) {
         let Slice { thread, from, to, .. } = *slice;
         let (open, length) = (self.open(thread), to - from);
-        let strand = match open.followers.get(open.last) {
-            Some(&(expected, strand)) if expected == Look::of(slice) => strand,
+        let strand = match open.followers.get(open.context) {
+            Some((expected, strand)) if expected.is(Look::of(slice)) => *strand,
             _ => open.find_strand(Slice { ..*slice }, definitions),
         };
         if !open.samples.is_empty() {
@@ -158,8 +165,9 @@ impl Observer for TimelineWriter<'_> {
         } else {
             open.put_long(record::LONG_SLICE, 2 * strand, to);
         }
-        (open.end, open.last) = (to, strand as usize);
-        open.timeline.strands[open.last].total_ns += length;
+        let is_code = matches!(slice.scope, Scope::Code { .. });
+        (open.end, open.context) = (to, if is_code { 2 * strand as usize } else { open.context | 1 });
+        open.timeline.strands[strand as usize].total_ns += length;
     }
 
     fn sample(&mut self, sample: &Sample, _: &Definitions) {

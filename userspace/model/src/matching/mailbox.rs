@@ -19,6 +19,13 @@ pub(crate) struct Envelope {
     pub tag: i32,
 }
 
+impl Default for Envelope {
+    /// That of a receive whose posting was not seen.
+    fn default() -> Self {
+        Self { comm: CommId::NONE, source: WorldRank::UNKNOWN, tag: ANY_TAG }
+    }
+}
+
 impl Hash for Envelope {
     #[inline]
     fn hash<H: Hasher>(&self, state: &mut H) {
@@ -61,8 +68,8 @@ impl Send {
 }
 
 /// A send whose sender has not finished with it.
+#[derive(Default)]
 pub(crate) struct Outgoing {
-    pub peer: WorldRank,
     pub receiver: Slot,
     pub envelope: Envelope,
     pub bytes: u64,
@@ -96,6 +103,13 @@ pub(crate) struct Arrival {
 pub(crate) enum Request {
     Send(u64),
     Receive(Post),
+}
+
+impl Default for Request {
+    /// No send has this order.
+    fn default() -> Self {
+        Self::Send(0)
+    }
 }
 
 #[derive(Default)]

@@ -78,7 +78,7 @@ impl Messages {
     /// Keeps `request` under `id`.
     #[inline(always)]
     pub fn remember(&mut self, slot: Slot, id: RequestId, request: Request) {
-        self.mailboxes[slot].requests.insert(id, request);
+        *self.mailboxes[slot].requests.entry(id) = request;
     }
 
     #[inline(always)]
@@ -97,9 +97,8 @@ impl Messages {
             return None;
         };
         let order = self.next_order(sender, context);
-        let outgoing =
-            Outgoing { peer, receiver, envelope, bytes: bytes.known().unwrap_or(0), post: None, held: None };
-        self.mailboxes[sender].outgoing.insert_new(order, outgoing);
+        *self.mailboxes[sender].outgoing.new_entry(order) =
+            Outgoing { receiver, envelope, bytes: bytes.known().unwrap_or(0), post: None, held: None };
         self.pending += 1;
         let send = Send { order, sender, origin: message.send?, bytes, paused, may_be_cancelled: false };
         grown(&mut self.mailboxes, receiver).unreceived.push(&send);
@@ -136,7 +135,7 @@ impl Messages {
             if mailbox.wildcards.has_rival(outgoing.envelope, post.map_or(u64::MAX, |post| post.order)) {
                 buffer.hold(sync);
                 outgoing.held = sync;
-                self.mailboxes[sender].outgoing.insert_new(order, outgoing);
+                *self.mailboxes[sender].outgoing.new_entry(order) = outgoing;
                 return;
             }
             outgoing.post = post.and_then(|post| post.origin).map(|origin| origin.point());
@@ -184,8 +183,8 @@ impl Messages {
 
     #[inline(never)]
     fn queue_arrival(&mut self, slot: Slot, post: Option<Post>, arrival: Arrival, context: &mut Context) {
-        let unseen = Envelope { comm: CommId::NONE, source: WorldRank::UNKNOWN, tag: ANY_TAG };
-        let post = post.unwrap_or(Post { order: 0, envelope: unseen, origin: None, is_freed: false });
+        let post =
+            post.unwrap_or(Post { order: 0, envelope: Envelope::default(), origin: None, is_freed: false });
         let mut envelope = post.envelope;
         let mut was_oldest_wildcard = false;
         if !envelope.is_exact() {
@@ -480,9 +479,11 @@ impl Messages {
     }
 
     /// Whom an operation awaits.
-    pub fn peer(&self, slot: Slot, request: &Request) -> Option<WorldRank> {
+    pub fn peer(&self, slot: Slot, request: &Request, ranks: &Ranks) -> Option<WorldRank> {
         match request {
-            Request::Send(order) => self.mailboxes[slot].outgoing.get(*order).map(|outgoing| outgoing.peer),
+            Request::Send(order) => {
+                self.mailboxes[slot].outgoing.get(*order).map(|it| ranks.all[it.receiver].world)
+            }
             Request::Receive(post) => Some(post.envelope.source),
         }
     }

@@ -292,7 +292,7 @@ impl Matcher {
     /// The ranks that a thread may be waiting for, whose call has its operations at the places `ops`.
     pub fn awaited(&self, status: &Status, ops: Range<usize>, definitions: &Definitions) -> Vec<WorldRank> {
         let slot = self.ranks.known_slot(definitions.process_of(status.thread));
-        let rank_of = |request| slot.and_then(|slot| self.messages.peer(slot, request));
+        let rank_of = |request| slot.and_then(|slot| self.messages.peer(slot, request, &self.ranks));
         let mut ranks = Vec::new();
         for op in self.ops.get(status.thread.index()).into_iter().flatten().take(ops.end).skip(ops.start) {
             match op {

@@ -17,7 +17,7 @@ impl<K, V> Default for SmallMap<K, V> {
     }
 }
 
-impl<K: Copy + Eq + Hash, V> SmallMap<K, V> {
+impl<K: Copy + Eq + Hash, V: Default> SmallMap<K, V> {
     #[inline(always)]
     fn place(&self, key: K) -> Option<usize> {
         self.first.iter().position(|(other, _)| *other == key)
@@ -27,22 +27,29 @@ impl<K: Copy + Eq + Hash, V> SmallMap<K, V> {
         self.first.len() + self.rest.len()
     }
 
+    /// Where the value of `key` goes. Writing it there spares a copy.
     #[inline(always)]
-    pub fn insert(&mut self, key: K, value: V) {
-        match self.get_mut(key) {
-            Some(old) => *old = value,
-            None => self.insert_new(key, value),
+    pub fn entry(&mut self, key: K) -> &mut V {
+        match self.place(key) {
+            Some(place) => &mut self.first[place].1,
+            None if !self.rest.is_empty() && self.rest.contains_key(&key) => self.further(key),
+            None => self.new_entry(key),
         }
     }
 
     /// The same for a key that it does not have.
     #[inline(always)]
-    pub fn insert_new(&mut self, key: K, value: V) {
+    pub fn new_entry(&mut self, key: K) -> &mut V {
         if self.first.len() < IN_LINE {
-            self.first.push((key, value))
+            &mut self.first.push_mut((key, V::default())).1
         } else {
-            _ = self.rest.insert(key, value)
+            self.further(key)
         }
+    }
+
+    #[inline(never)]
+    fn further(&mut self, key: K) -> &mut V {
+        self.rest.entry(key).or_default()
     }
 
     pub fn get(&self, key: K) -> Option<&V> {
@@ -62,6 +69,7 @@ impl<K: Copy + Eq + Hash, V> SmallMap<K, V> {
     pub fn remove(&mut self, key: K) -> Option<V> {
         match self.place(key) {
             Some(place) => Some(self.first.swap_remove(place).1),
+            None if self.rest.is_empty() => None,
             None => self.rest.remove(&key),
         }
     }

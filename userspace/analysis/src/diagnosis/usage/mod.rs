@@ -8,7 +8,7 @@ use weft_model::*;
 use weft_proto::*;
 
 use crate::diagnosis::activity::Activity;
-use crate::diagnosis::tallies::add;
+use crate::diagnosis::tallies::{add, update};
 use crate::summary::TimeSplit;
 
 /// Time by the API that it was spent in. The program's own code counts as `Api::Unknown`.
@@ -174,6 +174,11 @@ pub(crate) struct Worker {
 #[inline]
 pub(crate) fn starts_run(function: &schema::Function) -> bool {
     (function.api(), function.role()) == (Api::Mpi, Role::Init)
+}
+
+/// The part of `wait` that follows `time`, which lies in it.
+pub(crate) fn after(wait: &Wait, time: Nanos) -> Wait {
+    Wait { from: time, ns: wait.to - time, ..*wait }
 }
 
 impl Usage {
@@ -344,7 +349,7 @@ impl Usage {
     }
 
     /// The part of `wait` that lies in the analysed run.
-    #[inline]
+    #[inline(always)]
     pub fn wait(&mut self, wait: &Wait, definitions: &Definitions) -> Option<Wait> {
         let process = self.thread(wait.origin.thread, definitions).process;
         let (phase, mut wait) = (self.phases[process.index()], *wait);
@@ -354,7 +359,7 @@ impl Usage {
         } else if phase.ended.is_some_and(|ended| wait.to > ended) || wait.to <= phase.begun {
             return None;
         } else if wait.from < phase.begun {
-            (wait.from, wait.ns) = (phase.begun, wait.to - phase.begun);
+            wait = after(&wait, phase.begun);
         }
         let waited = &mut analysed.waits[wait.kind.api()];
         *waited = waited.saturating_add(wait.ns);
@@ -364,8 +369,9 @@ impl Usage {
             } else {
                 wait.ns
             });
-            let waited = self.message_waits.entry((process, definitions.process_of(wait.cause))).or_default();
-            *waited = waited.saturating_add(wait.ns);
+            update(&mut self.message_waits, (process, definitions.process_of(wait.cause)), |sum| {
+                add(sum, wait.ns)
+            });
         }
         Some(wait)
     }
