@@ -77,11 +77,17 @@ pub struct ClockShift {
 }
 
 impl ClockShift {
+    /// Whether the host's clock is the trace's.
+    #[inline]
+    pub fn is_none(&self) -> bool {
+        self.offset as u64 | self.drift.to_bits() == 0
+    }
+
     /// The trace time of the host time `time`.
     #[inline]
     pub fn apply(&self, time: Nanos) -> Nanos {
-        if self.drift == 0.0 {
-            return time.saturating_add_signed(self.offset).min(MAX_TIME);
+        if self.is_none() {
+            return time.min(MAX_TIME);
         }
         let drifted = (time.wrapping_sub(self.origin) as i64 as f64 * self.drift) as i64;
         time.saturating_add_signed(self.offset.saturating_add(drifted)).min(MAX_TIME)

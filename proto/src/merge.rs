@@ -105,9 +105,9 @@ impl Merger {
         }
     }
 
-    /// Prepares the cache for about `count` events, if they are likely to come from every stream.
+    /// Prepares the cache for about `count` events, if they are likely to come from every stream. A few streams stay in it.
     pub fn warm(&self, count: usize) {
-        if self.sources.len() * 4 <= count {
+        if (16..=count / 4).contains(&self.sources.len()) {
             let decoders = self.sources.iter().filter_map(|source| source.decoder.as_ref());
             std::hint::black_box(decoders.fold(0, |sum, decoder| sum ^ decoder.warm()));
         }

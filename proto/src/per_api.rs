@@ -17,6 +17,11 @@ impl<T> PerApi<T> {
     pub fn iter(&self) -> impl Iterator<Item = (Api, &T)> {
         Api::all().zip(&self.0)
     }
+
+    /// The values of the APIs that [drive devices](Api::drives_devices).
+    pub fn of_devices(&self) -> impl Iterator<Item = &T> {
+        self.iter().filter(|(api, _)| api.drives_devices()).map(|(_, value)| value)
+    }
 }
 
 impl<T> Index<Api> for PerApi<T> {
@@ -44,5 +49,13 @@ impl Api {
     /// Whether it is a runtime that a parallel program calls, such as MPI.
     pub fn is_runtime(self) -> bool {
         !matches!(self, Self::Unknown | Self::Syscall | Self::User)
+    }
+
+    /// Whether it puts commands on devices' queues. The analysis treats all such APIs as one.
+    pub fn drives_devices(self) -> bool {
+        match self {
+            Self::Opencl => true,
+            Self::Unknown | Self::Mpi | Self::Openmp | Self::Syscall | Self::User => false,
+        }
     }
 }

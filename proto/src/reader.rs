@@ -84,10 +84,13 @@ impl<'a> FileEvents<'a> {
             if self.batch.is_empty() && !self.read_chunk() {
                 return self.info.note_damage(&self.merger.damaged);
             }
-            if self.shift != ClockShift::default() {
+            if !self.shift.is_none() {
                 self.batch.iter_mut().for_each(|event| event.time = self.shift.apply(event.time));
             }
-            self.batch.retain(|event| (self.from..=self.to).contains(&event.time));
+            let is_selected = |event: &Event| (self.from..=self.to).contains(&event.time);
+            if !self.batch.iter().all(is_selected) {
+                self.batch.retain(is_selected);
+            }
         }
     }
 

@@ -402,8 +402,8 @@ impl Engine<'_, 1> {
                     mpi_wait_ns: wait(Api::Mpi),
                     openmp_ns: time(Api::Openmp),
                     openmp_wait_ns: wait(Api::Openmp),
-                    opencl_ns: time(Api::Opencl),
-                    device_wait_ns: wait(Api::Opencl),
+                    opencl_ns: totals.time.of_devices().sum::<f64>() as Nanos,
+                    device_wait_ns: totals.waits.of_devices().sum::<f64>() as Nanos,
                     kernel_ns,
                     transfer_ns,
                 }

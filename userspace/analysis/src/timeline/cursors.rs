@@ -22,6 +22,10 @@ const NEVER: Nanos = Nanos::MAX;
 
 #[derive(Default)]
 struct Cursor {
+    thread: ThreadId,
+    /// Copies from its [`Life`] and its file, which most reads then need not touch.
+    first_strand: usize,
+    is_shifted: bool,
     /// The time of the next step. Before the first is read, 0.
     due: Nanos,
     block: Vec<u8>,
@@ -39,18 +43,16 @@ impl Cursor {
     #[inline(always)]
     fn advance(
         &mut self,
-        life: &Life,
-        file: &FileBlocks,
+        timelines: &Timelines,
         until: [Nanos; 2],
         mut each: impl FnMut(Step),
     ) -> Option<Step> {
-        let (mut host_end, mut end, first_strand) = (self.host_end, self.end, life.strands.start);
-        let is_shifted = (file.shift.offset, file.shift.drift) != (0, 0.0);
-        let shifted = |time| if is_shifted { file.shift.apply(time) } else { time };
+        let Self { thread, first_strand, is_shifted, mut host_end, mut end, .. } = *self;
+        let file = || &timelines.files[timelines.lives[thread.index()].file];
         let mut unread = &self.block[self.position..];
         let (due, slice) = loop {
             let Some((word, mut rest)) = unread.split_first_chunk() else {
-                if !self.load(life, file) {
+                if !self.load(&timelines.lives[thread.index()], file()) {
                     return None;
                 }
                 unread = &self.block;
@@ -67,7 +69,7 @@ impl Cursor {
                     (value, host_time)
                 }
             };
-            let time = shifted(host_time);
+            let time = if is_shifted { file().shift.apply(host_time) } else { host_time };
             if tag >= record::LONG_SLICE {
                 let (strand, ends_synced) =
                     (first_strand + value as usize / 2, value as u8 & record::ENDS_SYNCED != 0);
@@ -84,7 +86,7 @@ impl Cursor {
                     _ if time > until[1] => break (time, None),
                     record::SAMPLE => each(Step::Sample {
                         time,
-                        stack: file.ids.id(StackId(value >> 1)),
+                        stack: file().ids.id(StackId(value >> 1)),
                         is_own_code: value & 1 == 1,
                     }),
                     record::SYNCED => each(Step::Synced(time)),
@@ -120,13 +122,15 @@ pub(crate) struct Cursors<'a> {
 impl<'a> Cursors<'a> {
     /// At the start of each timeline that is `wanted`. The others read as empty.
     pub fn new(timelines: &'a Timelines, wanted: impl Fn(&Life) -> bool) -> Self {
-        let cursor = |life: &Life| match life.span {
+        let cursor = |(thread, life): (u32, &Life)| match life.span {
             Some(_) if wanted(life) => {
-                Cursor { end: timelines.files[life.file].shift.apply(0), ..Default::default() }
+                let shift = &timelines.files[life.file].shift;
+                let (first_strand, is_shifted, end) = (life.strands.start, !shift.is_none(), shift.apply(0));
+                Cursor { thread: ThreadId(thread), first_strand, is_shifted, end, ..Default::default() }
             }
             _ => Cursor { due: NEVER, ..Default::default() },
         };
-        Self { timelines, cursors: timelines.lives.iter().map(cursor).collect() }
+        Self { timelines, cursors: (0..).zip(&timelines.lives).map(cursor).collect() }
     }
 
     /// Whether `thread` has steps to give that end by `time`.
@@ -151,7 +155,6 @@ impl<'a> Cursors<'a> {
 
     #[inline(always)]
     fn read(&mut self, thread: ThreadId, until: [Nanos; 2], each: impl FnMut(Step)) -> Option<Step> {
-        let life = &self.timelines.lives[thread.index()];
-        self.cursors[thread.index()].advance(life, &self.timelines.files[life.file], until, each)
+        self.cursors[thread.index()].advance(self.timelines, until, each)
     }
 }

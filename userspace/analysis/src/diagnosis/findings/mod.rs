@@ -139,7 +139,7 @@ impl<'a> Evidence<'a> {
             properties.iter().flat_map(|property| self.apply(rules, property, report)).collect();
         let explains = |kind: &str| {
             ["small_messages", "noisy_neighbour", "oversubscription", "shared_core"].contains(&kind)
-                || WaitKind::ALL.iter().any(|wait| wait.name() == kind && wait.api() != Api::Opencl)
+                || WaitKind::ALL.iter().any(|wait| wait.name() == kind && *wait != WaitKind::DeviceWait)
         };
         let explained =
             found.iter().filter(|(_, property)| explains(property.kind)).map(|(finding, _)| finding.cost_ns);

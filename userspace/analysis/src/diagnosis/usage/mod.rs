@@ -14,6 +14,10 @@ use crate::summary::TimeSplit;
 /// Time by the API that it was spent in. The program's own code counts as `Api::Unknown`.
 pub(crate) type ByApi = PerApi<Nanos>;
 
+fn on_devices(times: &ByApi) -> Nanos {
+    times.of_devices().fold(0, |sum, ns| sum.saturating_add(*ns))
+}
+
 /// A thread's part in the analysed run.
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub(crate) struct Analysed {
@@ -69,9 +73,9 @@ impl Analysed {
         self.time.iter().fold(0, |sum, (_, ns)| sum.saturating_add(*ns))
     }
 
-    /// Its time in its own code and in OpenCL.
+    /// Its time in its own code and in device calls.
     pub fn useful(&self) -> Nanos {
-        self.time[Api::Unknown].saturating_add(self.time[Api::Opencl])
+        self.time[Api::Unknown].saturating_add(on_devices(&self.time))
     }
 
     fn figures(&self) -> Figures {
@@ -80,6 +84,8 @@ impl Analysed {
         }
         let inside = |api: Api| self.time[api].saturating_sub(self.waits[api]);
         let waited = |api: Api| self.waits[api].min(self.time[api]);
+        let device_ns = on_devices(&self.time);
+        let device_wait_ns = on_devices(&self.waits).min(device_ns);
         Figures {
             elapsed_ns: self.total(),
             hidden_ns: self.hidden_ns,
@@ -93,8 +99,8 @@ impl Analysed {
                 openmp_ns: inside(Api::Openmp),
                 // A worker's idle time begins before the thread does, so it can exceed the time in OpenMP.
                 openmp_wait_ns: self.waits[Api::Openmp],
-                opencl_ns: inside(Api::Opencl),
-                device_wait_ns: waited(Api::Opencl),
+                opencl_ns: device_ns - device_wait_ns,
+                device_wait_ns,
             },
         }
     }
@@ -120,7 +126,7 @@ pub(crate) struct ThreadUsage {
     pub minor_faults: u64,
     pub major_faults: u64,
     pub library_calls: u64,
-    /// It has taken part in MPI, OpenMP or OpenCL work.
+    /// It has taken part in the work of a traced runtime.
     pub works: bool,
     enqueues: bool,
     pub last_cpu: Option<u32>,
@@ -165,7 +171,7 @@ pub(crate) struct Worker {
     pub hidden_ns: Nanos,
     /// The most that one thread spent in MPI.
     pub in_mpi_ns: Nanos,
-    /// The most that one thread spent in its own code and in OpenCL.
+    /// The most that one thread spent in its own code and in device calls.
     pub most_useful_ns: Nanos,
     pub split: TimeSplit,
 }
