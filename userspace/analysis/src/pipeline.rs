@@ -1,6 +1,6 @@
 //! The second step: matches the synchronisation points of all digests, and traces each wait to its causes.
 //!
-//! One thread matches and sums. Another shares out the delays and writes the log for replays.
+//! One thread matches. Another shares out the delays and writes the log for replays.
 
 use std::io;
 use std::sync::mpsc::{Receiver, SyncSender, sync_channel};
@@ -12,7 +12,8 @@ use weft_proto::{CommId, Definitions, Nanos, Pattern, ThreadId, Trace};
 use crate::diagnosis::activity::ActivityKey;
 use crate::diagnosis::delays::Delays;
 use crate::diagnosis::sums::Sums;
-use crate::diagnosis::usage::after;
+use crate::diagnosis::tallies::Tallies;
+use crate::diagnosis::usage::Usage;
 use crate::digest::{Digests, block_reader};
 use crate::replay::Log;
 use crate::timeline::{Cursors, Step, Timelines};
@@ -35,18 +36,9 @@ pub(crate) struct Matched {
 #[derive(Clone, Copy)]
 enum Item {
     Sync { thread: ThreadId, from: Nanos, to: Nanos, paused: bool, needs: (u32, u32) },
-    Wait(Wait, Part),
+    Wait(Wait),
     Collective { id: u64, comm: CommId, pattern: Pattern, members: (u32, u32) },
     Command(usize),
-}
-
-/// How much of a wait is traced to its causes.
-#[derive(Clone, Copy)]
-enum Part {
-    All,
-    /// What follows this time, at which the analysed run begins.
-    After(Nanos),
-    None,
 }
 
 #[derive(Default)]
@@ -65,9 +57,9 @@ fn append<T: Copy>(list: &mut Vec<T>, more: &[T]) -> (u32, u32) {
     (first, list.len() as u32)
 }
 
-/// Adds the matcher's results to the sums, and passes them on in batches.
+/// Counts the matcher's messages and calls, and passes its other results on in batches.
 struct Sender<'a> {
-    sums: &'a mut Sums,
+    tallies: &'a mut Tallies,
     on_message: Option<&'a mut dyn FnMut(&Message)>,
     batch: Batch,
     full: SyncSender<Batch>,
@@ -93,14 +85,14 @@ impl Sender<'_> {
 impl Observer for Sender<'_> {
     #[inline(always)]
     fn call(&mut self, call: &Call, definitions: &Definitions) {
-        self.sums.tallies.add_wait(call, definitions);
+        self.tallies.add_wait(call, definitions);
     }
 
     #[inline(always)]
     fn message(&mut self, message: &Message, definitions: &Definitions) {
         match &mut self.on_message {
             Some(take) => take(message),
-            None => self.sums.message(message, definitions),
+            None => self.tallies.message(message, definitions),
         }
     }
 
@@ -111,15 +103,8 @@ impl Observer for Sender<'_> {
     }
 
     #[inline(always)]
-    fn wait(&mut self, wait: &Wait, definitions: &Definitions) {
-        // A wait before `MPI_Init` has causes, though it is no part of the efficiency.
-        let is_early = wait.to <= self.sums.usage.phase(definitions.process_of(wait.origin.thread)).begun;
-        let part = match self.sums.usage.wait(wait, definitions) {
-            Some(part) if part.from != wait.from => Part::After(part.from),
-            None if !is_early => Part::None,
-            _ => Part::All,
-        };
-        self.push(Item::Wait(*wait, part));
+    fn wait(&mut self, wait: &Wait, _: &Definitions) {
+        self.push(Item::Wait(*wait));
     }
 
     fn collective(&mut self, &Collective { id, comm, pattern, ref members }: &Collective, _: &Definitions) {
@@ -135,6 +120,7 @@ impl Observer for Sender<'_> {
 
 /// Traces waits to their causes, for which it reads the timelines of the two threads of each.
 struct Tracer<'a> {
+    usage: &'a mut Usage,
     delays: Delays,
     cursors: Cursors<'a>,
     /// For each strand, its activity and whether it is paused.
@@ -182,8 +168,12 @@ impl Observer for Tracer<'_> {
 
     #[inline(always)]
     fn wait(&mut self, wait: &Wait, definitions: &Definitions) {
-        self.catch_up(wait.cause, wait.to);
-        self.delays.wait(wait, definitions);
+        // A wait before `MPI_Init` has causes, though it is no part of the efficiency.
+        let is_early = wait.to <= self.usage.phase(definitions.process_of(wait.origin.thread)).begun;
+        if let Some(part) = self.usage.wait(wait, definitions).as_ref().or(is_early.then_some(wait)) {
+            self.catch_up(wait.cause, wait.to);
+            self.delays.wait(part, definitions);
+        }
     }
 
     fn collective(&mut self, collective: &Collective, _: &Definitions) {
@@ -196,38 +186,25 @@ impl Observer for Tracer<'_> {
 }
 
 impl Batch {
-    /// Gives its items to `log` and `tracer`, and is then empty.
-    fn deliver(&mut self, log: &mut Log, mut tracer: Option<&mut Tracer>, definitions: &Definitions) {
+    /// Gives `observer` its items, and is then empty.
+    fn deliver(&mut self, observer: &mut impl Observer, definitions: &Definitions) {
         let places = |(first, end): (u32, u32)| first as usize..end as usize;
         let mut members = Vec::new();
         for item in &self.items {
             match *item {
                 Item::Sync { thread, from, to, paused, needs } => {
-                    let sync = SyncInterval { thread, from, to, paused, needs: &self.needs[places(needs)] };
-                    log.meeting(&sync, definitions);
-                    tracer.iter_mut().for_each(|tracer| tracer.meeting(&sync, definitions));
+                    let needs = &self.needs[places(needs)];
+                    observer.meeting(&SyncInterval { thread, from, to, paused, needs }, definitions);
                 }
-                Item::Wait(ref whole, part) => {
-                    log.wait(whole, definitions);
-                    match (&mut tracer, part) {
-                        (Some(tracer), Part::All) => tracer.wait(whole, definitions),
-                        (Some(tracer), Part::After(time)) => tracer.wait(&after(whole, time), definitions),
-                        _ => {}
-                    }
-                }
+                Item::Wait(ref wait) => observer.wait(wait, definitions),
                 Item::Collective { id, comm, pattern, members: own } => {
                     members.clear();
                     members.extend_from_slice(&self.members[places(own)]);
                     let collective = Collective { id, comm, pattern, members };
-                    log.collective(&collective, definitions);
-                    tracer.iter_mut().for_each(|tracer| tracer.collective(&collective, definitions));
+                    observer.collective(&collective, definitions);
                     members = collective.members;
                 }
-                Item::Command(place) => {
-                    let command = &self.commands[place];
-                    log.command(command, definitions);
-                    tracer.iter_mut().for_each(|tracer| tracer.command(command, definitions));
-                }
+                Item::Command(place) => observer.command(&self.commands[place], definitions),
             }
         }
         self.items.clear();
@@ -247,6 +224,7 @@ pub(crate) fn run(
     let (definitions, progress) = (trace.definitions(), trace.progress());
     let (mut sums, timelines, logs) = digests.merge(trace)?;
     let mut tracer = Tracer {
+        usage: &mut sums.usage,
         delays: Delays::default(),
         cursors: Cursors::new(&timelines, |_| true),
         strands: timelines.strands.iter().map(|strand| (strand.activity.key(), strand.paused)).collect(),
@@ -259,7 +237,10 @@ pub(crate) fn run(
         let (tracer, log) = (&mut tracer, &mut log);
         scope.spawn(move || {
             for mut batch in filled {
-                batch.deliver(log, Some(&mut *tracer).filter(|_| traces_waits), definitions);
+                match traces_waits {
+                    true => batch.deliver(&mut (&mut *log, &mut *tracer), definitions),
+                    false => batch.deliver(log, definitions),
+                }
                 _ = emptied.send(batch);
             }
         });
@@ -272,7 +253,7 @@ pub(crate) fn run(
             }
         });
         let mut sender = Sender {
-            sums: &mut sums,
+            tallies: &mut sums.tallies,
             on_message: on_message.map(|take| take as _),
             batch: Batch::default(),
             full,

@@ -51,9 +51,7 @@ impl Observer for Sums {
 
     #[inline]
     fn message(&mut self, message: &Message, definitions: &Definitions) {
-        if !message.paused {
-            self.tallies.message(message, definitions);
-        }
+        self.tallies.message(message, definitions);
     }
 
     fn region(&mut self, region: &Region, definitions: &Definitions) {

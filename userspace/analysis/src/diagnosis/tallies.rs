@@ -172,6 +172,9 @@ impl Tallies {
 
     #[inline(always)]
     pub fn message(&mut self, message: &Message, definitions: &Definitions) {
+        if message.paused {
+            return;
+        }
         let key = match (&message.send, &message.receive) {
             (Some(send), _) => (definitions.process_of(send.thread), message.to, true),
             (None, receive) => {

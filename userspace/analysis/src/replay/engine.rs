@@ -4,131 +4,17 @@ use rustc_hash::FxHashMap;
 use weft_model::*;
 use weft_proto::*;
 
-use super::clock::{Clock, Retention};
-use super::factors::{Factor, Factors};
+use super::clock::Clock;
 use super::lanes::Lanes;
 use super::log::Record;
-use super::{DeviceCommand, Network, Outcome, ProcessTime, Recording, Scenario, Timeline};
-use crate::diagnosis::activity::{Activity, ratio};
+use super::stretching::{Clocks, Thread};
+use super::{Detail, DeviceCommand, Network, Outcome, ProcessTime, Recording, Scenario, Timeline};
+use crate::diagnosis::activity::Activity;
 use crate::diagnosis::naming::Cost;
-use crate::diagnosis::profile::sample_period;
-use crate::timeline::{Cursors, LONG_SLICE_PERIODS, Life, Step};
+use crate::timeline::{Cursors, Life};
 
-/// The knots that all clocks together may keep.
-const KNOTS: usize = 1 << 19;
 /// How many collectives and commands a later sync interval can still name.
 const RECENT: usize = 1 << 18;
-
-#[derive(Clone)]
-struct Thread<const N: usize> {
-    clock: Clock<N>,
-    /// The measured time at which its clock begins.
-    born: Nanos,
-}
-
-/// What is kept of a thread beyond [`Detail::Length`], for the first lane.
-#[derive(Clone, Default)]
-struct Totals {
-    /// The samples for its next slice, and how many of them are in a removed function.
-    samples: (u64, u64),
-    /// What `without` left of its last slice on a CPU.
-    last_factor: Option<f64>,
-    /// Projected time, by API.
-    time: PerApi<f64>,
-    waits: PerApi<f64>,
-}
-
-/// What a replay has to give.
-#[derive(Clone, Copy, PartialEq)]
-pub(super) enum Detail {
-    /// Only the run's length, so the timeline of a thread that nothing changes is not read. The scenario leaves no
-    /// function out.
-    Length,
-    /// Each process's time by API.
-    Times,
-    /// Every event's time.
-    Timeline,
-}
-
-/// Stretches the threads' clocks by their slices.
-struct Clocks<'a, const N: usize> {
-    recording: &'a Recording<'a>,
-    factors: Factors<'a, N>,
-    /// The scenario leaves functions out, which samples find.
-    is_sampling: bool,
-    threads: Vec<Thread<N>>,
-    totals: Vec<Totals>,
-    retention: Retention,
-    removed_ns: Nanos,
-}
-
-/// Multiplies the length of a slice by `factors`, as far as `clock` has not yet passed it. Returns the old length of that
-/// part, and the new ones.
-#[inline(always)]
-fn stretch<const N: usize>(
-    clock: &mut Clock<N>,
-    (from, to): (Nanos, Nanos),
-    factors: Lanes<N>,
-    retention: Retention,
-) -> (Nanos, Lanes<N>) {
-    let from = from.max(clock.last()).min(to);
-    let lengths = (Lanes::between(from, to) * factors + Lanes::splat(0.5)).floor();
-    if from < to {
-        if from > clock.last() {
-            clock.extend(from, clock.at(from), retention);
-        }
-        clock.extend(to, clock.at(from) + lengths, retention);
-    }
-    (to - from, lengths)
-}
-
-impl<const N: usize> Clocks<'_, N> {
-    /// Takes a step of a timeline, and keeps the totals.
-    fn step(&mut self, id: ThreadId, step: Step) {
-        match step {
-            Step::Slice { strand, from, to, .. } => self.slice(id, strand, from, to),
-            Step::Sample { stack, .. } if self.is_sampling => {
-                let hit = u64::from(self.factors.is_removed(stack));
-                let samples = &mut self.totals[id.index()].samples;
-                *samples = (samples.0 + 1, samples.1 + hit);
-            }
-            _ => {}
-        }
-    }
-
-    fn slice(&mut self, id: ThreadId, strand: usize, from: Nanos, to: Nanos) {
-        let Factor { factors, removes, api, .. } = self.factors.strands[strand];
-        let factor = if self.is_sampling { self.sampled_factor(id, strand, to - from) } else { factors.0[0] };
-        let (clock, time) = (&mut self.threads[id.index()].clock, &mut self.totals[id.index()].time[api]);
-        if factor == 1.0 {
-            *time += to.saturating_sub(from.max(clock.last())) as f64;
-            return;
-        }
-        let (length, lengths) = stretch(clock, (from, to), Lanes::splat(factor), self.retention);
-        *time += lengths.0[0];
-        let removed = if removes { length.saturating_sub(lengths.0[0] as Nanos) } else { 0 };
-        self.removed_ns = self.removed_ns.saturating_add(removed);
-    }
-
-    /// The factor of a slice of `length`. A long one is judged by its own samples.
-    fn sampled_factor(&mut self, id: ThreadId, strand: usize, length: Nanos) -> f64 {
-        let (Factor { factors, removes, .. }, totals) =
-            (self.factors.strands[strand], &mut self.totals[id.index()]);
-        let ((samples, hits), mut factor) = (std::mem::take(&mut totals.samples), factors.0[0]);
-        let long = length / LONG_SLICE_PERIODS >= sample_period(id, self.recording.definitions);
-        if removes && long && samples > 0 && (factor > 0.0 || !self.factors.is_exact(strand)) {
-            factor = 1.0 - ratio(hits, samples);
-        }
-        // Time off the CPU has no samples, and goes the way of the work that it interrupted.
-        match self.recording.timelines.strands[strand].activity {
-            Activity::Preempted(_) | Activity::Interrupt(_) => {
-                factor = factor.min(totals.last_factor.unwrap_or(1.0))
-            }
-            _ => totals.last_factor = removes.then_some(factor),
-        }
-        factor
-    }
-}
 
 pub(super) struct Engine<'a, const N: usize> {
     recording: &'a Recording<'a>,
@@ -150,23 +36,14 @@ pub(super) struct Engine<'a, const N: usize> {
 
 impl<'a, const N: usize> Engine<'a, N> {
     pub fn new(recording: &'a Recording, scenario: &'a Scenario, cuts: [&[Cost]; N], detail: Detail) -> Self {
-        let (factors, is_sampling) = (Factors::new(recording, scenario, cuts), !scenario.without.is_empty());
-        let changes = |life: &Life| factors.strands[life.strands.clone()].iter().any(|it| it.changes);
+        let clocks = Clocks::new(recording, scenario, cuts, detail);
+        let changes = |life: &Life| clocks.factors.strands[life.strands.clone()].iter().any(|it| it.changes);
         let cursors = Cursors::new(&recording.timelines, |life| detail != Detail::Length || changes(life));
-        let most_knots = match detail {
-            Detail::Timeline => usize::MAX,
-            _ => (KNOTS / recording.enders.len().max(16)).max(64),
-        };
-        let (count, clock) =
-            (recording.definitions.threads.bound(), Clock::new(recording.span.0, Lanes::splat(0.0)));
-        let threads = vec![Thread { clock, born: Nanos::MAX }; count];
-        let totals = vec![Totals::default(); if detail == Detail::Length { 0 } else { count }];
-        let retention = Retention { horizon: 0, most_knots };
         Self {
             recording,
             scenario,
             detail,
-            clocks: Clocks { recording, factors, is_sampling, threads, totals, retention, removed_ns: 0 },
+            clocks,
             cursors,
             births: &recording.births,
             next_birth: 0,
@@ -178,32 +55,6 @@ impl<'a, const N: usize> Engine<'a, N> {
         }
     }
 
-    #[inline(never)]
-    fn read_timeline(&mut self, id: ThreadId, time: Nanos) {
-        if self.detail != Detail::Length {
-            return self.read_with_totals(id, time);
-        }
-        let Clocks { ref factors, ref mut threads, retention, .. } = self.clocks;
-        let (strands, clock) = (&factors.strands[..], &mut threads[id.index()].clock);
-        self.cursors.advance(
-            id,
-            time,
-            #[inline(always)]
-            |step| {
-                if let Step::Slice { strand, from, to, .. } = step
-                    && strands[strand].changes
-                {
-                    stretch(clock, (from, to), strands[strand].factors, retention);
-                }
-            },
-        );
-    }
-
-    #[inline(never)]
-    fn read_with_totals(&mut self, id: ThreadId, time: Nanos) {
-        self.cursors.advance(id, time, |step| self.clocks.step(id, step));
-    }
-
     /// A new thread starts as far ahead or behind as the one that it follows.
     #[cold]
     fn start_threads(&mut self, now: Nanos) {
@@ -211,7 +62,7 @@ impl<'a, const N: usize> Engine<'a, N> {
             && time <= now
         {
             self.births = later;
-            self.read_timeline(parent, time);
+            self.clocks.read_timeline(&mut self.cursors, parent, time);
             let clock = Clock::new(time, self.clocks.threads[parent.index()].clock.at(time));
             self.clocks.threads[id.index()] = Thread { clock, born: time };
         }
@@ -225,7 +76,7 @@ impl<'a, const N: usize> Engine<'a, N> {
             self.start_threads(time);
         }
         if self.cursors.is_due(id, time) {
-            self.read_timeline(id, time);
+            self.clocks.read_timeline(&mut self.cursors, id, time);
         }
         &mut self.clocks.threads[id.index()]
     }

@@ -10,6 +10,9 @@ mod factors;
 mod lanes;
 mod log;
 mod spill;
+mod stretching;
+#[cfg(test)]
+mod tests;
 
 use rustc_hash::FxHashMap;
 use weft_proto::*;
@@ -19,7 +22,7 @@ use crate::diagnosis::naming::Cost;
 use crate::timeline::Timelines;
 use clock::Clock;
 pub use critical::PathSegment;
-use engine::{Detail, Engine};
+use engine::Engine;
 pub(crate) use log::Log;
 
 /// A network that delivers a message after its latency plus its bytes' time.
@@ -60,6 +63,18 @@ pub struct Scenario<'a> {
     pub without: Vec<String>,
     /// Gives each device command's new duration.
     pub command: Option<&'a (dyn Fn(&DeviceCommand) -> Nanos + Sync)>,
+}
+
+/// What a replay has to give.
+#[derive(Clone, Copy, PartialEq)]
+enum Detail {
+    /// Only the run's length, so the timeline of a thread that nothing changes is not read. The scenario leaves no
+    /// function out.
+    Length,
+    /// Each process's time by API.
+    Times,
+    /// Every event's time.
+    Timeline,
 }
 
 /// The result of a replay.

@@ -5,6 +5,8 @@
 
 mod cursors;
 mod record;
+#[cfg(test)]
+mod tests;
 mod writer;
 
 use std::io;

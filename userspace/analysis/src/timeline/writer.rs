@@ -150,7 +150,7 @@ impl Observer for TimelineWriter<'_> {
         let (open, length) = (self.open(thread), to - from);
         let strand = match open.followers.get(open.context) {
             Some((expected, strand)) if expected.is(Look::of(slice)) => *strand,
-            _ => open.find_strand(Slice { ..*slice }, definitions),
+            _ => open.find_strand(*slice, definitions),
         };
         if !open.samples.is_empty() {
             open.pool_samples(strand, length / LONG_SLICE_PERIODS >= sample_period(thread, definitions));

@@ -303,7 +303,7 @@ fn role_of(function: &Function) -> u8 {
         (Role::TeamBarrier, _) => role::BARRIER,
         (Role::TaskCreate, _) => role::TASK_CREATE,
         (Role::TaskWait, _) => role::TASK_WAIT,
-        _ if matches!(function.api(), Api::Openmp | Api::Opencl) => role::WRAPPER,
+        _ if function.api() == Api::Openmp || function.api().drives_devices() => role::WRAPPER,
         _ => role::FUNCTION,
     }
 }

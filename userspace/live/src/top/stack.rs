@@ -21,7 +21,8 @@ pub(super) fn cut(stack: StackId, definitions: &Definitions) -> Cut {
         let depth = frames[top..].iter().take_while(|frame| module(frame).runtime() == Api::Openmp).count();
         Some((Api::Openmp, top + depth.checked_sub(1)?))
     };
-    match outermost(Api::Mpi).or_else(|| outermost(Api::Opencl)).or_else(in_openmp) {
+    let in_device_api = || Api::all().filter(|api| api.drives_devices()).find_map(outermost);
+    match outermost(Api::Mpi).or_else(in_device_api).or_else(in_openmp) {
         Some((api, at)) => Cut { call: Some((api, frames[at])), callers: frames.split_off(at + 1) },
         None => Cut { call: None, callers: frames },
     }

@@ -38,7 +38,7 @@ fn column(place: Option<(Api, FrameId)>) -> usize {
     match place {
         Some((Api::Mpi, _)) => 1,
         Some((Api::Openmp, _)) => 2,
-        Some((Api::Opencl, _)) => 3,
+        Some((api, _)) if api.drives_devices() => 3,
         _ => 0,
     }
 }

@@ -156,7 +156,7 @@ impl Messages {
     #[inline(always)]
     pub fn receive(&mut self, slot: Slot, post: Option<&Post>, arrival: Arrival, context: &mut Context) {
         if post.and_then(|post| self.receive_in_order(slot, post, &arrival, context)).is_none() {
-            self.queue_arrival(slot, post.copied(), Arrival { ..arrival }, context);
+            self.queue_arrival(slot, post.copied(), arrival, context);
         }
     }
 

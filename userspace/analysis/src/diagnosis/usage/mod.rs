@@ -182,11 +182,6 @@ pub(crate) fn starts_run(function: &schema::Function) -> bool {
     (function.api(), function.role()) == (Api::Mpi, Role::Init)
 }
 
-/// The part of `wait` that follows `time`, which lies in it.
-pub(crate) fn after(wait: &Wait, time: Nanos) -> Wait {
-    Wait { from: time, ns: wait.to - time, ..*wait }
-}
-
 impl Usage {
     #[inline(always)]
     pub fn thread(&mut self, id: ThreadId, definitions: &Definitions) -> &mut ThreadUsage {
@@ -232,7 +227,7 @@ impl Usage {
     #[inline(always)]
     pub fn slice(&mut self, slice: &Slice, definitions: &Definitions) {
         if self.add_running_slice(slice, definitions).is_none() {
-            self.add_any_slice(&{ *slice }, definitions);
+            self.add_any_slice(*slice, definitions);
         }
     }
 
@@ -261,7 +256,7 @@ impl Usage {
     }
 
     #[inline(never)]
-    fn add_any_slice(&mut self, slice: &Slice, definitions: &Definitions) {
+    fn add_any_slice(&mut self, slice: Slice, definitions: &Definitions) {
         let process = self.thread(slice.thread, definitions).process;
         let (thread, phase) = (&mut self.threads[slice.thread.index()], &mut self.phases[process.index()]);
         let ns = slice.to - slice.from;
@@ -293,7 +288,7 @@ impl Usage {
         *(if slice.scope == Scope::Unknown { &mut analysed.hidden_ns } else { &mut analysed.time[api] }) +=
             ns;
         if own && thread.enqueues {
-            *analysed.beside_device.entry(Activity::of(slice, definitions)).or_default() += ns;
+            *analysed.beside_device.entry(Activity::of(&slice, definitions)).or_default() += ns;
         }
         match slice.sched {
             Sched::Interrupted(name) if own => *analysed.interrupt_ns.entry(name).or_default() += ns,
@@ -365,7 +360,7 @@ impl Usage {
         } else if phase.ended.is_some_and(|ended| wait.to > ended) || wait.to <= phase.begun {
             return None;
         } else if wait.from < phase.begun {
-            wait = after(&wait, phase.begun);
+            (wait.from, wait.ns) = (phase.begun, wait.to - phase.begun);
         }
         let waited = &mut analysed.waits[wait.kind.api()];
         *waited = waited.saturating_add(wait.ns);
