@@ -7,8 +7,7 @@ use super::*;
 #[test]
 fn slices_of_any_length_and_of_many_strands_come_back() {
     let mut builder = Builder::default();
-    let process = builder.process("app", None);
-    let (thread, trace) = (builder.thread(process), builder.build());
+    let (thread, trace) = (builder.process("app", None), builder.build());
     let (store, mut end, mut written) = (Arc::new(Store::default()), 0, Vec::new());
     let mut writer = TimelineWriter::new(&store);
     for number in 0..6000 {
