@@ -52,7 +52,7 @@ pub(crate) fn diagnose(trace: &Trace, digests: Digests, rules: &Rules) -> Result
         pipeline::run(trace, digests, None)?;
     let recording = Recording::new(log, timelines, trace)?;
     thread::scope(|scope| {
-        // The findings need neither of these, so they fill the cores that those leave idle.
+        // The findings need neither the critical path nor the ideal network, so those run beside them.
         let path = scope.spawn(|| recording.path_profile());
         let is_mpi = sums.usage.workers().iter().any(|it| definitions.processes[it.process].rank.is_some());
         let network = is_mpi.then(|| scope.spawn(|| recording.gains(Some(Network::IDEAL), [&[]])));
@@ -69,7 +69,7 @@ pub(crate) fn diagnose(trace: &Trace, digests: Digests, rules: &Rules) -> Result
     })
 }
 
-/// Replays the run without each finding's causes, which are its `cuts`. So many `other_replays` are under way.
+/// Replays the run without each finding's causes, which are its `cuts`. The progress includes `other_replays`.
 fn add_gains(
     recording: &Recording,
     report: &mut Report,
@@ -84,10 +84,9 @@ fn add_gains(
         recording.gains::<LANES>(None, std::array::from_fn(of_lane))
     });
     for (findings, gains) in passes.into_iter().zip(gains) {
-        findings
-            .iter()
-            .zip(gains?)
-            .for_each(|(&finding, gain)| report.findings[finding].gain_ns = Some(gain));
+        for (&finding, gain) in findings.iter().zip(gains?) {
+            report.findings[finding].gain_ns = Some(gain);
+        }
     }
     Ok(())
 }

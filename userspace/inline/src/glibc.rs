@@ -38,3 +38,11 @@ pub fn canonicalize(path: &str) -> Option<PathBuf> {
     let result = CStr::from_bytes_until_nul(&result).ok().filter(|_| found)?;
     Some(OsStr::from_bytes(result.to_bytes()).into())
 }
+
+/// The process's present limit on `resource`.
+pub fn soft_limit(resource: libc::__rlimit_resource_t) -> u64 {
+    let mut limit = libc::rlimit { rlim_cur: 0, rlim_max: 0 };
+    // SAFETY: `limit` is writable.
+    unsafe { libc::getrlimit(resource, &mut limit) };
+    limit.rlim_cur
+}

@@ -8,7 +8,7 @@ use std::sync::atomic::Ordering::{Relaxed, Release};
 use weft_wire::buffer::{self, HEADER_BYTES, Memory, SLOT_BYTES, SLOTS};
 use weft_wire::handshake::{self, Unrecorded};
 
-use crate::{sandbox, session};
+use crate::{glibc, sandbox, session};
 
 /// A live buffer, with its session. A thread that cannot reach the socket leaves word in its header.
 static MAILBOX: Mutex<Option<(Memory, u64)>> = Mutex::new(None);
@@ -23,10 +23,7 @@ pub struct Mapping {
 
 /// Growing a file past this limit would raise SIGXFSZ.
 fn file_size_limit() -> usize {
-    let mut limit = libc::rlimit { rlim_cur: 0, rlim_max: 0 };
-    // SAFETY: `limit` is writable.
-    unsafe { libc::getrlimit(libc::RLIMIT_FSIZE, &mut limit) };
-    usize::try_from(limit.rlim_cur).unwrap_or(usize::MAX)
+    usize::try_from(glibc::soft_limit(libc::RLIMIT_FSIZE)).unwrap_or(usize::MAX)
 }
 
 impl Mapping {

@@ -3,6 +3,8 @@
 
 use std::ops::Range;
 
+use crate::glibc;
+
 /// How much of glibc's thread descriptor is searched. It is longer than this on every processor.
 const DESCRIPTOR_WORDS: usize = 220;
 /// The most that lies between a descriptor and the end of its stack's mapping: the thread-local storage.
@@ -15,10 +17,8 @@ pub fn range() -> Range<u64> {
     unsafe extern "C" {
         static __libc_stack_end: u64;
     }
-    let mut limit = libc::rlimit { rlim_cur: 0, rlim_max: 0 };
-    // SAFETY: a thread's id is its descriptor's address, `limit` is writable, and the loader has set the variable.
+    // SAFETY: a thread's id is its descriptor's address, and the loader has set the variable.
     let (descriptor, words, end) = unsafe {
-        libc::getrlimit(libc::RLIMIT_STACK, &mut limit);
         let descriptor = libc::pthread_self();
         (descriptor, (descriptor as *const [u64; DESCRIPTOR_WORDS]).read_volatile(), __libc_stack_end)
     };
@@ -31,6 +31,6 @@ pub fn range() -> Range<u64> {
     };
     match words.windows(2).rfind(holds_descriptor) {
         Some(pair) => pair[0]..descriptor,
-        None => end.saturating_sub(limit.rlim_cur.min(MAX_MAIN_STACK))..end,
+        None => end.saturating_sub(glibc::soft_limit(libc::RLIMIT_STACK).min(MAX_MAIN_STACK))..end,
     }
 }

@@ -34,7 +34,7 @@ pub(super) enum Record<'a> {
 #[derive(Default)]
 pub(crate) struct Log {
     pub(super) records: Spill,
-    /// For each block of those, the earliest time that it names. Once the log is closed, that later ones do too.
+    /// For each block of those, the earliest time that it names, or once the log is closed, that it or a later one does.
     horizons: Vec<Nanos>,
     /// How many of the records are collectives. A need names one by its distance from that count.
     collectives: u64,
@@ -190,7 +190,7 @@ impl Log {
     }
 }
 
-/// A need of an interval that ends at `to`, after so many `collectives`.
+/// A need of an interval that ends at `to`. The log has had `collectives` so far.
 #[inline(always)]
 fn read_need(block: &mut Decoder, to: Nanos, collectives: u64) -> Dependency {
     let mut input = block.input();

@@ -12,7 +12,7 @@ use crate::call::Wrapper;
 use crate::loaded::Object;
 use crate::patch::{self, Patch};
 use crate::slot::{self, Kind, Slot};
-use crate::{sandbox, thread};
+use crate::{glibc, sandbox, thread};
 
 type Routine = extern "C" fn(*mut c_void) -> *mut c_void;
 
@@ -25,12 +25,7 @@ const START: Wrapper = Wrapper::at_entry(|open, _| {
 
 /// Under a limit, a buffer could take the room for the stack of a thread that is yet to start.
 fn has_unlimited_memory() -> bool {
-    [libc::RLIMIT_AS, libc::RLIMIT_DATA].into_iter().all(|resource| {
-        let mut limit = libc::rlimit { rlim_cur: 0, rlim_max: 0 };
-        // SAFETY: `limit` is writable.
-        unsafe { libc::getrlimit(resource, &mut limit) };
-        limit.rlim_cur == libc::RLIM_INFINITY
-    })
+    [libc::RLIMIT_AS, libc::RLIMIT_DATA].map(glibc::soft_limit) == [libc::RLIM_INFINITY; 2]
 }
 
 /// Points the `runtime`'s own import of `pthread_create` at the wrapper. A sanitiser's interceptor then comes after
