@@ -94,6 +94,21 @@ impl Blocks {
         &self.reader
     }
 
+    /// Whether only the open block is left, with nothing in it that is newer than the tick `now`. If the thread has
+    /// ended, [`Progress::End`] then moves no event to an earlier time.
+    pub fn has_caught_up(&self, now: u64) -> bool {
+        let block = match self.reader.block() {
+            Ok(Some(block)) => block,
+            none => return none.is_ok(),
+        };
+        let mut words = Vec::new();
+        self.reader.copy_notes(&block, self.notes_read, &mut words);
+        let mut rest = &words[..];
+        let mut notes = std::iter::from_fn(|| Note::decode(&mut rest));
+        let is_new = |note| matches!(note, Note::Layer { time, .. } if time > now);
+        !block.is_closed && block.last <= now && !notes.any(is_new)
+    }
+
     /// Reads on.
     pub fn drain(&mut self, drain: &mut Drain, progress: Progress) -> Result<Spent, Corrupt> {
         let read = self.read_blocks(drain, progress);

@@ -8,7 +8,7 @@ use weft_decode::{Blocks, Drain, Progress};
 use weft_proto::{Kind, Trace, WorldRank};
 use weft_wire::buffer::{self, Corrupt, HEADER_BYTES, Memory, Reader};
 use weft_wire::log::{Cell, Finished, Log};
-use weft_wire::note::{Slice, Template};
+use weft_wire::note::{Note, Slice, Template};
 
 use crate::{END, Replay, function};
 
@@ -203,4 +203,14 @@ fn with_the_reader_away_each_event_is_kept_or_counted() {
     };
     let events = trace.events().filter(|event| is_recorded(&event.kind)).count() as u64;
     assert!(lost > 0 && events + lost == 3 * calls, "{events} were kept, and {lost} lost");
+}
+
+#[test]
+fn a_buffer_has_not_caught_up_while_a_commands_times_are_newer_than_the_clock() {
+    let mut buffer = Buffer::new(&[]);
+    buffer.take_lock(100, 1);
+    assert_eq!([100, 101].map(|now| buffer.blocks.has_caught_up(now)), [false, true]);
+    buffer.log.note(200, Note::Layer { time: 200, record: &[] });
+    buffer.log.publish();
+    assert_eq!([101, 200].map(|now| buffer.blocks.has_caught_up(now)), [false, true]);
 }

@@ -175,12 +175,7 @@ impl Process {
             Until::ThreadEnd(..) => return true,
             Until::Each(progress) => progress,
         };
-        let has_ended = is_closed
-            && buffer
-                .blocks
-                .reader()
-                .block()
-                .is_ok_and(|it| it.is_none_or(|it| !it.is_closed && it.last <= clock.now()));
+        let has_ended = is_closed && buffer.blocks.has_caught_up(clock.now());
         let progress =
             if has_ended && !matches!(progress, Progress::End(_)) { Progress::End(now) } else { progress };
         self.read_mailbox(buffer, trace);
