@@ -105,7 +105,8 @@ impl Merger {
         }
     }
 
-    /// Prepares the cache for about `count` events, if they are likely to come from every stream. A few streams stay in it.
+    /// Loads the streams' decoders into the CPU cache, if the next `count` events are likely to come from every stream.
+    /// With only a few streams, they are cached already.
     pub fn warm(&self, count: usize) {
         if (16..=count / 4).contains(&self.sources.len()) {
             let decoders = self.sources.iter().filter_map(|source| source.decoder.as_ref());

@@ -32,7 +32,7 @@ pub(crate) struct Matched {
     pub log: Log,
 }
 
-/// Whatever has no fixed size lies in a list of the batch, and these have its places there.
+/// One result in a batch. `needs`, `members` and a command are kept in the batch's lists, and held here by index.
 #[derive(Clone, Copy)]
 enum Item {
     Sync { thread: ThreadId, from: Nanos, to: Nanos, paused: bool, needs: (u32, u32) },

@@ -50,7 +50,7 @@ impl Activity {
         }
     }
 
-    /// It as one number.
+    /// The activity packed into one integer, for use as a map key.
     #[inline]
     pub fn key(self) -> ActivityKey {
         let (class, first, second) = match self {

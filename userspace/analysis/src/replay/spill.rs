@@ -24,7 +24,7 @@ impl Spill {
         self.indexed_record().1
     }
 
-    /// The same, after the index of that block.
+    /// The index of the block that takes the next record, and where to write the record.
     #[inline(always)]
     pub fn indexed_record(&mut self) -> (usize, &mut Encoder) {
         if self.open.bytes().len() >= BLOCK_BYTES {

@@ -11,6 +11,12 @@ use crate::reorder::{PendingSync, SyncId};
 const MAX_DEPTH: usize = 1024;
 const MAX_OPS: usize = 1 << 20;
 
+/// Whether a call sends, receives, starts, waits or is a collective of MPI's. Only these have fast paths.
+#[inline(always)]
+pub(super) fn is_mpi_communication(api: Api, role: Role) -> bool {
+    api == Api::Mpi && matches!(role, Role::PointToPoint | Role::Start | Role::Wait | Role::Collective)
+}
+
 impl<P: Peers> Local<P> {
     #[inline(always)]
     pub(crate) fn push_frame(&mut self, mut frame: Frame, definitions: &Definitions) -> &mut Frame {
@@ -103,8 +109,7 @@ impl<P: Peers> Local<P> {
         if let Some(top) = frames.last()
             && (top.shape, top.origin.function, result, outcome)
                 == (Shape::Call, function, 0, Outcome::Returned)
-            && top.api == Api::Mpi
-            && matches!(top.role, Role::PointToPoint | Role::Start | Role::Wait | Role::Collective)
+            && is_mpi_communication(top.api, top.role)
             && self.end_mpi_call(id, time, definitions)
         {
             return;

@@ -2,6 +2,7 @@
 
 use weft_proto::*;
 
+use super::calls::is_mpi_communication;
 use super::{Local, Peers};
 use crate::mpi_event::{CallEnd, MpiEvent, MpiKind};
 use crate::output::*;
@@ -31,9 +32,7 @@ impl<P: Peers> Local<P> {
             return None;
         };
         let (api, role) = (definitions.functions[function].api(), definitions.functions[function].role());
-        if api != Api::Mpi
-            || !matches!(role, Role::PointToPoint | Role::Start | Role::Wait | Role::Collective)
-        {
+        if !is_mpi_communication(api, role) {
             return None;
         }
         let count = rest.iter().position(|it| it.thread != id || MpiKind::of_step(&it.kind).is_none())?;
