@@ -204,8 +204,7 @@ impl Batch {
             return Default::default();
         };
         let remap = Remap::identity();
-        let mut kind = Kind::ThreadEnd {};
-        let events = std::iter::from_fn(|| Some((decoder.read(&mut kind, &remap)?, kind))).collect();
+        let events = crate::decoder::one_by_one(|events| decoder.fill(events, &remap)).collect();
         (events, decoder.open.into_iter().map(|ending| ending.event(outcome)).collect())
     }
 }

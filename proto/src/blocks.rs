@@ -4,7 +4,7 @@
 use std::ops::RangeInclusive;
 
 use crate::columns::{MAX_TIME, take_varint};
-use crate::event::{Kind, MAX_FIELDS, Outcome};
+use crate::event::{Event, Kind, MAX_FIELDS, Outcome};
 use crate::ids::{Field, FrameId, FunctionId, Nanos, TeamId};
 use crate::remap::Remap;
 use crate::schema::{Block, EventBlocks};
@@ -22,8 +22,8 @@ struct Slot {
     varying: u8,
     durations: u8,
     fields: [u64; MAX_FIELDS],
-    /// The event of all its records, if none of its fields can change.
-    fixed: Option<Kind>,
+    /// The event of all its records and what ends that, if none of its fields can change.
+    fixed: Option<(Kind, Option<Ending>)>,
 }
 
 /// Converts rising ticks by the readings around them.
@@ -65,7 +65,7 @@ impl Clock {
     }
 }
 
-/// Yields a chunk's events one by one.
+/// Yields a chunk's events.
 pub(crate) struct Decoder {
     codes: Vec<u8>,
     times: Vec<u8>,
@@ -162,13 +162,6 @@ impl Decoder {
         self.is_done
     }
 
-    #[inline]
-    pub fn warm(&self) -> u64 {
-        let ahead =
-            self.codes.get(self.next_code).unwrap_or(&0) ^ self.times.get(self.next_time).unwrap_or(&0);
-        self.slots.iter().take(8).fold(ahead.into(), |sum, slot| sum ^ slot.fields[0] ^ u64::from(slot.kind))
-    }
-
     #[cold]
     fn next_block(&mut self, remap: &Remap) -> Option<()> {
         ((self.next_code, self.next_time) == self.ends).then_some(())?;
@@ -181,79 +174,113 @@ impl Decoder {
         let slot = |index: &u32| self.templates.get(*index as usize).copied();
         self.slots = block.templates.iter().map(slot).collect::<Option<_>>()?;
         for slot in self.slots.iter_mut().filter(|slot| slot.varying | slot.durations == 0) {
-            slot.fixed = Kind::load(slot.kind, &slot.fields, remap);
+            slot.fixed = Kind::load(slot.kind, &slot.fields, remap).map(|kind| (kind, Ending::of(&kind)));
         }
         let ending = |slot: Slot| Ending::of(&Kind::load(slot.kind, &slot.fields, remap)?);
         self.open = block.open.iter().map(|index| ending(slot(index)?)).collect::<Option<_>>()?;
-        self.advance_to(block.start);
+        self.ticks = block.start;
+        self.time = self.clock.time(block.start).min(self.last).max(self.time);
         Some(())
     }
 
-    #[inline(always)]
-    fn advance_to(&mut self, ticks: u64) {
-        self.ticks = ticks;
-        self.time = self.clock.time(ticks).min(self.last).max(self.time);
-    }
-
-    #[inline(always)]
-    fn signed(&mut self) -> Option<u64> {
-        take_varint(&self.codes, &mut self.next_code).map(unzigzag)
-    }
-
-    /// Puts the next event in `kind`, and returns its time.
-    #[inline(always)]
-    pub fn read(&mut self, kind: &mut Kind, remap: &Remap) -> Option<Nanos> {
-        loop {
-            while self.next_code >= self.ends.0 {
-                self.next_block(remap)?;
+    /// Writes the next events' times and kinds into `events`, and returns how many. If those are fewer, it has no more.
+    pub fn fill(&mut self, events: &mut [Event], remap: &Remap) -> usize {
+        let mut count = 0;
+        while count < events.len() {
+            let outcome = match self.next_code < self.ends.0 {
+                true => self.fill_from_block(events, &mut count, remap),
+                false => self.next_block(remap),
+            };
+            if outcome.is_none() {
+                break;
             }
-            let head = take_varint(&self.codes, &mut self.next_code)?;
+        }
+        count
+    }
+
+    /// The same from `count` on, as far as the present block goes. `None` if that is damaged.
+    #[inline(always)]
+    fn fill_from_block(&mut self, events: &mut [Event], count: &mut usize, remap: &Remap) -> Option<()> {
+        let mut codes = self.codes.get(self.next_code..self.ends.0)?;
+        let mut times = self.times.get(self.next_time..self.ends.1)?;
+        let (mut ticks, mut time, last, slots) = (self.ticks, self.time, self.last, &mut self.slots[..]);
+        while let Some(event) = events.get_mut(*count).filter(|_| !codes.is_empty()) {
+            let head = varint(&mut codes)?;
             if head & 1 != 0 {
-                let delta = take_varint(&self.times, &mut self.next_time)?;
-                self.advance_to(self.ticks.checked_add(delta)?);
+                ticks = ticks.checked_add(varint(&mut times)?)?;
+                time = self.clock.time(ticks).min(last).max(time);
             }
-            let slot = match head >> 1 {
-                END => {
-                    *kind = self.open.pop()?.event(Outcome::Returned);
-                    return Some(self.time);
+            event.time = time;
+            let ending = match slots.get_mut((head >> 1).wrapping_sub(FIRST_TEMPLATE) as usize) {
+                Some(Slot { fixed: Some((kind, ending)), .. }) => {
+                    event.kind = *kind;
+                    *ending
                 }
-                END_WITH => {
-                    let (code, stored) = (self.signed()?, take_varint(&self.codes, &mut self.next_code)?);
-                    *kind = self.open.pop()?.event(Outcome::Returned);
-                    if let Kind::Exit { result, outcome, .. } = kind {
+                Some(slot) => {
+                    let mut varying = slot.varying;
+                    while varying != 0 {
+                        let field = &mut slot.fields[varying.trailing_zeros() as usize % MAX_FIELDS];
+                        *field = field.wrapping_add(unzigzag(varint(&mut codes)?));
+                        varying &= varying - 1;
+                    }
+                    if !slot.load(&mut event.kind, time, &self.clock, remap) {
+                        continue;
+                    }
+                    Ending::of(&event.kind)
+                }
+                None if head >> 1 == END => {
+                    event.kind = self.open.pop()?.event(Outcome::Returned);
+                    None
+                }
+                None if head >> 1 == END_WITH => {
+                    std::hint::cold_path();
+                    let (code, stored) = (unzigzag(varint(&mut codes)?), varint(&mut codes)?);
+                    event.kind = self.open.pop()?.event(Outcome::Returned);
+                    if let Kind::Exit { result, outcome, .. } = &mut event.kind {
                         (*result, *outcome) = (code as i32, Field::load(stored, remap));
                     }
-                    return Some(self.time);
+                    None
                 }
-                code => self.slots.get_mut((code - FIRST_TEMPLATE) as usize)?,
-            };
-            let ending = if let Some(fixed) = &slot.fixed {
-                *kind = *fixed;
-                Ending::of(fixed)
-            } else {
-                let mut varying = slot.varying;
-                while varying != 0 {
-                    let field = &mut slot.fields[varying.trailing_zeros() as usize % MAX_FIELDS];
-                    *field = field.wrapping_add(unzigzag(take_varint(&self.codes, &mut self.next_code)?));
-                    varying &= varying - 1;
-                }
-                let in_ns = |index: usize| match slot.durations >> index & 1 {
-                    0 => slot.fields[index],
-                    _ => self.clock.span(slot.fields[index]).min(self.time),
-                };
-                let fields = if slot.durations == 0 { &slot.fields } else { &std::array::from_fn(in_ns) };
-                if !kind.load_from(slot.kind, fields, remap) {
-                    continue;
-                }
-                Ending::of(kind)
+                None => return None,
             };
             if let Some(ending) = ending {
                 (self.open.len() < MAX_OPEN).then_some(())?;
                 self.open.push(ending);
             }
-            return Some(self.time);
+            *count += 1;
         }
+        (self.next_code, self.next_time) = (self.ends.0 - codes.len(), self.ends.1 - times.len());
+        (self.ticks, self.time) = (ticks, time);
+        Some(())
     }
+}
+
+impl Slot {
+    /// Puts the event of its last record, which is at `time`, in `kind`. Returns whether its kind is known.
+    #[inline(never)]
+    fn load(&self, kind: &mut Kind, time: Nanos, clock: &Clock, remap: &Remap) -> bool {
+        let in_ns = |index: usize| match self.durations >> index & 1 {
+            0 => self.fields[index],
+            _ => clock.span(self.fields[index]).min(time),
+        };
+        let fields = if self.durations == 0 { &self.fields } else { &std::array::from_fn(in_ns) };
+        kind.load_from(self.kind, fields, remap)
+    }
+}
+
+/// Takes a varint from the start of `bytes`.
+#[inline(always)]
+fn varint(bytes: &mut &[u8]) -> Option<u64> {
+    let value;
+    (value, *bytes) = match **bytes {
+        [only @ ..128, ref rest @ ..] => (only.into(), rest),
+        [low, high @ ..128, ref rest @ ..] => (u64::from(low & 127) | u64::from(high) << 7, rest),
+        _ => {
+            let mut length = 0;
+            (take_varint(bytes, &mut length)?, bytes.get(length..)?)
+        }
+    };
+    Some(value)
 }
 
 #[inline(always)]

@@ -5,7 +5,7 @@ use std::io::{self, Write};
 
 use prost::Message;
 
-use crate::decoder::Decoder;
+use crate::decoder::{Decoder, one_by_one};
 use crate::event::Kind;
 use crate::ids::Nanos;
 use crate::remap::Remap;
@@ -95,7 +95,7 @@ impl Chunk {
     pub fn events(&self) -> impl Iterator<Item = (Nanos, Kind)> + use<> {
         let mut decoder = (self.header.kind() == ChunkKind::Events).then(|| Decoder::of(self)).flatten();
         let remap = Remap::identity();
-        std::iter::from_fn(move || decoder.as_mut()?.next(&remap))
+        one_by_one(move |events| decoder.as_mut().map_or(0, |decoder| decoder.fill(events, &remap)))
     }
 
     /// Appends the chunk as a file holds it.

@@ -3,7 +3,7 @@
 use std::ops::Range;
 use std::sync::atomic::{AtomicU64, Ordering};
 
-use crate::event::{Kind, MAX_FIELDS, Store};
+use crate::event::{Event, Kind, MAX_FIELDS, Store};
 use crate::ids::Nanos;
 use crate::phrase::{ANNOUNCEMENT, FIRST_PHRASE, MAX_PHRASE_EVENTS, MAX_PHRASES, Phrase};
 use crate::remap::Remap;
@@ -223,7 +223,7 @@ impl ColumnDecoder {
     }
 }
 
-/// Yields a chunk's events one by one.
+/// Yields a chunk's events.
 pub(crate) struct Decoder {
     packed: EventColumns,
     columns: Vec<ColumnDecoder>,
@@ -270,25 +270,23 @@ impl Decoder {
         }
     }
 
-    /// Reads what the next events will need, so that the cache fetches it all at once and not piece by piece.
-    #[inline]
-    pub fn warm(&self) -> u64 {
-        let ahead = |bytes: &[u8], at: usize| bytes.get(at).unwrap_or(&0) ^ bytes.get(at + 24).unwrap_or(&0);
-        let EventColumns { kinds, time_low, time_high, .. } = &self.packed;
-        let own = ahead(kinds, self.next) ^ ahead(time_low, self.next_low) ^ ahead(time_high, self.next_high);
-        let column =
-            |it: &ColumnDecoder| u64::from(ahead(&it.values, it.at)) ^ it.previous[0] ^ it.previous[4];
-        self.columns.iter().fold((own ^ self.places[1]).into(), |sum, it| sum ^ column(it))
-    }
-
     /// Whether every event has been read. If not after `read` gave `None`, the columns are inconsistent.
     pub fn is_done(&self) -> bool {
         self.next == self.packed.kinds.len()
     }
 
+    /// Writes the next events' times and kinds into `events`, and returns how many. If those are fewer, it has no more.
+    pub fn fill(&mut self, events: &mut [Event], remap: &Remap) -> usize {
+        for (count, event) in events.iter_mut().enumerate() {
+            let Some(time) = self.read(&mut event.kind, remap) else { return count };
+            event.time = time;
+        }
+        events.len()
+    }
+
     /// Puts the next event in `kind`, and returns its time.
     #[inline(always)]
-    pub fn read(&mut self, kind: &mut Kind, remap: &Remap) -> Option<Nanos> {
+    fn read(&mut self, kind: &mut Kind, remap: &Remap) -> Option<Nanos> {
         loop {
             if let Some(index) = self.repeating.next() {
                 *kind = self.phrase_events[index];

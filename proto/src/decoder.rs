@@ -4,7 +4,7 @@ use prost::Message;
 
 use crate::chunk::Chunk;
 use crate::event::{Event, Kind};
-use crate::ids::Nanos;
+use crate::ids::{HostId, Nanos, ThreadId};
 use crate::remap::Remap;
 use crate::schema::{EventBlocks, EventColumns};
 use crate::{blocks, columns};
@@ -31,84 +31,25 @@ impl Decoder {
         })
     }
 
-    pub fn next(&mut self, remap: &Remap) -> Option<(Nanos, Kind)> {
-        let mut kind = Kind::ThreadEnd {};
-        let time = match self {
-            Self::Columns(decoder) => decoder.read(&mut kind, remap),
-            Self::Blocks(decoder) => decoder.read(&mut kind, remap),
-        };
-        Some((time?, kind))
-    }
-
-    /// Appends the events that follow `next` and come before `until` to `batch`, until that has `length`. Returns
-    /// whether there is another, which is then in `next`. Times never fall.
-    #[inline(never)]
-    pub fn fill(
-        &mut self,
-        batch: &mut Vec<Event>,
-        length: usize,
-        until: Nanos,
-        next: &mut Event,
-        remap: &Remap,
-    ) -> bool {
+    /// Writes the next events' times and kinds into `events`, and returns how many. If those are fewer, it has no more.
+    pub fn fill(&mut self, events: &mut [Event], remap: &Remap) -> usize {
         match self {
-            Self::Columns(decoder) => fill(
-                batch,
-                length,
-                until,
-                next,
-                #[inline(always)]
-                |kind| decoder.read(kind, remap),
-            ),
-            Self::Blocks(decoder) => fill(
-                batch,
-                length,
-                until,
-                next,
-                #[inline(always)]
-                |kind| decoder.read(kind, remap),
-            ),
+            Self::Columns(decoder) => decoder.fill(events, remap),
+            Self::Blocks(decoder) => decoder.fill(events, remap),
         }
     }
 
-    /// Whether every event has been read. If not after `next` gave `None`, the chunk is inconsistent.
+    /// Whether every event has been read. If not once it has no more, the chunk is inconsistent.
     pub fn is_done(&self) -> bool {
         match self {
             Self::Columns(decoder) => decoder.is_done(),
             Self::Blocks(decoder) => decoder.is_done(),
         }
     }
-
-    /// Reads what the next events will need, so that the cache fetches it all at once.
-    #[inline]
-    pub fn warm(&self) -> u64 {
-        match self {
-            Self::Columns(decoder) => decoder.warm(),
-            Self::Blocks(decoder) => decoder.warm(),
-        }
-    }
 }
 
-/// Each event is decoded in its place in the batch, since a copy would have to wait for the writes of its fields.
-#[inline(always)]
-fn fill(
-    batch: &mut Vec<Event>,
-    length: usize,
-    until: Nanos,
-    next: &mut Event,
-    mut read: impl FnMut(&mut Kind) -> Option<Nanos>,
-) -> bool {
-    let Event { mut time, host, thread, .. } = *next;
-    let has_more = loop {
-        let is_full = batch.len() >= length;
-        let event = batch.push_mut(Event { time, host, thread, kind: Kind::ThreadEnd {} });
-        let Some(stored) = read(&mut event.kind) else { break false };
-        time = time.max(stored);
-        event.time = time;
-        if time >= until || is_full {
-            break true;
-        }
-    };
-    *next = batch.pop().unwrap_or(*next);
-    has_more
+/// The time and the kind of each event that `fill` gives.
+pub(crate) fn one_by_one(mut fill: impl FnMut(&mut [Event]) -> usize) -> impl Iterator<Item = (Nanos, Kind)> {
+    let mut next = [Event { time: 0, host: HostId::NONE, thread: ThreadId::NONE, kind: Kind::ThreadEnd {} }];
+    std::iter::from_fn(move || (fill(&mut next) > 0).then_some((next[0].time, next[0].kind))).fuse()
 }

@@ -1,6 +1,7 @@
 //! Merges one host's streams into time order, as far as the watermarks allow.
 
 use std::collections::VecDeque;
+use std::ops::Range;
 
 use rustc_hash::FxHashMap;
 
@@ -16,6 +17,9 @@ use crate::tournament::Tournament;
 /// The low bits of a key hold its source's index. Above them is its stream, and above that its time.
 const INDEX_BITS: u32 = 28;
 
+/// A stream is decoded this many events at a time, however finely it is interleaved with others.
+const AHEAD: usize = 32;
+
 /// A chunk that failed its checks: its stream, its sequence number and its first time.
 pub(crate) type Damaged = (u64, u64, Nanos);
 
@@ -23,64 +27,48 @@ struct Source {
     /// Chunks stay compressed until their turn.
     waiting: VecDeque<Chunk>,
     decoder: Option<Box<Decoder>>,
-    /// Until its first chunk is decoded, this has only that chunk's start.
-    next: Event,
-    is_started: bool,
+    /// Events with its host and thread. Those in `unread` are its next.
+    ahead: Vec<Event>,
+    unread: Range<usize>,
+    /// The time of the last event that has been decoded.
+    time: Nanos,
     stream: u64,
     /// The sequence number and first time of the chunk being read.
     chunk: (u64, Nanos),
 }
 
 impl Source {
-    /// Loads `next`. A damaged chunk reads as a loss of unknown size, so that nothing rests on the hole.
+    /// Decodes its next events, and returns whether it has any. A damaged chunk reads as a loss of unknown size, so that
+    /// nothing rests on the hole.
     #[inline(never)]
     fn advance(&mut self, remap: &Remap, damaged: &mut Vec<Damaged>) -> bool {
+        self.ahead.resize(AHEAD, self.ahead[0]);
         loop {
-            if let Some(decoder) = &mut self.decoder {
-                if let Some((time, kind)) = decoder.next(remap) {
-                    (self.next.time, self.next.kind) = (time.max(self.next.time), kind);
+            let lost = match &mut self.decoder {
+                Some(decoder) if self.unread.end == AHEAD => {
+                    self.unread = 0..decoder.fill(&mut self.ahead, remap);
+                    let events = &mut self.ahead[self.unread.clone()];
+                    events.iter_mut().take_while(|it| it.time < self.time).for_each(|it| it.time = self.time);
+                    let Some(last) = events.last() else { continue };
+                    self.time = last.time;
                     return true;
                 }
-                if self.end_chunk(damaged) {
-                    return true;
+                Some(_) => self.decoder.take().filter(|decoder| !decoder.is_done()).map(|_| (0, 0)),
+                None => {
+                    let Some(chunk) = self.waiting.pop_front() else { return false };
+                    self.chunk = (chunk.header.sequence, chunk.header.first_ns);
+                    (self.decoder, self.unread) = (Decoder::of(&chunk).map(Box::new), AHEAD..AHEAD);
+                    self.decoder.is_none().then_some((chunk.header.first_ns, chunk.header.span_ns))
                 }
-            }
-            let Some(chunk) = self.waiting.pop_front() else { return false };
-            self.chunk = (chunk.header.sequence, chunk.header.first_ns);
-            match Decoder::of(&chunk) {
-                Some(decoder) => self.decoder = Some(Box::new(decoder)),
-                None => return self.lose(chunk.header.first_ns, chunk.header.span_ns, damaged),
+            };
+            if let Some((first, span_ns)) = lost {
+                damaged.push((self.stream, self.chunk.0, self.chunk.1));
+                self.time = first.saturating_add(span_ns).min(MAX_TIME).max(self.time);
+                let kind = Kind::Lost { count: 0, span_ns: span_ns.min(self.time) };
+                (self.ahead[0].time, self.ahead[0].kind, self.unread) = (self.time, kind, 0..1);
+                return true;
             }
         }
-    }
-
-    /// Appends `next` to `batch`, and the events after it that come before `until`. Returns whether it has more.
-    #[inline]
-    fn give(
-        &mut self,
-        batch: &mut Vec<Event>,
-        length: usize,
-        until: Nanos,
-        remap: &Remap,
-        damaged: &mut Vec<Damaged>,
-    ) -> bool {
-        batch.push(self.next);
-        self.decoder.as_mut().is_some_and(|decoder| decoder.fill(batch, length, until, &mut self.next, remap))
-            || self.end_chunk(damaged)
-            || self.advance(remap, damaged)
-    }
-
-    /// Drops the decoder, which has given all that it can. Returns whether that leaves a loss in `next`.
-    fn end_chunk(&mut self, damaged: &mut Vec<Damaged>) -> bool {
-        self.decoder.take().is_some_and(|decoder| !decoder.is_done()) && self.lose(0, 0, damaged)
-    }
-
-    #[cold]
-    fn lose(&mut self, first: Nanos, span_ns: Nanos, damaged: &mut Vec<Damaged>) -> bool {
-        damaged.push((self.stream, self.chunk.0, self.chunk.1));
-        self.next.time = first.saturating_add(span_ns).min(MAX_TIME).max(self.next.time);
-        self.next.kind = Kind::Lost { count: 0, span_ns: span_ns.min(self.next.time) };
-        true
     }
 }
 
@@ -105,15 +93,6 @@ impl Merger {
         }
     }
 
-    /// Loads the streams' decoders into the CPU cache, if the next `count` events are likely to come from every stream.
-    /// With only a few streams, they are cached already.
-    pub fn warm(&self, count: usize) {
-        if (16..=count / 4).contains(&self.sources.len()) {
-            let decoders = self.sources.iter().filter_map(|source| source.decoder.as_ref());
-            std::hint::black_box(decoders.fold(0, |sum, decoder| sum ^ decoder.warm()));
-        }
-    }
-
     pub fn release_all(&mut self) {
         self.watermark = Nanos::MAX;
     }
@@ -129,12 +108,13 @@ impl Merger {
             _ => ThreadId(remap.threads.get(header.stream_id)),
         };
         let (time, host) = (header.first_ns.min(MAX_TIME), HostId(remap.hosts.get(header.host)));
-        let next = Event { time, host, thread, kind: Kind::ThreadEnd {} };
-        let waiting = VecDeque::from([chunk]);
-        let source = Source { waiting, decoder: None, next, is_started: false, stream: key, chunk: (0, 0) };
+        let (waiting, ahead) =
+            (VecDeque::from([chunk]), vec![Event { time, host, thread, kind: Kind::ThreadEnd {} }]);
+        let source =
+            Source { waiting, decoder: None, ahead, unread: 0..0, time: 0, stream: key, chunk: (0, 0) };
         let index = self.unused.pop().unwrap_or(self.sources.len() as u32);
         let rank = key.min(u64::MAX >> INDEX_BITS) << INDEX_BITS | u64::from(index);
-        self.order.set(index as usize, (source.next.time, rank));
+        self.order.set(index as usize, (time, rank));
         self.active.insert(key, index);
         match self.sources.get_mut(index as usize) {
             Some(slot) => *slot = source,
@@ -151,18 +131,22 @@ impl Merger {
                 return;
             }
             let source = &mut self.sources[index];
-            let has_more = if std::mem::replace(&mut source.is_started, true) {
-                // A stream goes on for as long as it comes before all others.
-                let (rival_time, rival_rank) = self.order.least_but(index);
-                let until = rival_time.saturating_add((rank < rival_rank).into());
-                source.give(batch, length, until.min(self.watermark), remap, &mut self.damaged)
+            // A stream goes on for as long as it comes before all others.
+            let (rival_time, rival_rank) = self.order.least_but(index);
+            let until = rival_time.saturating_add((rank < rival_rank).into()).min(self.watermark);
+            let unread = &source.ahead[source.unread.clone()];
+            let unread = &unread[..unread.len().min(length - batch.len())];
+            let count = if unread.last().is_some_and(|last| last.time < until) {
+                batch.extend_from_slice(unread);
+                unread.len()
             } else {
-                source.next.time = 0;
-                source.advance(remap, &mut self.damaged)
+                unread.iter().take_while(|event| event.time < until).map(|event| batch.push(*event)).count()
             };
-            if has_more {
-                self.order.set(index, (source.next.time, rank));
+            source.unread.start += count;
+            if !source.unread.is_empty() || source.advance(remap, &mut self.damaged) {
+                self.order.set(index, (source.ahead[source.unread.start].time, rank));
             } else {
+                source.ahead = Vec::new();
                 self.order.remove(index);
                 self.active.remove(&source.stream);
                 self.unused.push(index as u32);

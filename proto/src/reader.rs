@@ -76,20 +76,27 @@ impl<'a> FileEvents<'a> {
 
     #[inline(never)]
     fn refill(&mut self) {
-        self.batch.clear();
-        self.given = 0;
-        self.merger.warm(BATCH);
-        while self.batch.is_empty() {
-            self.merger.fill(&mut self.batch, BATCH, self.remap);
-            if self.batch.is_empty() && !self.read_chunk() {
+        let mut batch = std::mem::take(&mut self.batch);
+        batch.clear();
+        self.append(&mut batch, BATCH);
+        (self.batch, self.given) = (batch, 0);
+    }
+
+    /// Decodes events into `batch` until it has `length`, or there are no more.
+    fn append(&mut self, batch: &mut Vec<Event>, length: usize) {
+        while batch.len() < length {
+            let first = batch.len();
+            self.merger.fill(batch, length, self.remap);
+            if batch.len() == first && !self.read_chunk() {
                 return self.info.note_damage(&self.merger.damaged);
             }
             if !self.shift.is_none() {
-                self.batch.iter_mut().for_each(|event| event.time = self.shift.apply(event.time));
+                batch[first..].iter_mut().for_each(|event| event.time = self.shift.apply(event.time));
             }
-            let is_selected = |event: &Event| (self.from..=self.to).contains(&event.time);
-            if !self.batch.iter().all(is_selected) {
-                self.batch.retain(is_selected);
+            let (from, span) = (self.from, self.to.saturating_sub(self.from));
+            let is_outside = |event: &Event| event.time.wrapping_sub(from) > span;
+            if batch[first..].iter().any(is_outside) {
+                batch.extract_if(first.., |event| is_outside(event)).for_each(drop);
             }
         }
     }
@@ -169,16 +176,13 @@ impl Events<'_> {
     pub fn next_batch(&mut self, batch: &mut Vec<Event>, length: usize) -> bool {
         batch.clear();
         if let [file] = &mut self.files[..] {
-            while batch.len() < length && file.peek().is_some() {
-                if batch.is_empty() && file.given == 0 && length <= file.batch.len() {
-                    std::mem::swap(batch, &mut file.batch);
-                } else {
-                    batch.extend(file.batch.drain(..).skip(std::mem::take(&mut file.given)));
-                }
+            batch.extend(file.batch.drain(..).skip(std::mem::take(&mut file.given)));
+            file.append(batch, length);
+            if batch.is_empty() {
+                self.order.remove(0);
             }
-            self.enter(0, Some(Nanos::MAX));
         } else {
-            batch.extend(self.take(length.max(BATCH)));
+            batch.extend(self.take(length));
         }
         !batch.is_empty()
     }
@@ -191,6 +195,8 @@ impl Iterator for Events<'_> {
     fn next(&mut self) -> Option<Event> {
         let index = self.order.least()?.1 as usize;
         let file = &mut self.files[index];
+        // It has no event at hand after `next_batch`.
+        file.peek()?;
         let event = file.batch[file.given];
         file.given += 1;
         self.enter(index, Some(event.time));

@@ -35,6 +35,12 @@ impl Encoder {
         &self.bytes[..self.length]
     }
 
+    /// Its length.
+    #[inline]
+    pub fn length(&self) -> usize {
+        self.length
+    }
+
     /// Starts a new block, which can be decoded alone.
     pub fn clear(&mut self) {
         (self.length, self.time) = (0, 0);

@@ -11,14 +11,11 @@ use crate::diagnosis::efficiency::split_communication;
 use crate::diagnosis::naming::{Cost, Namer, Sense};
 use crate::diagnosis::profile::Paths;
 use crate::digest::{Digests, Rejection};
-use crate::parallel::{self, joined};
+use crate::parallel::joined;
 use crate::pipeline::{self, Matched};
-use crate::replay::{Network, PathSegment, Recording};
+use crate::replay::{PathSegment, Recording, WhatIf};
 use crate::summary::{CriticalPath, Report};
 use crate::{Error, Rules, stored};
-
-/// How many findings one pass over the log replays.
-const LANES: usize = 4;
 
 /// The report of the selected part of `trace`, whose clocks are aligned.
 pub fn analyse(trace: &Trace, rules: &Rules) -> Result<Report, Error> {
@@ -52,41 +49,34 @@ pub(crate) fn diagnose(trace: &Trace, digests: Digests, rules: &Rules) -> Result
         pipeline::run(trace, digests, None)?;
     let recording = Recording::new(log, timelines, trace)?;
     thread::scope(|scope| {
-        // The findings need neither the critical path nor the ideal network, so those run beside them.
+        // The findings do not need the critical path, so it is found beside them.
         let path = scope.spawn(|| recording.path_profile());
-        let is_mpi = sums.usage.workers().iter().any(|it| definitions.processes[it.process].rank.is_some());
-        let network = is_mpi.then(|| scope.spawn(|| recording.gains(Some(Network::IDEAL), [&[]])));
         let setting = Setting { definitions, span, rules, unmatched_collectives, trace: Some(trace) };
         let mut namer = Namer::new(&sums, &delays, Paths::new(definitions));
         let (mut report, cuts) = report(&sums, &delays, &setting, &mut namer);
-        add_gains(&recording, &mut report, &cuts, usize::from(is_mpi))?;
-        if let Some([saved_ns]) = network.map(joined).transpose()? {
-            split_communication(&mut report.efficiency, saved_ns, report.analysed_ns);
-        }
+        let is_mpi = sums.usage.workers().iter().any(|it| definitions.processes[it.process].rank.is_some());
+        add_gains(&recording, &mut report, cuts, is_mpi)?;
         let (length_ns, costs) = joined(path)?;
         report.critical_path = CriticalPath { length_ns, profile: namer.causes(&costs, Sense::Time) };
         Ok(report)
     })
 }
 
-/// Replays the run without each finding's causes, which are its `cuts`. The progress includes `other_replays`.
+/// Replays the run without each finding's causes, which are its `cuts`, and if it `is_mpi`, on an ideal network.
 fn add_gains(
     recording: &Recording,
     report: &mut Report,
-    cuts: &[Vec<Cost>],
-    other_replays: usize,
+    cuts: Vec<Vec<Cost>>,
+    is_mpi: bool,
 ) -> Result<(), Error> {
-    let findings: Vec<_> = (0..cuts.len()).filter(|&finding| !cuts[finding].is_empty()).collect();
-    let passes: Vec<_> = findings.chunks(LANES).collect();
-    recording.begin_replays("Replaying", passes.len() + other_replays);
-    let gains = parallel::map(passes.len(), parallel::cores(), |pass| {
-        let of_lane = |lane| passes[pass].get(lane).map_or(&[][..], |&finding: &usize| &cuts[finding]);
-        recording.gains::<LANES>(None, std::array::from_fn(of_lane))
-    });
-    for (findings, gains) in passes.into_iter().zip(gains) {
-        for (&finding, gain) in findings.iter().zip(gains?) {
-            report.findings[finding].gain_ns = Some(gain);
-        }
+    let with_cuts = report.findings.iter_mut().zip(cuts).filter(|(_, cuts)| !cuts.is_empty());
+    let (findings, mut changes): (Vec<_>, Vec<_>) =
+        with_cuts.map(|(finding, cuts)| (finding, WhatIf { cuts, ..Default::default() })).unzip();
+    changes.extend(is_mpi.then(|| WhatIf { has_ideal_network: true, ..Default::default() }));
+    let mut gains = recording.gains(&changes)?.into_iter();
+    findings.into_iter().for_each(|finding| finding.gain_ns = gains.next());
+    if let Some(saved_ns) = gains.next() {
+        split_communication(&mut report.efficiency, saved_ns, report.analysed_ns);
     }
     Ok(())
 }

@@ -8,20 +8,26 @@
 #![forbid(unsafe_code)]
 
 pub mod align;
+mod flat_map;
 mod in_use;
 mod local;
 mod matching;
 mod model;
 mod mpi_event;
 mod output;
+mod pending;
 mod reorder;
+mod small_map;
 mod sync_log;
 
+pub use flat_map::FlatMap;
 pub use in_use::InUse;
 pub use local::hides_waits;
 pub use model::{Model, read};
 pub use mpi_event::RENDEZVOUS_BYTES;
 pub use output::*;
+pub use pending::PendingSync;
+pub use reorder::SyncObserver;
 pub use sync_log::{ShardModel, SyncLog, match_logs};
 
 /// The element `index` of `list`, which grows to have one. The reader hands out ids densely.

@@ -4,79 +4,21 @@
 //! device reports its times when asked. Its sync interval is then held, with every result behind it.
 
 use std::collections::{BTreeMap, VecDeque};
+use std::num::NonZeroU64;
 
-use weft_proto::{Definitions, Nanos};
+use weft_proto::{CommId, Definitions, Nanos, Pattern};
 
 use crate::in_use::InUse;
-use crate::mpi_event::{MpiEvent, RENDEZVOUS_BYTES};
+use crate::mpi_event::MpiEvent;
 use crate::output::*;
+pub(crate) use crate::pending::PendingSync;
 
 /// An interval that is held for longer, or with more behind it, goes out with what is known.
 pub(crate) const MAX_HOLD_NS: Nanos = 1_000_000_000;
 const MAX_ITEMS: usize = 1 << 18;
 
 /// Names a [`PendingSync`]. `None` stands for a call that can have no waits.
-pub(crate) type SyncId = Option<u64>;
-
-/// A sync interval that may still gain dependencies.
-#[derive(Default)]
-pub(crate) struct PendingSync {
-    pub origin: Origin,
-    pub from: Nanos,
-    pub to: Nanos,
-    /// Broken stretches of waiting came before `from`: the first one's start, and their sum.
-    pub earlier: (Nanos, Nanos),
-    pub paused: bool,
-    pub needs: Vec<Dependency>,
-    pub holds: u32,
-    /// The bytes of its call, if that is not in the buffer, and is to be given once more should it have waited.
-    pub call_bytes: Option<u64>,
-}
-
-impl PendingSync {
-    /// Calls `found` with each wait. Waiting for messages comes first, so that a call which also
-    /// completes sends is blamed on a late receiver only for the rest.
-    #[inline(always)]
-    fn waits(&self, mut found: impl FnMut(Wait)) {
-        if self.earlier.1 == 0 && self.needs.iter().all(|need| need.met.time <= self.from) {
-            return;
-        }
-        let mut reached = None;
-        let receives = self.needs.iter().filter(|need| need.kind <= WaitKind::WrongOrder);
-        for need in [latest(receives), latest(self.needs.iter())].into_iter().flatten() {
-            let to = need.met.time.min(self.to);
-            let from = reached.unwrap_or(0).max(self.from).min(to);
-            let (since, broken) = self.earlier;
-            let before = |time: Nanos| match time {
-                _ if broken == 0 || time <= since => 0,
-                _ if time >= self.from => broken,
-                _ => (u128::from(broken) * u128::from(time - since) / u128::from(self.from - since)) as Nanos,
-            };
-            let ns = to - from + before(to).saturating_sub(reached.map_or(0, before));
-            if ns > 0 {
-                let Dependency { kind, source, met, .. } = *need;
-                found(Wait { kind, origin: self.origin, from, to, ns, cause: met.thread, source });
-            }
-            reached = Some(to);
-        }
-    }
-
-    /// A small send needs no receiver. It is taken to have needed one only where nothing else explains the wait.
-    #[inline(always)]
-    fn drop_coincidences(&mut self) {
-        let small = |need: &Dependency| need.kind == WaitKind::LateReceiver && need.bytes < RENDEZVOUS_BYTES;
-        if self.needs.iter().any(small) {
-            let others = latest(self.needs.iter().filter(|need| !small(need)));
-            let explained = others.map_or(0, |need| need.met.time).max(self.from);
-            self.needs.retain(|need| !small(need) || need.met.time > explained);
-        }
-    }
-}
-
-#[inline(always)]
-fn latest<'a>(needs: impl Iterator<Item = &'a Dependency>) -> Option<&'a Dependency> {
-    needs.max_by_key(|need| need.met.time)
-}
+pub(crate) type SyncId = Option<NonZeroU64>;
 
 pub(crate) enum Item {
     Sync(PendingSync),
@@ -93,27 +35,43 @@ pub(crate) enum Item {
     Sample(Sample),
 }
 
-/// Takes what an [`Observer`] does not see, for a matcher that runs later.
+const NO_COLLECTIVE: Item =
+    Item::Collective(Collective { id: 0, comm: CommId::NONE, pattern: Pattern::Other, members: Vec::new() });
+
+/// Takes what is needed to find waits later, or on another thread.
 #[allow(unused_variables)]
-pub(crate) trait SyncObserver {
-    fn mpi(&mut self, event: &MpiEvent) {}
+pub trait SyncObserver {
+    /// An interval has all its dependencies.
     fn sync(&mut self, sync: &PendingSync) {}
-    fn team_barrier(&mut self, barrier: &Collective) {}
+    /// As [`Observer::collective`].
+    fn collective(&mut self, collective: &Collective) {}
+    /// As [`Observer::command`].
     fn command(&mut self, command: &Command) {}
+}
+
+/// Also takes the MPI events, for a matcher that runs later.
+pub(crate) trait MpiObserver: SyncObserver {
+    fn mpi(&mut self, _: &MpiEvent) {}
 }
 
 impl SyncObserver for () {}
 
+impl MpiObserver for () {}
+
 #[derive(Default)]
 pub(crate) struct ReorderBuffer {
     items: VecDeque<Item>,
+    /// The last item is kept here if it is an interval, since that mostly goes out at once.
+    newest: PendingSync,
+    newest_id: SyncId,
     /// The position of the first item.
     delivered: u64,
     messages: Vec<Message>,
     /// By serial, each with the position of its enqueue. They overtake the intervals that await them.
     commands: BTreeMap<u64, (u64, Command)>,
     collectives: u64,
-    spare: Vec<Vec<Dependency>>,
+    spare_needs: Vec<Vec<Dependency>>,
+    spare_members: Vec<Origin>,
     /// The last interval's origin and waits, for the call that follows it.
     waited: (Origin, Nanos),
 }
@@ -121,17 +79,47 @@ pub(crate) struct ReorderBuffer {
 impl ReorderBuffer {
     #[inline(always)]
     pub fn push(&mut self, item: Item) {
+        self.queue_newest();
         self.items.push_back(item);
+    }
+
+    #[inline(always)]
+    fn queue_newest(&mut self) {
+        if self.newest_id.is_some() {
+            self.move_newest();
+        }
+    }
+
+    #[inline(never)]
+    fn move_newest(&mut self) {
+        let needs = self.spare_needs.pop().unwrap_or_default();
+        self.items.push_back(Item::Sync(std::mem::replace(
+            &mut self.newest,
+            PendingSync { needs, ..Default::default() },
+        )));
+        self.newest_id = None;
     }
 
     /// Whether a result that is given now would overtake none.
     #[inline(always)]
     pub fn is_empty(&self) -> bool {
-        self.items.is_empty() && self.commands.is_empty()
+        !self.has_queue() && self.newest_id.is_none()
     }
 
+    #[inline(always)]
+    fn has_queue(&self) -> bool {
+        self.items.len() | self.commands.len() != 0
+    }
+
+    #[inline(always)]
     pub fn position(&self) -> u64 {
-        self.delivered + self.items.len() as u64
+        self.delivered + self.items.len() as u64 + u64::from(self.newest_id.is_some())
+    }
+
+    /// The sum of the waits of the call `origin`, if its interval was the last to go out.
+    #[inline(always)]
+    pub fn take_wait(&mut self, origin: &Origin) -> Option<Nanos> {
+        (self.waited.1 > 0 && self.waited.0 == *origin).then(|| std::mem::take(&mut self.waited.1))
     }
 
     #[inline(always)]
@@ -146,29 +134,46 @@ impl ReorderBuffer {
     /// Adds a collective, and returns what its members' dependencies call it.
     pub fn collective(
         &mut self,
-        comm: weft_proto::CommId,
-        pattern: weft_proto::Pattern,
-        members: Vec<Origin>,
+        comm: CommId,
+        pattern: Pattern,
+        arrivals: impl Iterator<Item = Origin>,
     ) -> Source {
+        self.queue_newest();
         let id = self.collectives;
         self.collectives += 1;
-        self.push(Item::Collective(Collective { id, comm, pattern, members }));
+        // It is filled in its place, since a copy would have to wait for the writes of its fields.
+        if let Item::Collective(new) = self.items.push_back_mut(NO_COLLECTIVE) {
+            (new.id, new.comm, new.pattern) = (id, comm, pattern);
+            std::mem::swap(&mut new.members, &mut self.spare_members);
+            new.members.clear();
+            new.members.extend(arrivals);
+        }
         Source::Collective(id)
     }
 
     #[inline(always)]
     pub fn open(&mut self, like: &PendingSync) -> SyncId {
-        // It is filled in its place, since a copy would have to wait for the writes of its fields.
-        let sync = self.position();
-        if let Item::Sync(pending) = self.items.push_back_mut(Item::Sync(PendingSync::default())) {
-            *pending = PendingSync { needs: self.spare.pop().unwrap_or_default(), ..*like };
-        }
-        Some(sync)
+        self.queue_newest();
+        let PendingSync { origin, from, to, earlier, paused, call_bytes, .. } = *like;
+        let own = &mut self.newest;
+        (own.origin, own.from, own.to, own.earlier) = (origin, from, to, earlier);
+        (own.paused, own.call_bytes, own.holds) = (paused, call_bytes, 0);
+        own.needs.clear();
+        self.newest_id = Some(NonZeroU64::MIN.saturating_add(self.delivered + self.items.len() as u64));
+        self.newest_id
     }
 
     #[inline(always)]
     pub fn pending(&mut self, sync: SyncId) -> Option<&mut PendingSync> {
-        match self.items.get_mut(sync?.checked_sub(self.delivered)? as usize) {
+        if Some(sync?) == self.newest_id {
+            return Some(&mut self.newest);
+        }
+        self.queued(sync?.get() - 1)
+    }
+
+    #[inline(never)]
+    fn queued(&mut self, position: u64) -> Option<&mut PendingSync> {
+        match self.items.get_mut(position.checked_sub(self.delivered)? as usize) {
             Some(Item::Sync(pending)) => Some(pending),
             _ => None,
         }
@@ -198,12 +203,10 @@ impl ReorderBuffer {
     /// Adds the ids that the undelivered results name.
     pub fn mark(&self, used: &mut InUse) {
         let threads = &mut used.threads;
+        threads.extend(self.newest_id.iter().flat_map(|_| self.newest.threads()));
         for item in &self.items {
             match item {
-                Item::Sync(pending) => {
-                    threads.insert(pending.origin.thread);
-                    threads.extend(pending.needs.iter().map(|need| need.met.thread));
-                }
+                Item::Sync(pending) => threads.extend(pending.threads()),
                 Item::Call(Call { origin, .. })
                 | Item::Polls(Polls { origin, .. })
                 | Item::Counted(Counted { origin, .. }) => {
@@ -230,7 +233,7 @@ impl ReorderBuffer {
     }
 
     /// Gives `observer` all that need not be held at the time `now`.
-    #[inline]
+    #[inline(always)]
     pub fn deliver(&mut self, now: Nanos, definitions: &Definitions, observer: &mut impl Observer) {
         self.deliver_with(now, definitions, observer, &mut ());
     }
@@ -242,25 +245,67 @@ impl ReorderBuffer {
         now: Nanos,
         definitions: &Definitions,
         observer: &mut impl Observer,
-        log: &mut impl SyncObserver,
+        log: &mut impl MpiObserver,
     ) {
-        if !(self.is_empty() && self.messages.is_empty()) {
-            self.deliver_some(now, definitions, observer, log);
+        if !self.messages.is_empty() {
+            for message in &self.messages {
+                observer.message(message, definitions);
+            }
+            self.messages.clear();
+        }
+        if self.has_queue() {
+            self.deliver_queue(now, definitions, observer, log);
+        }
+        if self.newest_id.is_some() {
+            if self.newest.holds > 0 || !self.items.is_empty() {
+                self.move_newest();
+                return self.deliver_queue(now, definitions, observer, log);
+            }
+            if !self.newest.needs.is_empty() {
+                self.deliver_newest(definitions, observer, log);
+            }
+            (self.newest_id, self.delivered) = (None, self.delivered + 1);
+            if !self.commands.is_empty() {
+                self.deliver_queue(now, definitions, observer, log);
+            }
         }
     }
 
+    /// Returns the sum of its waits.
+    #[inline(always)]
+    fn give(
+        sync: &mut PendingSync,
+        definitions: &Definitions,
+        observer: &mut impl Observer,
+        log: &mut impl MpiObserver,
+    ) -> Nanos {
+        sync.drop_coincidences();
+        if sync.needs.is_empty() {
+            return 0;
+        }
+        log.sync(sync);
+        sync.give(definitions, observer)
+    }
+
     #[inline(never)]
-    fn deliver_some(
+    fn deliver_newest(
+        &mut self,
+        definitions: &Definitions,
+        observer: &mut impl Observer,
+        log: &mut impl MpiObserver,
+    ) {
+        self.waited.1 = Self::give(&mut self.newest, definitions, observer, log);
+        self.waited.0 = self.newest.origin;
+    }
+
+    #[inline(never)]
+    fn deliver_queue(
         &mut self,
         now: Nanos,
         definitions: &Definitions,
         observer: &mut impl Observer,
-        log: &mut impl SyncObserver,
+        log: &mut impl MpiObserver,
     ) {
-        if !self.messages.is_empty() {
-            self.messages.iter().for_each(|message| observer.message(message, definitions));
-            self.messages.clear();
-        }
         loop {
             while !self.commands.is_empty()
                 && let Some(first) = self.commands.first_entry()
@@ -278,31 +323,8 @@ impl ReorderBuffer {
                     if pending.holds > 0 && !crowded && now.saturating_sub(pending.to) < MAX_HOLD_NS {
                         return;
                     }
-                    pending.drop_coincidences();
-                    let PendingSync { origin, from, to, paused, .. } = *pending;
-                    let mut waited = 0;
-                    if !pending.needs.is_empty() {
-                        let interval =
-                            SyncInterval { thread: origin.thread, from, to, needs: &pending.needs, paused };
-                        observer.meeting(&interval, definitions);
-                        log.sync(pending);
-                    }
-                    if !paused {
-                        pending.waits(|wait| {
-                            waited += wait.ns;
-                            observer.wait(&wait, definitions);
-                        });
-                    }
-                    if let (Some(bytes), wait_ns @ 1..) = (pending.call_bytes, waited) {
-                        let (exit, depth, failed, partial) = (to, 0, false, false);
-                        observer.call(
-                            &Call { origin, exit, depth, bytes, wait_ns, failed, partial, paused },
-                            definitions,
-                        );
-                    }
-                    self.waited = (origin, waited);
-                    pending.needs.clear();
-                    self.spare.push(std::mem::take(&mut pending.needs));
+                    self.waited = (pending.origin, Self::give(pending, definitions, observer, log));
+                    self.spare_needs.push(std::mem::take(&mut pending.needs));
                 }
                 Some(Item::Call(call)) => {
                     if self.waited.0 == call.origin {
@@ -314,10 +336,14 @@ impl ReorderBuffer {
                 Some(Item::Counted(counted)) => observer.counted(counted, definitions),
                 Some(Item::Collective(collective)) => {
                     observer.collective(collective, definitions);
-                    log.team_barrier(collective);
+                    log.collective(collective);
+                    self.spare_members = std::mem::take(&mut collective.members);
                 }
                 Some(Item::Mpi(event)) => log.mpi(event),
-                Some(Item::Command(command)) => observer.command(command, definitions),
+                Some(Item::Command(command)) => {
+                    observer.command(command, definitions);
+                    log.command(command);
+                }
                 Some(Item::Region(region)) => observer.region(region, definitions),
                 Some(Item::Sample(sample)) => observer.sample(sample, definitions),
             }

@@ -13,8 +13,8 @@ use weft_proto::*;
 
 use super::activity::{Activity, ActivityKey, add_to};
 use super::folded::{add_pair, rekey};
-use super::history::{Doing, History, Shares};
-use super::tallies::{add, update};
+use super::history::{Doing, History, Shares, Span};
+use super::tallies::add;
 
 const RECENT_COMMANDS: usize = 4096;
 /// The histories of more threads than this do not fit the cache, unless they are kept short.
@@ -33,9 +33,9 @@ pub(crate) struct Delay {
 pub(crate) struct Tally {
     pub count: u64,
     pub total_ns: Nanos,
-    pub by_thread: FxHashMap<ThreadId, Nanos>,
+    pub by_thread: FlatMap<ThreadId, Nanos>,
     /// By index into [`Delays::causes`].
-    pub costs: FxHashMap<u32, f64>,
+    pub costs: FlatMap<u32, f64>,
 }
 
 /// What one thread has done lately, and whom it has met.
@@ -55,8 +55,9 @@ pub(crate) struct Track {
     /// The last moment at which it kept another waiting, and the longest wait for it.
     blamed: (Nanos, Nanos),
     /// When it last waited for each thread.
-    waited_for: FxHashMap<ThreadId, Nanos>,
-    causes: FxHashMap<ActivityKey, u32>,
+    waited_for: FlatMap<ThreadId, Nanos>,
+    /// Indices into [`Delays::causes`].
+    causes: FlatMap<ActivityKey, u32>,
 }
 
 #[derive(Default)]
@@ -65,12 +66,12 @@ pub(crate) struct Delays {
     parties: usize,
     commands: FxHashMap<ProcessId, VecDeque<(Run, Activity)>>,
     pub causes: Vec<Delay>,
-    pub tallies: FxHashMap<(WaitKind, FunctionId, FrameId), Tally>,
+    pub tallies: FlatMap<(WaitKind, FunctionId, FrameId), Tally>,
     /// How often a stack was sampled on a late thread, and on those that waited for it, while it fell behind.
     pub contrast: FxHashMap<(ThreadId, StackId), (u64, u64)>,
     differences: Vec<(ActivityKey, i64)>,
     shares: Vec<(u32, f64)>,
-    later: Vec<(Nanos, Nanos, Doing)>,
+    later: Vec<Span>,
 }
 
 /// Whether another thread may have awaited a call with this role.
@@ -82,7 +83,7 @@ pub(crate) fn may_synchronise(role: Role) -> bool {
 impl Track {
     #[inline(always)]
     pub fn slice(&mut self, from: Nanos, to: Nanos, activity: ActivityKey, paused: bool) {
-        if paused { self.floor = to } else { self.history.push(from, to, Doing::Active(activity)) }
+        if paused { self.floor = to } else { self.history.add_slice(from, to, activity) }
     }
 
     /// A call that [`may_synchronise`] has ended.
@@ -97,8 +98,7 @@ impl Track {
     }
 
     pub fn forget_history(&mut self) {
-        self.history.forget_before(Nanos::MAX);
-        self.history.shrink();
+        self.history.clear();
     }
 
     /// It was sampled in its own code.
@@ -159,10 +159,11 @@ impl Delays {
     #[inline(always)]
     fn cause(&mut self, thread: ThreadId, activity: ActivityKey) -> u32 {
         let known = &mut grown(&mut self.tracks, thread.index()).causes;
-        known.get(&activity).copied().unwrap_or_else(|| {
+        known.get(activity).copied().unwrap_or_else(|| {
             std::hint::cold_path();
             self.causes.push(Delay { thread, activity: activity.activity(), excess_ns: 0.0 });
-            *known.entry(activity).or_insert(self.causes.len() as u32 - 1)
+            *known.entry(activity) = self.causes.len() as u32 - 1;
+            self.causes.len() as u32 - 1
         })
     }
 
@@ -171,7 +172,7 @@ impl Delays {
             self.parties -= usize::from(std::mem::take(self.track(id)).is_party);
         }
         // Causes that now have one thread and activity become one, which renumbers them all.
-        self.tracks.iter_mut().for_each(|track| track.causes.clear());
+        self.tracks.iter_mut().for_each(|track| track.causes = FlatMap::default());
         let causes = std::mem::take(&mut self.causes);
         let renumber = |delay: Delay| {
             let id = self.cause(folding.thread(delay.thread), delay.activity.folded(folding).key());
@@ -180,20 +181,15 @@ impl Delays {
         };
         let numbers: Vec<_> = causes.into_iter().map(renumber).collect();
         for track in &mut self.tracks {
-            track.waited_for.retain(|other, _| !folding.threads.contains_key(other));
-            for doing in track.history.doings_mut() {
-                match doing {
-                    Doing::Active(activity) => *activity = activity.activity().folded(folding).key(),
-                    Doing::Waiting(shares) => {
-                        let used = shares.iter_mut().filter(|(_, share)| *share > 0.0);
-                        used.for_each(|(id, _)| *id = numbers[*id as usize]);
-                    }
-                }
-            }
+            let living = |other| (!folding.threads.contains_key(&other)).then_some(other);
+            track.waited_for.rekey(living, |kept, time| *kept = time);
+            track.history.activities_mut().for_each(|key| *key = key.activity().folded(folding).key());
+            let used = track.history.waits.iter_mut().flatten().filter(|(_, share)| *share > 0.0);
+            used.for_each(|(id, _)| *id = numbers[*id as usize]);
         }
         for tally in self.tallies.values_mut() {
-            rekey(&mut tally.by_thread, |thread| folding.thread(thread), add);
-            rekey(&mut tally.costs, |id| numbers[id as usize], |sum, cost| *sum += cost);
+            tally.by_thread.rekey(|thread| Some(folding.thread(thread)), add);
+            tally.costs.rekey(|id| Some(numbers[id as usize]), |sum, cost| *sum += cost);
         }
         rekey(&mut self.contrast, |(thread, stack)| (folding.thread(thread), stack), add_pair);
         self.commands.retain(|process, _| !folding.processes.contains_key(process));
@@ -208,23 +204,18 @@ impl Delays {
             self.blame_device(wait, definitions);
         } else {
             self.blame_thread(wait);
-            self.shares.sort_unstable_by(|a, b| b.1.total_cmp(&a.1));
-            let mut kept = Shares::default();
-            // Rounding down keeps the costs that are passed on below the waits.
-            kept.iter_mut()
-                .zip(&self.shares)
-                .for_each(|(kept, &(id, share))| *kept = (id, (share as f32).next_down().max(0.0)));
-            let fill = |history: &mut History| history.push(wait.from, wait.to, Doing::Waiting(kept));
-            self.tracks[waiter.index()].history.rewrite(wait.from, wait.to, &mut self.later, fill);
         }
-        update(&mut self.tallies, (wait.kind, wait.origin.function, wait.origin.site), |tally| {
-            tally.count += 1;
-            add(&mut tally.total_ns, wait.ns);
-            update(&mut tally.by_thread, waiter, |sum| add(sum, wait.ns));
-            for &(id, share) in &self.shares {
-                update(&mut tally.costs, id, |cost| *cost += share * wait.ns as f64);
-            }
-        });
+        let tally = self.tallies.entry((wait.kind, wait.origin.function, wait.origin.site));
+        tally.count += 1;
+        add(&mut tally.total_ns, wait.ns);
+        add(tally.by_thread.entry(waiter), wait.ns);
+        for &(id, share) in &self.shares {
+            *tally.costs.entry(id) += share * wait.ns as i64 as f64;
+        }
+        if wait.kind != WaitKind::DeviceWait {
+            let kept = largest(&mut self.shares);
+            self.tracks[waiter.index()].history.add_wait(wait.from, wait.to, kept, &mut self.later);
+        }
     }
 
     /// Waiting for a device is work that two ranks can be compared on, so it enters the history as such.
@@ -247,13 +238,8 @@ impl Delays {
             let id = self.cause(waiter, activity.key());
             add_to(&mut self.shares, id, (to - from) as f64 / (wait.to - wait.from) as f64);
         }
-        let fill = |history: &mut History| {
-            pieces
-                .iter()
-                .rev()
-                .for_each(|&(from, to, activity)| history.push(from, to, Doing::Active(activity.key())))
-        };
-        self.tracks[waiter.index()].history.rewrite(wait.from, wait.to, &mut self.later, fill);
+        let pieces = pieces.iter().rev().map(|&(_, to, activity)| (to, Doing::Active(activity.key())));
+        self.tracks[waiter.index()].history.rewrite(wait.from, &Vec::from_iter(pieces), &mut self.later);
     }
 
     /// When the two threads of a wait last synchronised.
@@ -266,8 +252,8 @@ impl Delays {
         let mut latest = 0;
         let mut consider = |time: Nanos| latest = latest.max(if time < wait.to { time } else { 0 });
         consider(common.map_or(0, |entry| entry.1));
-        consider(waiter.waited_for.get(&wait.cause).copied().unwrap_or(0));
-        consider(late.waited_for.get(&wait.origin.thread).copied().unwrap_or(0));
+        consider(waiter.waited_for.get(wait.cause).copied().unwrap_or(0));
+        consider(late.waited_for.get(wait.origin.thread).copied().unwrap_or(0));
         match wait.kind {
             WaitKind::OmpIdle => consider(wait.from),
             _ if team == 1 => [waiter.forked, late.forked].into_iter().for_each(&mut consider),
@@ -284,52 +270,68 @@ impl Delays {
         let (waiter, late) = (wait.origin.thread, wait.cause);
         let since = self.synchronised(wait);
         if wait.source == Source::Thread || wait.kind == WaitKind::EarlyReduce {
-            update(&mut self.tracks[waiter.index()].waited_for, late, |time| *time = wait.to);
+            *self.tracks[waiter.index()].waited_for.entry(late) = wait.to;
         }
         let (ours, theirs) = (&self.tracks[waiter.index()].history, &self.tracks[late.index()].history);
-        let mut whole = 0.0;
+        let (mut whole, mut nets) = (0, [0; ActivityKey::CLASSES]);
         self.differences.clear();
-        for (doing, ns) in theirs.between(since, wait.to) {
-            match doing {
-                Doing::Active(activity) => add_to(&mut self.differences, *activity, ns as i64),
-                Doing::Waiting(shares) => {
-                    whole += ns as f64;
-                    let used = shares.iter().take_while(|(_, share)| *share > 0.0);
-                    used.for_each(|&(id, share)| add_to(&mut self.shares, id, f64::from(share) * ns as f64));
+        theirs.between(
+            since,
+            wait.to,
+            #[inline(always)]
+            |doing, ns| match doing {
+                Doing::Active(activity) => {
+                    nets[activity.class()] += ns;
+                    add_to(&mut self.differences, activity, ns);
                 }
-            }
+                Doing::Waiting(index) => {
+                    whole += ns;
+                    for &(id, share) in theirs.waits[index].iter().take_while(|(_, share)| *share > 0.0) {
+                        add_to(&mut self.shares, id, f64::from(share) * ns as f64);
+                    }
+                }
+            },
+        );
+        let mut is_hidden = nets[Activity::Unknown.key().class()] > 0;
+        if waiter != late {
+            ours.between(
+                since,
+                wait.from,
+                #[inline(always)]
+                |doing, ns| {
+                    if let Doing::Active(activity) = doing {
+                        nets[activity.class()] -= ns;
+                        is_hidden |= activity == Activity::Unknown.key();
+                        if let Some((_, excess)) = self.differences.iter_mut().find(|it| it.0 == activity) {
+                            *excess -= ns;
+                        }
+                    }
+                },
+            );
         }
-        for (doing, ns) in ours.between(since, wait.from).filter(|_| waiter != late) {
-            if let Doing::Active(activity) = doing {
-                add_to(&mut self.differences, *activity, -(ns as i64));
-            }
+        // A class that took longer shares its excess among those of its activities that did.
+        let mut longer = [0; ActivityKey::CLASSES];
+        for &(activity, ns) in self.differences.iter().filter(|(_, ns)| *ns > 0) {
+            let class = activity.class();
+            whole += if longer[class] == 0 { nets[class].max(0) } else { 0 };
+            longer[class] += ns;
         }
-        // For each class, how much longer it took, and the sum of its activities that took longer.
-        let (mut classes, mut excess, mut is_hidden) = ([(0i64, 0i64); ActivityKey::CLASSES], 0, false);
-        for &(activity, ns) in &self.differences {
-            let (net, longer) = &mut classes[activity.class()];
-            excess += (*net + ns).max(0) - (*net).max(0);
-            (*net, *longer) = (*net + ns, *longer + ns.max(0));
-            is_hidden |= activity == Activity::Unknown.key();
-        }
-        whole += excess as f64;
-        if whole == 0.0 || is_hidden {
+        if whole == 0 || is_hidden {
             self.shares.clear();
             let unknown = self.cause(late, Activity::Unknown.key());
             return self.shares.push((unknown, 1.0));
         }
-        theirs
-            .samples_between(since, wait.to)
-            .for_each(|stack| self.contrast.entry((late, stack)).or_default().0 += 1);
-        ours.samples_between(since, wait.from)
-            .for_each(|stack| self.contrast.entry((late, stack)).or_default().1 += 1);
+        if theirs.has_sample_after(since) || ours.has_sample_after(since) {
+            self.contrast_samples(wait, since);
+        }
+        let whole = whole as f64;
         let blamed = &mut self.tracks[late.index()].blamed;
         let counted = if blamed.0 == wait.to { blamed.1 } else { 0 };
         *blamed = (wait.to, counted.max(wait.ns));
-        let fresh = (wait.ns.saturating_sub(counted) as f64 / whole).min(1.0);
+        let fresh = (wait.ns.saturating_sub(counted) as i64 as f64 / whole).min(1.0);
         for index in 0..self.differences.len() {
             let (activity, ns) = self.differences[index];
-            let (net, longer) = classes[activity.class()];
+            let (net, longer) = (nets[activity.class()], longer[activity.class()]);
             if ns > 0 && net > 0 {
                 let (id, delay) = (self.cause(late, activity), net as f64 * ns as f64 / longer as f64);
                 self.causes[id as usize].excess_ns += delay * fresh;
@@ -338,4 +340,35 @@ impl Delays {
         }
         self.shares.iter_mut().for_each(|(_, share)| *share /= whole);
     }
+
+    #[inline(never)]
+    fn contrast_samples(&mut self, wait: &Wait, since: Nanos) {
+        let (late, contrast) = (wait.cause, &mut self.contrast);
+        let (ours, theirs) =
+            (&self.tracks[wait.origin.thread.index()].history, &self.tracks[late.index()].history);
+        theirs
+            .samples_between(since, wait.to)
+            .for_each(|stack| contrast.entry((late, stack)).or_default().0 += 1);
+        ours.samples_between(since, wait.from)
+            .for_each(|stack| contrast.entry((late, stack)).or_default().1 += 1);
+    }
+}
+
+/// The largest of `shares`, which may lose the others.
+#[inline(always)]
+fn largest(shares: &mut Vec<(u32, f64)>) -> Shares {
+    let mut kept = Shares::default();
+    if shares.len() > 4 * kept.len() {
+        shares.select_nth_unstable_by(kept.len(), |a, b| b.1.total_cmp(&a.1));
+        shares.truncate(kept.len());
+    }
+    while shares.len() > kept.len() {
+        let lesser =
+            |least: (usize, f64), (place, &(_, share))| if share <= least.1 { (place, share) } else { least };
+        shares.swap_remove(shares.iter().enumerate().fold((0, f64::MAX), lesser).0);
+    }
+    // Rounding down keeps the costs that are passed on below the waits.
+    let rounded = shares.iter().map(|&(id, share)| (id, (share * (1.0 - 1e-7)) as f32));
+    kept.iter_mut().zip(rounded.filter(|(_, share)| *share > 0.0)).for_each(|(kept, share)| *kept = share);
+    kept
 }

@@ -9,17 +9,18 @@ use super::activity::{ActivityKey, add_to};
 const MAX_SPANS: usize = 256;
 const MAX_SAMPLES: usize = 2048;
 
-/// The largest root causes of one wait, as shares of it. Unused entries have no share.
+/// The largest root causes of one wait, as shares of it. Unused entries come last, and have no share.
 pub(crate) type Shares = [(u32, f32); 4];
 
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq)]
 pub(crate) enum Doing {
     Active(ActivityKey),
-    Waiting(Shares),
+    /// An index into [`History::waits`].
+    Waiting(usize),
 }
 
 #[derive(Clone, Copy)]
-struct Span {
+pub(crate) struct Span {
     from: Nanos,
     to: Nanos,
     doing: Doing,
@@ -27,118 +28,155 @@ struct Span {
 
 #[derive(Default)]
 pub(crate) struct History {
-    spans: VecDeque<Span>,
+    /// Those before `first` are forgotten.
+    spans: Vec<Span>,
+    first: usize,
+    pub waits: Vec<Shares>,
     samples: VecDeque<(Nanos, StackId)>,
-    /// The end of its last meeting, or call that another may have awaited. Spans before it keep their places.
+    /// The end of its last sync interval, or call that another may have awaited. Spans before it keep their places.
     pub met: Nanos,
     /// Nothing is kept of the time before this.
     pub forgotten: Nanos,
 }
 
 impl History {
+    /// The thread has spent a slice on `activity`.
     #[inline(always)]
-    pub fn push(&mut self, from: Nanos, to: Nanos, doing: Doing) {
-        let last = self.spans.back_mut();
-        let from = last.as_ref().map_or(from, |last| from.max(last.to));
-        match (last, doing) {
-            _ if to <= from => {}
-            (Some(Span { to: end, doing: Doing::Active(last), .. }), Doing::Active(next))
-                if *last == next && *end == from =>
-            {
-                *end = to
+    pub fn add_slice(&mut self, from: Nanos, to: Nanos, activity: ActivityKey) {
+        if self.spans.len() == self.spans.capacity() {
+            self.compact();
+        }
+        self.push(from, to, Doing::Active(activity));
+    }
+
+    #[inline(always)]
+    fn push(&mut self, mut from: Nanos, to: Nanos, doing: Doing) {
+        if let Some([.., last]) = self.spans.get_mut(self.first..) {
+            from = from.max(last.to);
+            if (last.doing, last.to) == (doing, from) {
+                return last.to = to.max(from);
             }
-            _ => {
-                if self.spans.len() >= MAX_SPANS {
-                    self.make_room();
-                }
-                self.spans.push_back(Span { from, to, doing });
+        }
+        if from < to {
+            if self.spans.len() >= self.first + MAX_SPANS {
+                self.make_room();
             }
+            self.spans.push(Span { from, to, doing });
         }
     }
 
-    /// A long stretch with no meeting keeps its sums, and loses the order within it.
+    /// A long stretch with no sync interval keeps its sums, and loses the order within it.
     #[inline(never)]
     fn make_room(&mut self) {
-        if self.spans[MAX_SPANS / 2].from >= self.met {
-            let (first, end) = (self.spans.partition_point(|span| span.from < self.met), MAX_SPANS * 7 / 8);
-            let (mut from, mut sums) = (self.spans[first].from, Vec::new());
-            let newest = self.spans.split_off(end);
-            for span in self.spans.drain(first..) {
-                if let Doing::Active(activity) = span.doing {
-                    add_to(&mut sums, activity, span.to - span.from);
-                }
-            }
-            let mut sizes: Vec<Nanos> = sums.iter().map(|(_, ns)| *ns).collect();
-            sizes.sort_unstable();
-            let least = sizes.iter().rev().nth(MAX_SPANS / 4).copied().unwrap_or(0);
-            for (activity, ns) in sums.into_iter().filter(|(_, ns)| *ns > least) {
-                self.spans.push_back(Span { from, to: from + ns, doing: Doing::Active(activity) });
-                from += ns;
-            }
-            self.spans.extend(newest);
-        } else {
-            // Several at once, since the oldest have long left the cache.
-            self.forget(MAX_SPANS / 16 + 1);
+        if self.spans[self.first + MAX_SPANS / 2].from < self.met {
+            return self.forget(MAX_SPANS / 16 + 1);
         }
+        let start = self.first + self.spans[self.first..].partition_point(|span| span.from < self.met);
+        let (mut from, mut sums) = (self.spans[start].from, Vec::new());
+        let newest = self.spans.split_off(self.first + MAX_SPANS * 7 / 8);
+        for span in self.spans.drain(start..) {
+            if let Doing::Active(activity) = span.doing {
+                add_to(&mut sums, activity, span.to - span.from);
+            }
+        }
+        let mut sizes: Vec<Nanos> = sums.iter().map(|(_, ns)| *ns).collect();
+        sizes.sort_unstable();
+        let least = sizes.iter().rev().nth(MAX_SPANS / 4).copied().unwrap_or(0);
+        for (activity, ns) in sums.into_iter().filter(|(_, ns)| *ns > least) {
+            self.spans.push(Span { from, to: from + ns, doing: Doing::Active(activity) });
+            from += ns;
+        }
+        self.spans.extend(newest);
     }
 
     /// Drops the spans that end by `time`.
     pub fn forget_before(&mut self, time: Nanos) {
-        let count = self.spans.iter().take_while(|span| span.to <= time).count();
-        self.forget(count);
+        self.forget(self.spans[self.first..].iter().take_while(|span| span.to <= time).count());
     }
 
     fn forget(&mut self, count: usize) {
-        if let Some(last) = self.spans.get(count.wrapping_sub(1)) {
-            self.forgotten = last.to;
-            self.spans.drain(..count);
+        if count > 0 {
+            self.first += count;
+            self.forgotten = self.spans[self.first - 1].to;
         }
     }
 
-    /// Frees the room of what it has dropped, and of its samples.
-    pub fn shrink(&mut self) {
-        self.spans.shrink_to_fit();
-        self.samples = VecDeque::new();
+    /// Reuses the room of the forgotten spans, and of the waits that are older than all that are left.
+    #[inline(never)]
+    fn compact(&mut self) {
+        self.spans.drain(..std::mem::take(&mut self.first));
+        let index = |span: &Span| if let Doing::Waiting(index) = span.doing { Some(index) } else { None };
+        let unused = self.spans.iter().filter_map(index).min().unwrap_or(self.waits.len());
+        self.waits.drain(..unused);
+        for span in &mut self.spans {
+            if let Doing::Waiting(index) = &mut span.doing {
+                *index -= unused;
+            }
+        }
+        self.spans.reserve_exact(self.spans.len() + 4);
+        self.waits.reserve_exact(self.waits.len() + 2);
     }
 
-    /// Replaces what the thread seemed to do from `from` to `to` by what `fill` pushes.
+    /// Forgets everything, and frees its room.
+    pub fn clear(&mut self) {
+        self.forget_before(Nanos::MAX);
+        *self = Self { met: self.met, forgotten: self.forgotten, ..Self::default() };
+    }
+
+    /// Marks the time from `from` to `to` as a wait with these causes. `later` is scratch space.
     #[inline(always)]
-    pub fn rewrite(
-        &mut self,
-        from: Nanos,
-        to: Nanos,
-        later: &mut Vec<(Nanos, Nanos, Doing)>,
-        fill: impl FnOnce(&mut Self),
-    ) {
-        while let Some(span) = self.spans.back_mut().filter(|span| span.to > from) {
+    pub fn add_wait(&mut self, from: Nanos, to: Nanos, shares: Shares, later: &mut Vec<Span>) {
+        if self.waits.len() == self.waits.capacity() {
+            self.compact();
+        }
+        self.waits.push(shares);
+        self.rewrite(from, &[(to, Doing::Waiting(self.waits.len() - 1))], later);
+    }
+
+    /// Replaces what the thread seemed to do from `from` on by `pieces`, each with its end.
+    #[inline(always)]
+    pub fn rewrite(&mut self, from: Nanos, pieces: &[(Nanos, Doing)], later: &mut Vec<Span>) {
+        let Some(&(to, _)) = pieces.last() else { return };
+        while let Some([.., span]) = self.spans.get_mut(self.first..)
+            && span.to > from
+        {
             if span.to > to {
-                later.push((span.from.max(to), span.to, span.doing));
+                later.push(Span { from: span.from.max(to), ..*span });
             }
             if span.from < from {
                 span.to = from;
             } else {
-                self.spans.pop_back();
+                self.spans.pop();
             }
         }
         while self.samples.pop_back_if(|(time, _)| (from..=to).contains(time)).is_some() {}
-        fill(self);
-        while let Some((from, to, doing)) = later.pop() {
+        for &(to, doing) in pieces {
+            self.push(from, to, doing);
+        }
+        while let Some(Span { from, to, doing }) = later.pop() {
             self.push(from, to, doing);
         }
     }
 
-    /// What it did from `from` to `to`, and for how long, latest first.
-    #[inline]
-    pub fn between(&self, from: Nanos, to: Nanos) -> impl Iterator<Item = (&Doing, Nanos)> {
-        let spans = self.spans.iter().rev().take_while(move |span| span.to > from);
-        spans
-            .filter(move |span| span.from < to && from < to)
-            .map(move |span| (&span.doing, span.to.min(to) - span.from.max(from)))
+    /// Gives `each` what it did from `from` to `to`, and for how long, latest first.
+    #[inline(always)]
+    pub fn between(&self, from: Nanos, to: Nanos, mut each: impl FnMut(Doing, i64)) {
+        for span in self.spans[self.first..].iter().rev() {
+            if span.to <= from {
+                return;
+            }
+            let ns = span.to.min(to) as i64 - span.from.max(from) as i64;
+            if ns > 0 {
+                each(span.doing, ns);
+            }
+        }
     }
 
-    /// All that it is known to have done, for renaming what that refers to.
-    pub fn doings_mut(&mut self) -> impl Iterator<Item = &mut Doing> {
-        self.spans.iter_mut().map(|span| &mut span.doing)
+    /// Each activity that it is known to have had, for renaming what that refers to.
+    pub fn activities_mut(&mut self) -> impl Iterator<Item = &mut ActivityKey> {
+        self.spans
+            .iter_mut()
+            .filter_map(|span| if let Doing::Active(key) = &mut span.doing { Some(key) } else { None })
     }
 
     pub fn sample(&mut self, time: Nanos, stack: StackId) {
@@ -147,6 +185,10 @@ impl History {
     }
 
     #[inline]
+    pub fn has_sample_after(&self, time: Nanos) -> bool {
+        self.samples.back().is_some_and(|last| last.0 > time)
+    }
+
     pub fn samples_between(&self, from: Nanos, to: Nanos) -> impl Iterator<Item = StackId> {
         let samples = self.samples.iter().rev().take_while(move |(time, _)| *time > from);
         samples.filter(move |(time, _)| *time <= to).map(|(_, stack)| *stack)

@@ -171,7 +171,7 @@ impl<'a> Tables<'a> {
     pub fn calls(&self) -> Vec<CallRow> {
         let mut rows = BTreeMap::new();
         for (process, calls) in self.sums.tallies.calls.iter().enumerate() {
-            for (&(function, _), tally) in calls {
+            for ((function, _), tally) in calls.iter() {
                 let process = ProcessId(process as u32);
                 let (_, row) =
                     rows.entry((self.last_image[process.index()], function)).or_insert_with(|| {
@@ -222,7 +222,7 @@ impl<'a> Tables<'a> {
         };
         let (present, left_out) = (ranks(true), ranks(false));
         let (mut rows, mut unmatched) = (BTreeMap::new(), 0);
-        for (&(process, peer, sent), tally) in &self.sums.tallies.messages {
+        for ((process, peer, sent), tally) in self.sums.tallies.messages.iter() {
             let job = processes[process].job.as_str();
             let among = |ranks: &BTreeSet<_>| peer.known().is_some_and(|peer| ranks.contains(&(job, peer)));
             unmatched += if among(&left_out) { 0 } else { tally.unmatched };
@@ -248,10 +248,10 @@ impl<'a> Tables<'a> {
 
     pub fn regions(&self) -> Vec<RegionRow> {
         let definitions = self.definitions;
-        let rows = self.sums.tallies.regions.iter().map(|(&(process, body), tally)| {
+        let rows = self.sums.tallies.regions.iter().map(|((process, body), tally)| {
             let ((pid, host, rank), frame) = (self.owner(process), &definitions.frames[body]);
             let module = &definitions.modules[frame.module_id()];
-            let members = tally.members.iter().map(|(&id, member)| RegionThread {
+            let members = tally.members.iter().map(|(id, member)| RegionThread {
                 tid: definitions.threads[id].tid,
                 work_ns: member.work_ns,
                 barrier_ns: member.barrier_ns,

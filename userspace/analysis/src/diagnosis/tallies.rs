@@ -1,14 +1,10 @@
 //! Counts calls, messages and regions.
 
-use std::hash::Hash;
-
-use rustc_hash::FxHashMap;
 use serde::{Deserialize, Serialize};
 use weft_model::*;
 use weft_proto::*;
 
 use super::devices::TINY_TRANSFER_BYTES;
-use super::folded::{merge_maps, rekey, renamed};
 
 /// A message below this size costs its latency rather than its bytes.
 const SMALL_MESSAGE_BYTES: u64 = 1024;
@@ -41,37 +37,21 @@ pub(crate) struct RegionTally {
     pub threads: u32,
     pub total_ns: Nanos,
     pub nested: bool,
-    pub members: FxHashMap<ThreadId, Member>,
+    pub members: FlatMap<ThreadId, Member>,
 }
 
 #[derive(Default, Serialize, Deserialize)]
 pub(crate) struct Tallies {
     /// For each process.
-    pub calls: Vec<FxHashMap<(FunctionId, FrameId), CallTally>>,
+    pub calls: Vec<FlatMap<(FunctionId, FrameId), CallTally>>,
     /// By the process that saw them, the peer, and whether that process sent them. A matched message is
     /// counted at its sender.
-    pub messages: FxHashMap<(ProcessId, WorldRank, bool), MessageTally>,
-    pub regions: FxHashMap<(ProcessId, FrameId), RegionTally>,
+    pub messages: FlatMap<(ProcessId, WorldRank, bool), MessageTally>,
+    pub regions: FlatMap<(ProcessId, FrameId), RegionTally>,
 }
 
 pub(crate) fn add(sum: &mut u64, amount: u64) {
     *sum = sum.saturating_add(amount);
-}
-
-/// Changes the value of `key`, which is made if it is missing. Where it mostly is there, that is faster than `entry`.
-#[inline(always)]
-pub(crate) fn update<K: Hash + Eq, V: Default>(
-    map: &mut FxHashMap<K, V>,
-    key: K,
-    change: impl FnOnce(&mut V),
-) {
-    change(match map.get_mut(&key) {
-        Some(value) => value,
-        None => {
-            std::hint::cold_path();
-            map.entry(key).or_default()
-        }
-    })
 }
 
 fn add_member(sum: &mut Member, more: Member) {
@@ -108,7 +88,7 @@ impl RegionTally {
         self.nested |= more.nested;
         add(&mut self.instances, more.instances);
         add(&mut self.total_ns, more.total_ns);
-        merge_maps(&mut self.members, more.members, add_member);
+        self.members.absorb(more.members, Some, add_member);
     }
 }
 
@@ -124,50 +104,46 @@ fn is_small(call: &Call, definitions: &Definitions) -> bool {
 
 impl Tallies {
     #[inline(always)]
-    fn tally(&mut self, origin: &Origin, definitions: &Definitions, change: impl FnOnce(&mut CallTally)) {
+    fn tally(&mut self, origin: &Origin, definitions: &Definitions) -> &mut CallTally {
         let calls = grown(&mut self.calls, definitions.process_of(origin.thread).index());
-        update(calls, (origin.function, origin.site), change);
+        calls.entry((origin.function, origin.site))
     }
 
     #[inline(always)]
     pub fn call(&mut self, call: &Call, definitions: &Definitions) {
         let (ns, is_small) = (call.exit - call.origin.time, is_small(call, definitions));
-        self.tally(&call.origin, definitions, |tally| {
-            add(&mut tally.count, 1);
-            add(&mut tally.total_ns, ns);
-            add(&mut tally.wait_ns, call.wait_ns);
-            add(&mut tally.bytes, call.bytes);
-            if is_small {
-                tally.small += 1;
-                add(&mut tally.small_ns, ns.saturating_sub(call.wait_ns));
-            }
-        });
+        let tally = self.tally(&call.origin, definitions);
+        add(&mut tally.count, 1);
+        add(&mut tally.total_ns, ns);
+        add(&mut tally.wait_ns, call.wait_ns);
+        add(&mut tally.bytes, call.bytes);
+        if is_small {
+            tally.small += 1;
+            add(&mut tally.small_ns, ns.saturating_sub(call.wait_ns));
+        }
     }
 
     /// Adds the waits of a call that was counted without them.
     #[inline(always)]
     pub fn add_wait(&mut self, call: &Call, definitions: &Definitions) {
         let small_wait_ns = if is_small(call, definitions) { call.wait_ns } else { 0 };
-        self.tally(&call.origin, definitions, |tally| {
-            add(&mut tally.wait_ns, call.wait_ns);
-            tally.small_ns = tally.small_ns.saturating_sub(small_wait_ns);
-        });
+        let tally = self.tally(&call.origin, definitions);
+        add(&mut tally.wait_ns, call.wait_ns);
+        tally.small_ns = tally.small_ns.saturating_sub(small_wait_ns);
     }
 
     pub fn counted(&mut self, counted: &Counted, definitions: &Definitions) {
-        self.tally(&counted.origin, definitions, |tally| {
-            add(&mut tally.count, counted.count);
-            add(&mut tally.counted, counted.count);
-            add(&mut tally.total_ns, counted.wait_ns);
-            add(&mut tally.wait_ns, counted.wait_ns);
-        });
+        let tally = self.tally(&counted.origin, definitions);
+        add(&mut tally.count, counted.count);
+        add(&mut tally.counted, counted.count);
+        add(&mut tally.total_ns, counted.wait_ns);
+        add(&mut tally.wait_ns, counted.wait_ns);
     }
 
     pub fn polls(&mut self, polls: &Polls, definitions: &Definitions) {
-        self.tally(&polls.origin, definitions, |tally| {
-            add(&mut tally.count, polls.count);
-            add(&mut tally.total_ns, polls.busy_ns);
-        });
+        let tally = self.tally(&polls.origin, definitions);
+        add(&mut tally.count, polls.count);
+        add(&mut tally.total_ns, polls.busy_ns);
     }
 
     #[inline(always)]
@@ -181,49 +157,51 @@ impl Tallies {
                 (definitions.process_of(receive.map_or(ThreadId::NONE, |it| it.thread)), message.from, false)
             }
         };
-        update(&mut self.messages, key, |tally| {
-            tally.count += 1;
-            add(&mut tally.bytes, message.bytes.known().unwrap_or(0));
-            tally.unknown_sizes += u64::from(message.bytes.known().is_none());
-            tally.unmatched += u64::from(!message.is_matched());
-        });
+        let tally = self.messages.entry(key);
+        tally.count += 1;
+        add(&mut tally.bytes, message.bytes.known().unwrap_or(0));
+        tally.unknown_sizes += u64::from(message.bytes.known().is_none());
+        tally.unmatched += u64::from(!message.is_matched());
     }
 
     pub fn region(&mut self, region: &Region, definitions: &Definitions) {
-        let tally =
-            self.regions.entry((definitions.process_of(region.origin.thread), region.body)).or_default();
+        let tally = self.regions.entry((definitions.process_of(region.origin.thread), region.body));
         (tally.site, tally.instances) = (region.origin.site, tally.instances + 1);
         tally.threads = tally.threads.max(region.members.len() as u32);
         tally.nested |= region.nested;
         add(&mut tally.total_ns, region.end - region.origin.time);
         for member in &region.members {
-            add_member(tally.members.entry(member.thread).or_default(), *member);
+            add_member(tally.members.entry(member.thread), *member);
         }
     }
 
     /// Adds the calls and regions of a shard. It has no messages, which are counted once they are matched.
-    pub fn absorb(&mut self, shard: Self, ids: &Translation) {
-        for (process, calls) in (0..).map(ProcessId).zip(shard.calls).filter(|(_, calls)| !calls.is_empty()) {
-            let calls = renamed(calls, |(function, site)| (ids.id(function), ids.id(site)));
-            merge_maps(grown(&mut self.calls, ids.id(process).index()), calls, CallTally::merge);
+    pub fn absorb(&mut self, mut shard: Self, ids: &Translation) {
+        for (process, calls) in (0..).map(ProcessId).zip(shard.calls) {
+            let rename = |(function, site)| Some((ids.id(function), ids.id(site)));
+            grown(&mut self.calls, ids.id(process).index()).absorb(calls, rename, CallTally::merge);
         }
-        for ((process, body), region) in shard.regions {
-            let members = renamed(region.members, |thread| ids.id(thread));
-            let region = RegionTally { site: ids.id(region.site), members, ..region };
-            self.regions.insert((ids.id(process), ids.id(body)), region);
+        for region in shard.regions.values_mut() {
+            region.site = ids.id(region.site);
+            region.members.rekey(|thread| Some(ids.id(thread)), add_member);
         }
+        self.regions.absorb(
+            shard.regions,
+            |(process, body)| Some((ids.id(process), ids.id(body))),
+            RegionTally::merge,
+        );
     }
 
     pub fn fold(&mut self, folding: &Folding) {
         for (id, aggregate) in &folding.processes {
             let calls = std::mem::take(grown(&mut self.calls, id.index()));
-            merge_maps(grown(&mut self.calls, aggregate.index()), calls, CallTally::merge);
+            grown(&mut self.calls, aggregate.index()).absorb(calls, Some, CallTally::merge);
         }
-        let rename = |(process, peer, sent)| (folding.process(process), peer, sent);
-        rekey(&mut self.messages, rename, MessageTally::merge);
-        rekey(&mut self.regions, |(process, body)| (folding.process(process), body), RegionTally::merge);
+        self.messages
+            .rekey(|(process, peer, sent)| Some((folding.process(process), peer, sent)), MessageTally::merge);
+        self.regions.rekey(|(process, body)| Some((folding.process(process), body)), RegionTally::merge);
         for region in self.regions.values_mut() {
-            rekey(&mut region.members, |thread| folding.thread(thread), add_member);
+            region.members.rekey(|thread| Some(folding.thread(thread)), add_member);
         }
     }
 }

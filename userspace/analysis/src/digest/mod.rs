@@ -17,7 +17,7 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use weft_model::SyncLog;
 use weft_model::align::{RankFiles, align_by_logs};
-use weft_proto::{ClockShift, FileIds, Progress, Selection, Trace, Translation};
+use weft_proto::{FileIds, Progress, Selection, Trace, Translation};
 
 pub use self::file::Rejection;
 use self::shard::Shard;
@@ -81,9 +81,7 @@ impl Index {
     /// The same for the file `file` of any trace.
     fn of_file(trace: &Trace, file: usize, constrains_clock: bool, threads: usize, store: &Store) -> Self {
         let of = |alone: &Trace| Self::of(alone, shard::count(alone), constrains_clock, threads, store);
-        if trace.files().len() == 1
-            && *trace.definitions().shift(trace.files()[0].host) == ClockShift::default()
-        {
+        if trace.files().len() == 1 && trace.definitions().shift(trace.files()[0].host).is_none() {
             return of(trace);
         }
         match trace.file_alone(file) {

@@ -65,6 +65,7 @@ fn visit(mut events: Events, has_spare_core: bool, mut take: impl FnMut(&[Event]
     /// Large, because two threads that share a core push each other's state out of its cache at every turn.
     const BATCH: usize = 8 << 10;
     const BATCHES: usize = 3;
+    const CACHED_BATCH: usize = 256;
     let (mut batch, mut local) = (Vec::new(), Some(&mut events));
     thread::scope(|scope| {
         let ((full, filled), (emptied, empty)) = (sync_channel(BATCHES), sync_channel::<Vec<Event>>(BATCHES));
@@ -80,7 +81,7 @@ fn visit(mut events: Events, has_spare_core: bool, mut take: impl FnMut(&[Event]
         }
         loop {
             let has_more = match &mut local {
-                Some(events) => events.next_batch(&mut batch, 1),
+                Some(events) => events.next_batch(&mut batch, CACHED_BATCH),
                 None => {
                     _ = emptied.send(std::mem::take(&mut batch));
                     filled.recv().map(|next| batch = next).is_ok()

@@ -12,81 +12,138 @@ pub(super) struct Retention {
     pub most_knots: usize,
 }
 
-/// A rising line through pairs of measured and projected times, with slope 1 beyond both ends.
+/// A measured time and its projections. In this order, the compiler's copies of it need not wait for the writes.
+#[derive(Clone, Copy)]
+#[repr(C)]
+struct Knot<const N: usize> {
+    projected: Lanes<N>,
+    measured: Nanos,
+}
+
+impl<const N: usize> Knot<N> {
+    /// The projection of `time` at slope 1.
+    #[inline(always)]
+    fn shifted(&self, time: Nanos) -> Lanes<N> {
+        self.projected + Lanes::between(self.measured, time)
+    }
+
+    /// The projection of `time`, which lies from here up to `next`.
+    #[inline(always)]
+    fn towards(&self, next: &Self, time: Nanos) -> Lanes<N> {
+        if time == self.measured {
+            return self.projected;
+        }
+        let part = (time - self.measured) as i64 as f64 / (next.measured - self.measured) as i64 as f64;
+        (self.projected + (next.projected - self.projected) * Lanes::splat(part)).min(next.projected)
+    }
+}
+
+/// A rising line through knots, with slope 1 beyond both ends.
 #[derive(Clone)]
 pub(super) struct Clock<const N: usize> {
-    /// The last pair.
-    measured: Nanos,
-    projected: Lanes<N>,
-    earlier: Vec<(Nanos, Lanes<N>)>,
+    last: Knot<N>,
+    earlier: Vec<Knot<N>>,
 }
 
 impl<const N: usize> Clock<N> {
-    /// The line through one pair.
+    /// The line through one knot.
     pub fn new(measured: Nanos, projected: Lanes<N>) -> Self {
-        Self { measured, projected, earlier: Vec::new() }
+        Self { last: Knot { projected, measured }, earlier: Vec::new() }
     }
 
     #[inline(always)]
     pub fn last(&self) -> Nanos {
-        self.measured
+        self.last.measured
     }
 
     #[inline(always)]
     pub fn at(&self, time: Nanos) -> Lanes<N> {
-        if time >= self.measured {
-            return self.projected + Lanes::between(self.measured, time);
+        if time >= self.last.measured {
+            return self.last.shifted(time);
         }
         // What is asked for is nearly always recent.
-        let recent = self.earlier.iter().rev().take(16).position(|knot| knot.0 <= time);
-        let next = recent.map_or_else(|| self.search(time), |back| self.earlier.len() - back);
-        let after = || self.earlier.get(next).copied().unwrap_or((self.measured, self.projected));
-        match self.earlier.get(next.wrapping_sub(1)) {
-            Some(before) if before.0 == time => before.1,
-            Some(before) => {
-                let (after, part) = (after(), Lanes::between(before.0, time));
-                let (rise, run) = (after.1 - before.1, Lanes::between(before.0, after.0));
-                let scaled = (part * rise / run).floor().min(rise);
-                // The product can be too large to be exact.
-                let exact =
-                    |lane: usize| if rise.0[lane] == run.0[lane] { part.0[lane] } else { scaled.0[lane] };
-                before.1 + Lanes(std::array::from_fn(exact))
+        let (mut next, mut count) = (&self.last, 0);
+        for knot in self.earlier.iter().rev() {
+            if knot.measured <= time {
+                return knot.towards(next, time);
             }
-            None => after().1 - Lanes::between(time, after().0),
+            (next, count) = (knot, count + 1);
+            if count == 16 {
+                break;
+            }
         }
+        self.long_ago(time)
     }
 
     #[cold]
+    fn long_ago(&self, time: Nanos) -> Lanes<N> {
+        let place = self.search(time);
+        let next = self.earlier.get(place).unwrap_or(&self.last);
+        self.earlier
+            .get(place.wrapping_sub(1))
+            .map_or_else(|| next.shifted(time), |knot| knot.towards(next, time))
+    }
+
     fn search(&self, time: Nanos) -> usize {
-        self.earlier.partition_point(|knot| knot.0 <= time)
+        self.earlier.partition_point(|knot| knot.measured <= time)
     }
 
-    /// Makes the line pass through a pair, forgetting what lay after its measured time.
+    /// Forgets what lies after `time`, and returns the projection of that.
     #[inline(always)]
-    pub fn restart(&mut self, measured: Nanos, projected: Lanes<N>, retention: Retention) {
-        if self.measured <= measured {
-            return self.extend(measured, projected, retention);
+    pub fn rewind(&mut self, time: Nanos) -> Lanes<N> {
+        while time < self.last.measured {
+            match self.earlier.last() {
+                Some(&knot) if knot.measured >= time => {
+                    self.last = knot;
+                    self.earlier.pop();
+                }
+                Some(knot) => self.last = Knot { projected: knot.towards(&self.last, time), measured: time },
+                None => self.last = Knot { projected: self.last.shifted(time), measured: time },
+            }
         }
-        while self.earlier.last().is_some_and(|knot| knot.0 > measured) {
-            self.earlier.pop();
-        }
-        (self.measured, self.projected) = (measured, projected);
+        self.last.shifted(time)
     }
 
-    /// Adds a pair that is no earlier than the last. Two with one measured time make a step.
+    /// Makes the line pass through a knot that is no earlier than the last, with no step.
+    #[inline(always)]
+    pub fn pin(&mut self, measured: Nanos, projected: Lanes<N>, retention: Retention) {
+        if self.last.measured < measured {
+            self.extend(measured, projected, retention);
+        }
+        self.last.projected = projected;
+    }
+
+    /// Multiplies the length of a slice by `factors`, as far as the line has not yet passed it.
+    #[inline(always)]
+    pub fn stretch(&mut self, from: Nanos, to: Nanos, factors: Lanes<N>, retention: Retention) {
+        if from != self.last.measured {
+            if to <= self.last.measured {
+                return;
+            }
+            if from > self.last.measured {
+                self.extend(from, self.last.shifted(from), retention);
+            }
+        }
+        self.extend(to, self.last.projected + Lanes::between(self.last.measured, to) * factors, retention);
+    }
+
+    /// Adds a knot that is no earlier than the last. Two with one measured time make a step.
     #[inline(always)]
     pub fn extend(&mut self, measured: Nanos, projected: Lanes<N>, retention: Retention) {
         if self.earlier.len() == self.earlier.capacity() {
-            self.make_room(retention);
+            self.push_making_room(retention);
+        } else {
+            self.earlier.push(self.last);
         }
-        self.earlier.push((self.measured, self.projected));
-        (self.measured, self.projected) = (measured, projected);
+        self.last = Knot { projected, measured };
     }
 
     #[cold]
-    fn make_room(&mut self, Retention { horizon, most_knots }: Retention) {
+    #[inline(never)]
+    fn push_making_room(&mut self, Retention { horizon, most_knots }: Retention) {
         let needless = self.search(horizon).saturating_sub(1);
         self.earlier.drain(..needless.max(self.earlier.len().saturating_sub(most_knots)));
         self.earlier.reserve_exact(self.earlier.len() + 16);
+        self.earlier.push(self.last);
     }
 }

@@ -9,7 +9,7 @@ use super::Recording;
 use super::spill::Spill;
 use crate::diagnosis::activity::Activity;
 use crate::diagnosis::naming::Cost;
-use crate::timeline::{Cursors, Step};
+use crate::timeline::Cursors;
 
 /// A span in which one thread was on the critical path.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -21,7 +21,8 @@ pub struct PathSegment {
 }
 
 fn decode_segment(input: &mut Input) -> PathSegment {
-    PathSegment { thread: input.id(), to: input.time(), from: input.time() }
+    let (thread, from) = (input.id(), input.time());
+    PathSegment { thread, from, to: from + input.number() }
 }
 
 impl Recording<'_> {
@@ -39,8 +40,8 @@ impl Recording<'_> {
             if from < to {
                 let mut out = segments.record().output();
                 out.put(thread.0);
-                out.put_time(to);
                 out.put_time(from);
+                out.put(to - from);
             }
         };
         if let Some(&(mut thread, _)) = self.enders.iter().max_by_key(|(id, end)| (*end, *id)) {
@@ -64,14 +65,15 @@ impl Recording<'_> {
         let (mut cursors, mut length) = (Cursors::new(timelines, |_| true), 0);
         let mut on_path = vec![0; timelines.strands.len()];
         path.backwards(decode_segment, |&PathSegment { thread, from: start, to: end }| {
-            let mut count = |step| {
-                if let Step::Slice { strand, from, to, .. } = step {
+            // The slice that the segment ends in stays for the thread's next segment.
+            cursors.slices_through(
+                thread,
+                end,
+                #[inline(always)]
+                |strand, from, to| {
                     on_path[strand] += end.min(to).saturating_sub(start.max(from));
-                }
-            };
-            // The slice that the segment ends in stays for the thread's next segment. Its samples come before it.
-            cursors.advance(thread, end, &mut count);
-            cursors.next_slice(thread).into_iter().for_each(count);
+                },
+            );
             length += end - start;
         })?;
         timelines.check()?;

@@ -6,11 +6,10 @@ use weft_proto::*;
 
 use super::clock::Clock;
 use super::lanes::Lanes;
-use super::log::Record;
+use super::log::{Record, SyncRecord};
 use super::stretching::{Clocks, Thread};
-use super::{Detail, DeviceCommand, Network, Outcome, ProcessTime, Recording, Scenario, Timeline};
+use super::{Detail, DeviceCommand, Network, Outcome, ProcessTime, Recording, Scenario, Timeline, WhatIf};
 use crate::diagnosis::activity::Activity;
-use crate::diagnosis::naming::Cost;
 use crate::timeline::{Cursors, Life};
 
 /// How many collectives and commands a later sync interval can still name.
@@ -22,6 +21,10 @@ pub(super) struct Engine<'a, const N: usize> {
     detail: Detail,
     clocks: Clocks<'a, N>,
     cursors: Cursors<'a>,
+    /// 1 where messages take their measured time, and 0 on another network.
+    measured_transfers: Lanes<N>,
+    /// A network on which they take time.
+    network: Option<Network>,
     /// The threads that are yet to start, and the time of the first.
     births: &'a [(Nanos, ThreadId, ThreadId)],
     next_birth: Nanos,
@@ -35,8 +38,13 @@ pub(super) struct Engine<'a, const N: usize> {
 }
 
 impl<'a, const N: usize> Engine<'a, N> {
-    pub fn new(recording: &'a Recording, scenario: &'a Scenario, cuts: [&[Cost]; N], detail: Detail) -> Self {
-        let clocks = Clocks::new(recording, scenario, cuts, detail);
+    pub fn new(
+        recording: &'a Recording,
+        scenario: &'a Scenario,
+        lanes: [&WhatIf; N],
+        detail: Detail,
+    ) -> Self {
+        let clocks = Clocks::new(recording, scenario, lanes, detail);
         let changes = |life: &Life| clocks.factors.strands[life.strands.clone()].iter().any(|it| it.changes);
         let cursors = Cursors::new(&recording.timelines, |life| detail != Detail::Length || changes(life));
         Self {
@@ -45,6 +53,10 @@ impl<'a, const N: usize> Engine<'a, N> {
             detail,
             clocks,
             cursors,
+            measured_transfers: Lanes(
+                lanes.map(|it| f64::from(scenario.network.is_none() && !it.has_ideal_network)),
+            ),
+            network: scenario.network.filter(|network| *network != Network::IDEAL),
             births: &recording.births,
             next_birth: 0,
             collectives: Vec::new(),
@@ -91,10 +103,12 @@ impl<'a, const N: usize> Engine<'a, N> {
         match record {
             Record::Horizon(_) if self.detail == Detail::Timeline => {}
             Record::Horizon(horizon) => self.clocks.retention.horizon = horizon,
-            Record::Sync(ref sync) => self.sync(sync),
+            Record::Sync(sync) => self.sync(sync),
             Record::Collective(members) => {
-                let latest =
-                    members.iter().fold(Lanes::EARLIEST, |latest, &it| latest.max(self.projected(it)));
+                let mut latest = Lanes::EARLIEST;
+                for &member in members {
+                    latest = latest.max(self.projected(member));
+                }
                 match self.collectives.get_mut(self.collective_count as usize % RECENT) {
                     Some(old) => *old = (latest, members.len()),
                     None => self.collectives.push((latest, members.len())),
@@ -119,59 +133,58 @@ impl<'a, const N: usize> Engine<'a, N> {
     }
 
     #[inline(always)]
-    fn sync(&mut self, &SyncInterval { thread: id, from, to, needs, paused }: &SyncInterval) {
-        let Some(kind) = needs.first().map(|need| need.kind) else { return };
-        let network = self
-            .scenario
-            .network
-            .filter(|_| kind.api() == Api::Mpi && kind != WaitKind::WaitAtFinalize && !paused);
-        let own = self.thread(id, to);
-        let unborn = kind == WaitKind::OmpIdle && own.born > from;
-        own.born = own.born.min(from);
-        let (mut measured, mut met, mut delivered) = (from, Lanes::EARLIEST, Lanes::EARLIEST);
+    fn sync(&mut self, SyncRecord { thread: id, from, to, needs, paused }: SyncRecord) {
+        self.thread(id, to);
+        let (mut first_kind, mut measured) = (None, from);
+        let (mut met, mut delivered) = (Lanes::EARLIEST, Lanes::EARLIEST);
         for need in needs {
-            let (known, size) = match need.source {
-                Source::Thread => (Some(self.projected(need.met)), self.recording.enders.len()),
+            // A need that was met only after the thread went on was no need.
+            if need.met.time > to {
+                continue;
+            }
+            let (time, size) = match need.source {
+                Source::Thread => (self.projected(need.met), self.recording.enders.len()),
                 Source::Collective(id) if self.collective_count.wrapping_sub(id + 1) < RECENT as u64 => {
-                    let (latest, size) = self.collectives[id as usize % RECENT];
-                    (Some(latest), size)
+                    self.collectives[id as usize % RECENT]
                 }
-                Source::Collective(_) => (None, 0),
-                Source::Command(serial) => (self.end_of(serial).map(|(_, projected)| projected), 0),
+                _ => (self.end_of_command(id, &need), 0),
             };
-            let time = known.unwrap_or_else(|| self.own_time(id, need.met.time));
+            first_kind.get_or_insert(need.kind);
             (measured, met) = (measured.max(need.met.time), met.max(time));
-            if let Some(network) = network.filter(|network| *network != Network::IDEAL) {
-                let hops =
-                    if need.kind <= WaitKind::LateReceiver { 1 } else { size.next_power_of_two().ilog2() };
-                let moving =
-                    f64::from(hops) * network.latency_ns + need.bytes as f64 * 1e9 / network.bytes_per_s;
-                delivered = delivered.max(time + Lanes::splat(moving as Nanos as f64));
+            if let Some(network) = &self.network {
+                delivered = delivered.max(time + Lanes::splat(network.transfer_ns(&need, size)));
             }
         }
-        let clock = &mut self.clocks.threads[id.index()].clock;
-        let (entered, left) = (clock.at(from), clock.at(to));
-        let passed = if measured == from { entered } else { clock.at(measured) };
-        let start = if unborn { entered.min(met) } else { entered };
+        let Some(kind) = first_kind else { return };
+        let Thread { clock, born } = &mut self.clocks.threads[id.index()];
+        let left = clock.rewind(to);
+        let passed = clock.rewind(measured);
+        let entered = clock.rewind(from);
+        let start = if kind == WaitKind::OmpIdle && *born > from { entered.min(met) } else { entered };
+        *born = from.min(*born);
         let ready = start.max(met);
-        let end = if network.is_some() { ready.max(delivered) } else { ready + (left - passed) };
+        let end = match kind.api() == Api::Mpi && kind != WaitKind::WaitAtFinalize && !paused {
+            true => (ready + (left - passed) * self.measured_transfers).max(delivered),
+            false => ready + (left - passed),
+        };
+        clock.pin(from, start, self.clocks.retention);
+        clock.extend(measured, ready, self.clocks.retention);
+        if to > measured || self.network.is_some() {
+            clock.extend(to, end, self.clocks.retention);
+        }
         if let Some(totals) = self.clocks.totals.get_mut(id.index()) {
             totals.waits[kind.api()] += (ready - start).0[0];
             // The slices that the interval covers are already counted, but for a worker's last.
             totals.time[kind.api()] += ((end - start) - (left - entered)).0[0];
-            if end == left && ready == passed {
-                return;
-            }
         }
-        clock.restart(from, start, self.clocks.retention);
-        clock.extend(measured, ready, self.clocks.retention);
-        clock.extend(to, end, self.clocks.retention);
     }
 
-    /// Stands in for a need that is no longer known.
-    #[cold]
-    fn own_time(&self, id: ThreadId, time: Nanos) -> Lanes<N> {
-        self.clocks.threads[id.index()].clock.at(time)
+    /// When the command ends that `thread` needs. For a need that is no longer known, the thread's own time stands in.
+    #[inline(never)]
+    fn end_of_command(&self, thread: ThreadId, need: &Dependency) -> Lanes<N> {
+        let own_time = || self.clocks.threads[thread.index()].clock.at(need.met.time);
+        let Source::Command(serial) = need.source else { return own_time() };
+        self.end_of(serial).map_or_else(own_time, |(_, projected)| projected)
     }
 
     #[inline(never)]
@@ -194,7 +207,7 @@ impl<'a, const N: usize> Engine<'a, N> {
                 self.clocks.factors.device_factors.get(&(run.process, Activity::Device(run.kind, run.name)));
             let lengths = match (self.scenario.command, factors, Lanes::between(run.start, run.end)) {
                 (Some(duration), ..) => Lanes::splat(duration(&run) as f64),
-                (None, Some(factors), length) => (length * factors.max(Lanes::splat(0.0))).floor(),
+                (None, Some(factors), length) => length * factors.max(Lanes::splat(0.0)),
                 (None, None, length) => length,
             };
             let start = ready.1 + Lanes::between(ready.0, run.start);
@@ -233,6 +246,10 @@ impl<'a, const N: usize> Engine<'a, N> {
     }
 }
 
+fn whole(ns: f64) -> Nanos {
+    ns.round() as Nanos
+}
+
 impl Engine<'_, 1> {
     pub fn outcome(&self) -> Outcome {
         let recording = self.recording;
@@ -242,8 +259,7 @@ impl Engine<'_, 1> {
             .map(|ender| {
                 let (totals, process) =
                     (&self.clocks.totals[ender.0.index()], recording.definitions.process_of(ender.0));
-                let (time, wait) =
-                    (|api: Api| totals.time[api] as Nanos, |api: Api| totals.waits[api] as Nanos);
+                let (time, wait) = (|api: Api| whole(totals.time[api]), |api: Api| whole(totals.waits[api]));
                 let (kernel_ns, transfer_ns) = self.device_time.get(&process).copied().unwrap_or_default();
                 ProcessTime {
                     process,
@@ -253,8 +269,8 @@ impl Engine<'_, 1> {
                     mpi_wait_ns: wait(Api::Mpi),
                     openmp_ns: time(Api::Openmp),
                     openmp_wait_ns: wait(Api::Openmp),
-                    opencl_ns: totals.time.of_devices().sum::<f64>() as Nanos,
-                    device_wait_ns: totals.waits.of_devices().sum::<f64>() as Nanos,
+                    opencl_ns: whole(totals.time.of_devices().sum()),
+                    device_wait_ns: whole(totals.waits.of_devices().sum()),
                     kernel_ns,
                     transfer_ns,
                 }
@@ -263,7 +279,7 @@ impl Engine<'_, 1> {
         processes.sort_by_key(|time| (time.process, std::cmp::Reverse(time.end)));
         processes.dedup_by_key(|time| time.process);
         let (measured_ns, [projected_ns]) = (recording.span.1 - recording.span.0, self.lengths());
-        Outcome { measured_ns, projected_ns, removed_ns: self.clocks.removed_ns, processes }
+        Outcome { measured_ns, projected_ns, removed_ns: whole(self.clocks.removed_ns), processes }
     }
 
     pub fn into_timeline(self) -> Timeline {

@@ -5,9 +5,8 @@ use weft_model::Scope;
 use weft_proto::*;
 
 use super::lanes::Lanes;
-use super::{Network, Recording, Scenario};
+use super::{Recording, Scenario, WhatIf};
 use crate::diagnosis::activity::{Activity, ratio};
-use crate::diagnosis::naming::Cost;
 
 /// What happens to the slices of one strand.
 #[derive(Clone, Copy)]
@@ -29,8 +28,8 @@ pub(super) struct Factors<'a, const N: usize> {
 }
 
 impl<'a, const N: usize> Factors<'a, N> {
-    /// For `scenario`, with each of a lane's `cuts` taken from its activity.
-    pub fn new(recording: &'a Recording, scenario: &'a Scenario, cuts: [&[Cost]; N]) -> Self {
+    /// For `scenario`, with each lane's own changes on top.
+    pub fn new(recording: &'a Recording, scenario: &'a Scenario, lanes: [&WhatIf; N]) -> Self {
         let (timelines, definitions) = (&recording.timelines, recording.definitions);
         let (strands, device_factors, removed_stacks) = Default::default();
         let mut factors = Self { recording, scenario, strands, device_factors, removed_stacks };
@@ -40,9 +39,10 @@ impl<'a, const N: usize> Factors<'a, N> {
             (*all, *hits) = (*all + count, *hits + if factors.is_removed(stack) { count } else { 0 });
         }
         let [none, whole] = [0.0, 1.0].map(Lanes::splat);
+        let in_mpi = Lanes(lanes.map(|lane| f64::from(!lane.has_ideal_network)));
         let mut cut = FxHashMap::default();
-        for (lane, cuts) in cuts.into_iter().enumerate() {
-            for &(thread, activity, ns) in cuts {
+        for (lane, what_if) in lanes.into_iter().enumerate() {
+            for &(thread, activity, ns) in &what_if.cuts {
                 cut.entry((thread, activity)).or_insert((none, 0)).0.0[lane] += ns;
                 let on_device = (definitions.process_of(thread), activity);
                 if let Some(&total) = recording.log.device_ns.get(&on_device) {
@@ -71,7 +71,6 @@ impl<'a, const N: usize> Factors<'a, N> {
                 _ if strand.paused => (whole, false),
                 _ if named(function) => (none, true),
                 (Activity::Kernel(call) | Activity::Blocked(call), _) if named(call) => (none, true),
-                _ if api == Api::Mpi && !local && scenario.network == Some(Network::IDEAL) => (none, false),
                 (_, Some(&(ns, total))) => {
                     ((whole - ns / Lanes::splat(total.max(1) as f64)).max(none).min(whole), false)
                 }
@@ -80,6 +79,8 @@ impl<'a, const N: usize> Factors<'a, N> {
                 }
                 _ => (whole, false),
             };
+            let moves_data = api == Api::Mpi && !local && !strand.paused;
+            let factors = if moves_data { factors * in_mpi } else { factors };
             Factor { factors, changes: factors != whole, removes, api }
         });
         factors.strands = strands.collect();

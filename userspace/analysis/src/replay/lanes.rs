@@ -2,7 +2,7 @@
 
 use std::ops::{Add, Div, Mul, Sub};
 
-/// Times count from the start of the run. They are whole nanoseconds, which an `f64` holds exactly for 104 days.
+/// Times are nanoseconds from the start of the run, which an `f64` holds exactly for 104 days.
 #[derive(Clone, Copy, PartialEq)]
 pub(super) struct Lanes<const N: usize>(pub [f64; N]);
 
@@ -35,14 +35,6 @@ impl<const N: usize> Lanes<N> {
     #[inline(always)]
     pub fn min(self, other: Self) -> Self {
         self.zip(other, |a, b| if a < b { a } else { b })
-    }
-
-    /// Rounds values that are not negative down. On x86-64, `f64::floor` would be a call.
-    #[inline(always)]
-    pub fn floor(self) -> Self {
-        let whole = Self::splat((1u64 << 52) as f64);
-        let nearest = self + whole - whole;
-        nearest - nearest.zip(self, |nearest, exact| if nearest > exact { 1.0 } else { 0.0 })
     }
 }
 

@@ -3,6 +3,7 @@
 //! Each thread keeps the order and, unless the scenario changes them, the lengths of what it did. Every
 //! wait is recomputed from what was awaited, so it can shrink, grow, or appear where there was none.
 
+mod blocks;
 mod clock;
 mod critical;
 mod engine;
@@ -15,11 +16,14 @@ mod stretching;
 mod tests;
 
 use rustc_hash::FxHashMap;
+use weft_model::{Dependency, WaitKind};
 use weft_proto::*;
 
 use crate::Error;
 use crate::diagnosis::naming::Cost;
+use crate::parallel;
 use crate::timeline::Timelines;
+pub(crate) use blocks::{Block, BlockReader, BlockWriter};
 use clock::Clock;
 pub use critical::PathSegment;
 use engine::Engine;
@@ -36,6 +40,12 @@ pub struct Network {
 impl Network {
     /// Messages take no time, and neither do the calls that move them.
     pub const IDEAL: Self = Self { latency_ns: 0.0, bytes_per_s: f64::INFINITY };
+
+    /// How long the data of `need` takes, if `ranks` take part.
+    fn transfer_ns(&self, need: &Dependency, ranks: usize) -> f64 {
+        let hops = if need.kind <= WaitKind::LateReceiver { 1 } else { ranks.next_power_of_two().ilog2() };
+        f64::from(hops) * self.latency_ns + need.bytes as f64 * 1e9 / self.bytes_per_s
+    }
 }
 
 /// A device command, as it was measured.
@@ -63,6 +73,20 @@ pub struct Scenario<'a> {
     pub without: Vec<String>,
     /// Gives each device command's new duration.
     pub command: Option<&'a (dyn Fn(&DeviceCommand) -> Nanos + Sync)>,
+}
+
+/// The changes of one replay, among several that share a pass.
+#[derive(Clone, Default)]
+pub(crate) struct WhatIf {
+    /// Time to take from threads' activities, in proportion from each of their slices.
+    pub cuts: Vec<Cost>,
+    pub has_ideal_network: bool,
+}
+
+impl Scenario<'_> {
+    fn what_if(&self) -> WhatIf {
+        WhatIf { has_ideal_network: self.network == Some(Network::IDEAL), ..Default::default() }
+    }
 }
 
 /// What a replay has to give.
@@ -120,7 +144,7 @@ pub struct Timeline {
 
 impl Timeline {
     fn on_trace(&self, projected: f64) -> Nanos {
-        self.start.saturating_add_signed(projected as i64)
+        self.start.saturating_add_signed(projected.round() as i64)
     }
 
     /// When `thread` reaches what it was measured to reach at `measured`. It never falls as `measured` rises.
@@ -192,7 +216,7 @@ impl<'a> Recording<'a> {
     }
 
     /// Starts a stage of the trace's progress that takes `count` replays.
-    pub(crate) fn begin_replays(&self, stage: &'static str, count: usize) {
+    fn begin_replays(&self, stage: &'static str, count: usize) {
         self.progress.begin(stage, (self.log.records.block_count() * count) as u64);
     }
 
@@ -211,23 +235,34 @@ impl<'a> Recording<'a> {
     /// The run's length under `scenario`.
     pub fn replay(&self, scenario: &Scenario) -> Result<Outcome, Error> {
         self.begin_replays("Replaying", 1);
-        Ok(self.run(Engine::new(self, scenario, [&[]], Detail::Times))?.outcome())
+        Ok(self.run(Engine::new(self, scenario, [&scenario.what_if()], Detail::Times))?.outcome())
     }
 
     /// Every event's time under `scenario`.
     pub fn timeline(&self, scenario: &Scenario) -> Result<Timeline, Error> {
         self.begin_replays("Replaying", 1);
-        Ok(self.run(Engine::new(self, scenario, [&[]], Detail::Timeline))?.into_timeline())
+        Ok(self.run(Engine::new(self, scenario, [&scenario.what_if()], Detail::Timeline))?.into_timeline())
     }
 
-    /// How much shorter the run is on `network`, and with each of a lane's `cuts` taken from its activity.
-    pub(crate) fn gains<const N: usize>(
-        &self,
-        network: Option<Network>,
-        cuts: [&[Cost]; N],
-    ) -> Result<[Nanos; N], Error> {
-        let scenario = Scenario { network, ..Default::default() };
-        let lengths = self.run(Engine::new(self, &scenario, cuts, Detail::Length))?.lengths();
-        Ok(lengths.map(|length| (self.span.1 - self.span.0).saturating_sub(length)))
+    /// How much shorter the run is with each of `changes`.
+    pub(crate) fn gains(&self, changes: &[WhatIf]) -> Result<Vec<Nanos>, Error> {
+        if changes.len() <= 4 * parallel::cores() {
+            self.gains_in_lanes::<4>(changes)
+        } else {
+            self.gains_in_lanes::<8>(changes)
+        }
+    }
+
+    fn gains_in_lanes<const N: usize>(&self, changes: &[WhatIf]) -> Result<Vec<Nanos>, Error> {
+        let (passes, scenario, nothing) =
+            (Vec::from_iter(changes.chunks(N)), Scenario::default(), WhatIf::default());
+        self.begin_replays("Replaying", passes.len());
+        let lengths = parallel::map(passes.len(), parallel::cores(), |pass| {
+            let lanes = std::array::from_fn::<_, N, _>(|lane| passes[pass].get(lane).unwrap_or(&nothing));
+            Ok(self.run(Engine::new(self, &scenario, lanes, Detail::Length))?.lengths())
+        });
+        let lengths = lengths.into_iter().collect::<Result<Vec<_>, Error>>()?.concat();
+        let gain = |&length: &Nanos| (self.span.1 - self.span.0).saturating_sub(length);
+        Ok(lengths[..changes.len()].iter().map(gain).collect())
     }
 }

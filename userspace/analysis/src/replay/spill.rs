@@ -7,7 +7,7 @@ use weft_proto::varint::{Decoder, Encoder, Input};
 use crate::store::{Extent, Store};
 
 /// Small, because a replay keeps its threads' pasts for the length of a block.
-const BLOCK_BYTES: usize = 8 << 10;
+pub(super) const BLOCK_BYTES: usize = 8 << 10;
 
 /// Records in blocks that each decode alone, so that they can be read in either order.
 #[derive(Default)]
@@ -21,16 +21,15 @@ impl Spill {
     /// Where to write the next record.
     #[inline(always)]
     pub fn record(&mut self) -> &mut Encoder {
-        self.indexed_record().1
-    }
-
-    /// The index of the block that takes the next record, and where to write the record.
-    #[inline(always)]
-    pub fn indexed_record(&mut self) -> (usize, &mut Encoder) {
-        if self.open.bytes().len() >= BLOCK_BYTES {
+        if self.open.length() >= BLOCK_BYTES {
             self.end_block();
         }
-        (self.blocks.len(), &mut self.open)
+        &mut self.open
+    }
+
+    /// Adds records that were encoded elsewhere.
+    pub fn push_block(&mut self, block: &[u8]) {
+        self.blocks.push(self.store.append(block));
     }
 
     #[cold]

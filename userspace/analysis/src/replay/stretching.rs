@@ -5,9 +5,8 @@ use weft_proto::*;
 use super::clock::{Clock, Retention};
 use super::factors::{Factor, Factors};
 use super::lanes::Lanes;
-use super::{Detail, Recording, Scenario};
+use super::{Detail, Recording, Scenario, WhatIf};
 use crate::diagnosis::activity::{Activity, ratio};
-use crate::diagnosis::naming::Cost;
 use crate::diagnosis::profile::sample_period;
 use crate::timeline::{Cursors, LONG_SLICE_PERIODS, Step};
 
@@ -42,31 +41,16 @@ pub(super) struct Clocks<'a, const N: usize> {
     /// Empty if only the run's length is wanted.
     pub totals: Vec<Totals>,
     pub retention: Retention,
-    pub removed_ns: Nanos,
-}
-
-/// Multiplies the length of a slice by `factors`, as far as `clock` has not yet passed it. Returns the old length of that
-/// part, and the new ones.
-#[inline(always)]
-fn stretch<const N: usize>(
-    clock: &mut Clock<N>,
-    (from, to): (Nanos, Nanos),
-    factors: Lanes<N>,
-    retention: Retention,
-) -> (Nanos, Lanes<N>) {
-    let from = from.max(clock.last()).min(to);
-    let lengths = (Lanes::between(from, to) * factors + Lanes::splat(0.5)).floor();
-    if from < to {
-        if from > clock.last() {
-            clock.extend(from, clock.at(from), retention);
-        }
-        clock.extend(to, clock.at(from) + lengths, retention);
-    }
-    (to - from, lengths)
+    pub removed_ns: f64,
 }
 
 impl<'a, const N: usize> Clocks<'a, N> {
-    pub fn new(recording: &'a Recording, scenario: &'a Scenario, cuts: [&[Cost]; N], detail: Detail) -> Self {
+    pub fn new(
+        recording: &'a Recording,
+        scenario: &'a Scenario,
+        lanes: [&WhatIf; N],
+        detail: Detail,
+    ) -> Self {
         let most_knots = match detail {
             Detail::Timeline => usize::MAX,
             _ => (KNOTS / recording.enders.len().max(16)).max(64),
@@ -75,17 +59,17 @@ impl<'a, const N: usize> Clocks<'a, N> {
         let unborn = Thread { clock: Clock::new(recording.span.0, Lanes::splat(0.0)), born: Nanos::MAX };
         Self {
             recording,
-            factors: Factors::new(recording, scenario, cuts),
+            factors: Factors::new(recording, scenario, lanes),
             is_sampling: !scenario.without.is_empty(),
             threads: vec![unborn; count],
             totals: vec![Totals::default(); if detail == Detail::Length { 0 } else { count }],
             retention: Retention { horizon: 0, most_knots },
-            removed_ns: 0,
+            removed_ns: 0.0,
         }
     }
 
     /// Stretches the clock of the thread `id` by its slices up to `time`.
-    #[inline(never)]
+    #[inline(always)]
     pub fn read_timeline(&mut self, cursors: &mut Cursors, id: ThreadId, time: Nanos) {
         if !self.totals.is_empty() {
             return self.read_with_totals(cursors, id, time);
@@ -97,10 +81,8 @@ impl<'a, const N: usize> Clocks<'a, N> {
             time,
             #[inline(always)]
             |step| {
-                if let Step::Slice { strand, from, to, .. } = step
-                    && strands[strand].changes
-                {
-                    stretch(clock, (from, to), strands[strand].factors, retention);
+                if let Step::Slice { strand, from, to, .. } = step {
+                    clock.stretch(from, to, strands[strand].factors, retention);
                 }
             },
         );
@@ -127,14 +109,12 @@ impl<'a, const N: usize> Clocks<'a, N> {
         let Factor { factors, removes, api, .. } = self.factors.strands[strand];
         let factor = if self.is_sampling { self.sampled_factor(id, strand, to - from) } else { factors.0[0] };
         let (clock, time) = (&mut self.threads[id.index()].clock, &mut self.totals[id.index()].time[api]);
-        if factor == 1.0 {
-            *time += to.saturating_sub(from.max(clock.last())) as f64;
-            return;
+        let length = to.saturating_sub(from.max(clock.last())) as f64;
+        *time += length * factor;
+        if factor != 1.0 {
+            clock.stretch(from, to, Lanes::splat(factor), self.retention);
+            self.removed_ns += if removes { length * (1.0 - factor) } else { 0.0 };
         }
-        let (length, lengths) = stretch(clock, (from, to), Lanes::splat(factor), self.retention);
-        *time += lengths.0[0];
-        let removed = if removes { length.saturating_sub(lengths.0[0] as Nanos) } else { 0 };
-        self.removed_ns = self.removed_ns.saturating_add(removed);
     }
 
     /// The factor of a slice of `length`. A long one is judged by its own samples.

@@ -19,9 +19,11 @@ fn each_lane_gains_what_it_would_alone() {
                 .map(|it| (it.thread, it.activity, it.total_ns as f64 * share))
                 .collect()
         };
-        let cuts = [every(1, 0.3), Vec::new(), every(2, 1.0), every(3, 0.7)];
-        let together = recording.gains(None, cuts.each_ref().map(Vec::as_slice)).unwrap();
-        let alone = cuts.each_ref().map(|cuts| recording.gains(None, [cuts]).unwrap()[0]);
+        let cuts = [every(1, 0.3), Vec::new(), every(2, 1.0), every(3, 0.7), Vec::new()];
+        let mut changes = cuts.map(|cuts| WhatIf { cuts, ..Default::default() });
+        changes[4].has_ideal_network = true;
+        let together = recording.gains(&changes).unwrap();
+        let alone = changes.map(|change| recording.gains(&[change]).unwrap()[0]);
         assert!(together == alone && together[0] > 0 && together[1] == 0, "{job}: {together:?}, {alone:?}");
     }
 }

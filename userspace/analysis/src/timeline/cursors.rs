@@ -1,8 +1,9 @@
 //! Reads the timelines of many threads, each as far as is asked.
 
-use weft_proto::{Nanos, StackId, ThreadId};
+use weft_proto::{ClockShift, Nanos, StackId, ThreadId};
 
 use super::{FileBlocks, Life, Timelines, record};
+use crate::store::Extent;
 
 /// One record of a timeline.
 #[derive(Clone, Copy)]
@@ -20,141 +21,168 @@ pub(crate) enum Step {
 /// The time of the step after a timeline's last.
 const NEVER: Nanos = Nanos::MAX;
 
+/// Stands at the next step of a timeline, which it has decoded already.
 #[derive(Default)]
-struct Cursor {
-    thread: ThreadId,
+struct Cursor<'a> {
+    /// That step's time, its record's tag, and its value.
+    due: Nanos,
+    tag: u32,
+    value: u32,
+    /// Where the last slice that was given ends, and where the last that was decoded does on its host's clock.
+    end: Nanos,
+    host_end: Nanos,
+    block: Vec<u8>,
+    /// How much of that has been read.
+    position: usize,
     /// Copies from its [`Life`] and its file, which most reads then need not touch.
     first_strand: usize,
-    is_shifted: bool,
-    /// The time of the next step. Before the first is read, 0.
-    due: Nanos,
-    block: Vec<u8>,
-    /// How much of that has been read, and how many blocks.
-    position: usize,
-    blocks: usize,
-    /// The end of the last slice, on its host's clock and on the trace's.
-    host_end: Nanos,
-    end: Nanos,
+    shift: Option<&'a ClockShift>,
+    /// Its file, and the blocks that are still to come.
+    file: Option<&'a FileBlocks>,
+    blocks: &'a [Extent],
 }
 
-impl Cursor {
-    /// Gives `each` the slices up to `until[0]` and the other steps up to `until[1]`. Returns the slice that it has
-    /// stopped at, if it has stopped at one.
+impl Cursor<'_> {
     #[inline(always)]
-    fn advance(
-        &mut self,
-        timelines: &Timelines,
-        until: [Nanos; 2],
-        mut each: impl FnMut(Step),
-    ) -> Option<Step> {
-        let Self { thread, first_strand, is_shifted, mut host_end, mut end, .. } = *self;
-        let file = || &timelines.files[timelines.lives[thread.index()].file];
-        let mut unread = &self.block[self.position..];
-        let (due, slice) = loop {
-            let Some((word, mut rest)) = unread.split_first_chunk() else {
-                if !self.load(&timelines.lives[thread.index()], file()) {
-                    return None;
-                }
-                unread = &self.block;
-                continue;
-            };
-            let word = u32::from_le_bytes(*word);
-            let tag = word % (1 << record::TAG_BITS);
-            let (value, host_time) = match tag.checked_sub(record::FIRST_SHORT_SLICE) {
-                Some(code) => (code, host_end + Nanos::from(word >> record::TAG_BITS)),
-                None => {
-                    std::hint::cold_path();
-                    let (value, host_time);
-                    (value, host_time, rest) = record::split_long(rest)?;
-                    (value, host_time)
-                }
-            };
-            let time = if is_shifted { file().shift.apply(host_time) } else { host_time };
-            if tag >= record::LONG_SLICE {
-                let (strand, ends_synced) =
-                    (first_strand + value as usize / 2, value as u8 & record::ENDS_SYNCED != 0);
-                let slice = Step::Slice { strand, from: end, to: time, ends_synced };
-                if time > until[0] {
-                    break (time, Some(slice));
-                }
-                (host_end, end) = (host_time, time);
-                each(slice);
-            } else {
+    fn slice(&self) -> Option<(usize, Nanos, Nanos)> {
+        (self.tag >= record::LONG_SLICE).then_some((
+            self.first_strand + self.value as usize / 2,
+            self.end,
+            self.due,
+        ))
+    }
+
+    /// Gives `each` the step that it stands at, and moves on.
+    #[inline(always)]
+    fn step(&mut self, each: &mut impl FnMut(Step)) {
+        match self.slice() {
+            Some((strand, from, to)) => {
+                self.end = to;
+                each(Step::Slice {
+                    strand,
+                    from,
+                    to,
+                    ends_synced: self.value as u8 & record::ENDS_SYNCED != 0,
+                });
+            }
+            None => {
                 std::hint::cold_path();
-                match tag {
-                    record::JUMP => (host_end, end) = (host_time, time),
-                    _ if time > until[1] => break (time, None),
-                    record::SAMPLE => each(Step::Sample {
-                        time,
-                        stack: file().ids.id(StackId(value >> 1)),
-                        is_own_code: value & 1 == 1,
-                    }),
-                    record::SYNCED => each(Step::Synced(time)),
+                let (time, is_own_code) = (self.due, self.value & 1 == 1);
+                match (self.tag, self.file) {
+                    (record::SAMPLE, Some(file)) => {
+                        each(Step::Sample { time, stack: file.ids.id(StackId(self.value >> 1)), is_own_code })
+                    }
+                    (record::SYNCED, _) => each(Step::Synced(time)),
                     _ => each(Step::Initialised(time)),
                 }
             }
-            unread = rest;
-        };
-        self.position = self.block.len() - unread.len();
-        (self.host_end, self.end, self.due) = (host_end, end, due);
-        slice
+        }
+        self.decode();
     }
 
-    /// Moves on to the next block, and returns whether there is one.
+    #[inline(always)]
+    fn on_trace(&self, host_time: Nanos) -> Nanos {
+        self.shift.map_or(host_time, |shift| shift.apply(host_time))
+    }
+
+    #[inline(always)]
+    fn decode(&mut self) {
+        let Some(word) = self.block.get(self.position..self.position + 4).and_then(|it| it.first_chunk())
+        else {
+            return self.decode_long();
+        };
+        let word = u32::from_le_bytes(*word);
+        let tag = word % (1 << record::TAG_BITS);
+        if tag < record::FIRST_SHORT_SLICE {
+            return self.decode_long();
+        }
+        (self.tag, self.value, self.position) = (tag, tag - record::FIRST_SHORT_SLICE, self.position + 4);
+        self.host_end += Nanos::from(word >> record::TAG_BITS);
+        self.due = self.on_trace(self.host_end);
+    }
+
+    /// The same for a long record, or the first of a block.
     #[cold]
-    fn load(&mut self, life: &Life, file: &FileBlocks) -> bool {
-        let Some(&block) = life.blocks.get(self.blocks) else {
-            *self = Self { due: NEVER, ..Default::default() };
-            return false;
-        };
-        self.block.clear();
-        file.store.read(block, &mut self.block);
-        (self.position, self.blocks) = (0, self.blocks + 1);
-        true
+    #[inline(never)]
+    fn decode_long(&mut self) {
+        while self.position >= self.block.len() {
+            let (Some(file), Some(&block)) = (self.file, self.blocks.split_off_first()) else {
+                return *self = Self { due: NEVER, ..Default::default() };
+            };
+            self.block.clear();
+            file.store.read(block, &mut self.block);
+            self.position = 0;
+        }
+        let (tag, value, host_time) = record::long(&self.block[self.position..]);
+        if tag >= record::FIRST_SHORT_SLICE && self.position + 4 <= self.block.len() {
+            return self.decode();
+        }
+        (self.tag, self.value, self.due) = (tag, value, self.on_trace(host_time));
+        self.position += record::LONG_BYTES;
+        if matches!(tag, record::LONG_SLICE | record::JUMP) {
+            self.host_end = host_time;
+        }
+        if tag == record::JUMP {
+            self.end = self.due;
+            self.decode();
+        }
     }
 }
 
-pub(crate) struct Cursors<'a> {
-    timelines: &'a Timelines,
-    cursors: Vec<Cursor>,
-}
+/// By thread.
+pub(crate) struct Cursors<'a>(Vec<Cursor<'a>>);
 
 impl<'a> Cursors<'a> {
     /// At the start of each timeline that is `wanted`. The others read as empty.
     pub fn new(timelines: &'a Timelines, wanted: impl Fn(&Life) -> bool) -> Self {
-        let cursor = |(thread, life): (u32, &Life)| match life.span {
-            Some(_) if wanted(life) => {
-                let shift = &timelines.files[life.file].shift;
-                let (first_strand, is_shifted, end) = (life.strands.start, !shift.is_none(), shift.apply(0));
-                Cursor { thread: ThreadId(thread), first_strand, is_shifted, end, ..Default::default() }
+        let cursor = |life: &'a Life| {
+            let mut cursor = Cursor::default();
+            if life.span.is_some() && wanted(life) {
+                let file = &timelines.files[life.file];
+                (cursor.file, cursor.blocks, cursor.first_strand) =
+                    (Some(file), &life.blocks, life.strands.start);
+                (cursor.shift, cursor.end) =
+                    (Some(&file.shift).filter(|it| !it.is_none()), file.shift.apply(0));
             }
-            _ => Cursor { due: NEVER, ..Default::default() },
+            cursor.decode();
+            cursor
         };
-        Self { timelines, cursors: (0..).zip(&timelines.lives).map(cursor).collect() }
+        Self(timelines.lives.iter().map(cursor).collect())
     }
 
     /// Whether `thread` has steps to give that end by `time`.
     #[inline(always)]
     pub fn is_due(&self, thread: ThreadId, time: Nanos) -> bool {
-        self.cursors.get(thread.index()).is_some_and(|cursor| cursor.due <= time.min(NEVER - 1))
+        self.0.get(thread.index()).is_some_and(|cursor| cursor.due <= time)
     }
 
     /// Gives `each` those steps.
     #[inline(always)]
-    pub fn advance(&mut self, thread: ThreadId, time: Nanos, each: impl FnMut(Step)) {
-        if self.is_due(thread, time) {
-            self.read(thread, [time; 2], each);
+    pub fn advance(&mut self, thread: ThreadId, time: Nanos, mut each: impl FnMut(Step)) {
+        let Some(cursor) = self.0.get_mut(thread.index()) else { return };
+        while cursor.due <= time.min(NEVER - 1) {
+            cursor.step(&mut each);
         }
     }
 
-    /// The next slice of `thread`, which stays to be given. The other steps before it are dropped.
-    #[inline]
-    pub fn next_slice(&mut self, thread: ThreadId) -> Option<Step> {
-        self.is_due(thread, NEVER).then(|| self.read(thread, [0, NEVER], drop))?
-    }
-
+    /// Gives `each` the strand, start and end of the slices that end by `time`, and of the one after, which stays to
+    /// be given again. The other steps are dropped.
     #[inline(always)]
-    fn read(&mut self, thread: ThreadId, until: [Nanos; 2], each: impl FnMut(Step)) -> Option<Step> {
-        self.cursors[thread.index()].advance(self.timelines, until, each)
+    pub fn slices_through(
+        &mut self,
+        thread: ThreadId,
+        time: Nanos,
+        mut each: impl FnMut(usize, Nanos, Nanos),
+    ) {
+        let Some(cursor) = self.0.get_mut(thread.index()) else { return };
+        while cursor.due != NEVER {
+            if let Some((strand, from, to)) = cursor.slice() {
+                each(strand, from, to);
+                if to > time {
+                    return;
+                }
+            }
+            cursor.step(&mut drop);
+        }
     }
 }

@@ -21,6 +21,7 @@ pub(super) const FIRST_SHORT_SLICE: u32 = 6;
 /// This is added to the code if such a call ended with the slice.
 pub(super) const ENDS_SYNCED: u8 = 1;
 
+pub(super) const LONG_BYTES: usize = 16;
 /// Where a long record's value begins.
 pub(super) const VALUE_OFFSET: usize = 4;
 
@@ -28,10 +29,8 @@ pub(super) fn put_long(block: &mut Vec<u8>, tag: u32, value: u32, time: Nanos) {
     block.extend((u128::from(time) << 64 | u128::from(value) << 32 | u128::from(tag)).to_le_bytes());
 }
 
-/// The value and the time that follow a long record's first word, and the bytes after them.
-#[inline(always)]
-pub(super) fn split_long(bytes: &[u8]) -> Option<(u32, Nanos, &[u8])> {
-    let (value, rest) = bytes.split_first_chunk()?;
-    let (time, rest) = rest.split_first_chunk()?;
-    Some((u32::from_le_bytes(*value), Nanos::from_le_bytes(*time), rest))
+/// The tag, value and time of the long record that `bytes` start with.
+pub(super) fn long(bytes: &[u8]) -> (u32, u32, Nanos) {
+    let record = u128::from_le_bytes(std::array::from_fn(|at| bytes.get(at).copied().unwrap_or(0)));
+    (record as u32 % (1 << TAG_BITS), (record >> 32) as u32, (record >> 64) as Nanos)
 }

@@ -210,7 +210,7 @@ impl<P: Peers> Local<P> {
             }
         }
         if frame.forked.is_some() {
-            self.join(process, &frame, closing, exit);
+            self.join(process, &frame, closing.as_ref(), exit);
         }
         if role == Role::Init && frame.api == Api::Mpi {
             self.processes[process.index()].begun = Some(exit);

@@ -163,6 +163,7 @@ impl<P: Peers> Local<P> {
                 let gaps = &mut process.api_gaps[api];
                 *gaps = if edge.ends { *gaps - 1 } else { *gaps + 1 };
             }
+            process.gaps = process.api_gaps.iter().map(|(_, gaps)| gaps).sum();
             // Unseen polls complete requests, so they too leave the matching in doubt.
             if edge.apis == 0 || edge.apis >> Api::Mpi as u32 & 1 == 1 {
                 self.lose_messages(id, definitions);

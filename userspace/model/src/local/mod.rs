@@ -45,6 +45,15 @@ pub(crate) trait Peers {
     fn call(&mut self, call: &Call, buffer: &mut ReorderBuffer) {
         buffer.push(Item::Call(*call));
     }
+
+    /// And for a region.
+    fn region(&mut self, region: &Region, buffer: &mut ReorderBuffer) {
+        buffer.push(Item::Region(region.clone()));
+    }
+
+    /// What is in `buffer` will get no more dependencies unless it is held, so it may go out.
+    #[inline(always)]
+    fn flush(&mut self, _: &mut ReorderBuffer) {}
 }
 
 /// Everything that is still open within the processes, as of the last event.
@@ -202,6 +211,9 @@ impl<P: Peers> Local<P> {
             Kind::Exit { function, result, outcome } => {
                 self.exit(id, time, function, result, outcome, definitions)
             }
+            Kind::Fork { team, body, requested } => self.fork(id, team, body, requested),
+            Kind::WorkBegin { team, body } => self.begin_work(id, time, team, body, definitions),
+            Kind::WorkEnd { .. } => self.end_work(id, time, definitions),
             ref other => match MpiKind::of_step(other) {
                 Some((step, bytes)) => self.mpi_step(id, Bytes(bytes), step, definitions),
                 None => return false,
@@ -292,9 +304,6 @@ impl<P: Peers> Local<P> {
                 self.mpi_step(id, Bytes(0), MpiKind::Probed { comm, peer, tag }, definitions)
             }
             Kind::Moved { bytes } => _ = self.inside_call(id, time, bytes),
-            Kind::Fork { team, body, requested } => self.fork(id, team, body, requested),
-            Kind::WorkBegin { team, body } => self.begin_work(id, time, team, body, definitions),
-            Kind::WorkEnd { .. } => self.end_work(id, time, definitions),
             Kind::TaskBegin { body } => self.begin_task(id, time, body, definitions),
             Kind::TaskEnd { .. } => self.end_task(id, time, definitions),
             Kind::Lock { lock } => match self.threads[id.index()].call_mut() {

@@ -7,7 +7,8 @@ use super::threads::{Frame, Shape, Thread};
 use super::{Local, Peers};
 use crate::in_use::InUse;
 use crate::output::*;
-use crate::reorder::{Item, PendingSync};
+use crate::reorder::PendingSync;
+use crate::small_map::SmallMap;
 
 /// Programs with a lock for each element have more than are worth keeping.
 const MAX_LOCKS: usize = 1 << 16;
@@ -18,9 +19,73 @@ struct Team {
     bases: Vec<Nanos>,
 }
 
+/// The open teams. An ended one leaves its room to the next.
+#[derive(Default)]
+struct Teams {
+    places: SmallMap<(ProcessId, TeamId), usize>,
+    all: Vec<Team>,
+    free: Vec<usize>,
+}
+
+impl Teams {
+    #[inline(always)]
+    fn get(&self, process: ProcessId, id: TeamId) -> Option<&Team> {
+        self.all.get(*self.places.get((process, id))?)
+    }
+
+    #[inline(always)]
+    fn get_mut(&mut self, process: ProcessId, id: TeamId) -> Option<&mut Team> {
+        self.all.get_mut(*self.places.get((process, id))?)
+    }
+
+    /// Opens a team for `region`, which has no members yet.
+    #[inline(always)]
+    fn open(&mut self, process: ProcessId, id: TeamId, region: Region) {
+        self.free.extend(self.places.remove((process, id)));
+        let place = self.free.pop().unwrap_or(self.all.len());
+        *self.places.new_entry((process, id)) = place;
+        let Some(team) = self.all.get_mut(place) else {
+            return self.all.push(Team { region, bases: Vec::new() });
+        };
+        team.region = Region { members: std::mem::take(&mut team.region.members), ..region };
+        team.region.members.clear();
+        team.bases.clear();
+    }
+
+    /// Closes a team, and returns where it stays until the next is opened.
+    #[inline(always)]
+    fn close(&mut self, process: ProcessId, id: TeamId) -> Option<usize> {
+        Some(*self.free.push_mut(self.places.remove((process, id))?))
+    }
+}
+
+/// A member's stay at a barrier.
+#[derive(Clone, Copy)]
+struct Stay {
+    seat: usize,
+    /// Its call, at the time at which it last ended a task or else entered.
+    arrival: Origin,
+    /// When it entered, and its time before its arrival less those tasks.
+    earlier: (Nanos, Nanos),
+}
+
+impl Stay {
+    #[inline(always)]
+    fn of(frame: &Frame, call: &Origin) -> Self {
+        let arrival = Origin { thread: frame.origin.thread, time: frame.resumed, ..*call };
+        Self {
+            seat: frame.seat.map_or(0, |(_, seat)| seat),
+            arrival,
+            earlier: (frame.origin.time, frame.earlier_ns),
+        }
+    }
+}
+
 #[derive(Default)]
 pub(crate) struct OpenMp {
-    teams: FxHashMap<(ProcessId, TeamId), Team>,
+    teams: Teams,
+    /// Scratch space.
+    stays: Vec<Stay>,
     /// Each lock's last release, and its holder if it has been taken since.
     locks: FxHashMap<(ProcessId, u64), (Point, ThreadId)>,
 }
@@ -51,12 +116,15 @@ impl OpenMp {
 
     /// Adds the threads of the open regions of each process that `is_running`.
     pub fn mark(&self, is_running: impl Fn(ProcessId) -> bool, used: &mut InUse) {
-        let open = self.teams.iter().filter(|((process, _), _)| is_running(*process));
-        used.threads.extend(open.flat_map(|(_, team)| team.region.threads()));
+        let open = self.teams.places.iter().filter(|((process, _), _)| is_running(*process));
+        used.threads.extend(open.flat_map(|(_, &place)| self.teams.all[place].region.threads()));
     }
 
     pub fn fold(&mut self, folding: &Folding) {
-        self.teams.retain(|(process, _), _| !folding.processes.contains_key(process));
+        let is_folded = |(process, _): &(ProcessId, TeamId)| folding.processes.contains_key(process);
+        let Teams { places, free, .. } = &mut self.teams;
+        free.extend(places.iter().filter(|(key, _)| is_folded(key)).map(|(_, place)| place));
+        places.retain(|key| !is_folded(key));
         self.locks.retain(|(process, _), (released, holder)| {
             (released.thread, *holder) = (folding.thread(released.thread), folding.thread(*holder));
             !folding.processes.contains_key(process)
@@ -66,7 +134,7 @@ impl OpenMp {
     /// Books a call at a barrier or lock to the thread's part in its region.
     pub fn book(&mut self, process: ProcessId, frame: &Frame, exit: Nanos, need: Option<Dependency>) {
         let Some((team, seat)) = frame.seat else { return };
-        let Some(team) = self.teams.get_mut(&(process, team)) else { return };
+        let Some(team) = self.teams.get_mut(process, team) else { return };
         let Some((base, member)) = team.bases.get_mut(seat).zip(team.region.members.get_mut(seat)) else {
             return;
         };
@@ -89,7 +157,7 @@ impl<P: Peers> Local<P> {
         call.forked = team;
         let (origin, paused) = (call.origin, call.paused);
         let region = Region { origin, body, end: 0, requested, nested, members: Vec::new(), paused };
-        self.openmp.teams.insert((process, team), Team { region, bases: Vec::new() });
+        self.openmp.teams.open(process, team, region);
     }
 
     pub(crate) fn begin_work(
@@ -104,15 +172,16 @@ impl<P: Peers> Local<P> {
         let thread = &mut self.threads[id.index()];
         thread.frames.pop_if(|frame| frame.shape == Shape::Closing);
         let process = &mut self.processes[thread.process.index()];
-        let team = self.openmp.teams.get_mut(&(thread.process, team_id));
+        let team = self.openmp.teams.get_mut(thread.process, team_id);
         let forked = team.as_ref().map(|team| (team.region.origin, team.region.nested));
         let seat = team.map(|team| {
             team.region.members.push(Member { thread: id, ..Default::default() });
             team.bases.push(time);
             (team_id, team.bases.len() - 1)
         });
-        let main = definitions.threads[id].tid == definitions.processes[thread.process].pid;
-        let serves = forked.map_or(thread.frames.is_empty() && !main, |(fork, _)| fork.thread != id);
+        let is_main = || definitions.threads[id].tid == definitions.processes[thread.process].pid;
+        let serves =
+            forked.map_or_else(|| thread.frames.is_empty() && !is_main(), |(fork, _)| fork.thread != id);
         let mut idle = thread.idle.take().map(|(since, _)| since);
         if serves && !thread.worker {
             (thread.worker, process.workers) = (true, process.workers + 1);
@@ -141,15 +210,18 @@ impl<P: Peers> Local<P> {
 
     pub(crate) fn end_work(&mut self, id: ThreadId, time: Nanos, definitions: &Definitions) {
         self.cut_slice(id, time);
-        let Some(mut frame) = self.pop_frame(id, time, Level::Work, definitions) else {
-            return;
+        let Some(depth) = self.threads[id.index()].frames.depth_of(Level::Work) else { return };
+        self.abandon_frames(id, depth + 1, time, definitions);
+        let Thread { frames, process, .. } = &mut self.threads[id.index()];
+        let is_open = |frame: &Frame| {
+            frame.seat.is_some_and(|(team, _)| self.openmp.teams.get(*process, team).is_some())
         };
-        if frame.seat.is_some_and(|(team, _)| {
-            self.openmp.teams.contains_key(&(self.threads[id.index()].process, team))
-        }) {
-            (frame.shape, frame.origin.time, frame.resumed, frame.earlier_ns) =
-                (Shape::Closing, time, time, 0);
-            self.threads[id.index()].frames.push(frame);
+        match frames.last_mut().filter(|frame| is_open(frame)) {
+            Some(frame) => {
+                (frame.shape, frame.origin.time, frame.resumed, frame.earlier_ns) =
+                    (Shape::Closing, time, time, 0)
+            }
+            None => frames.truncate(depth),
         }
     }
 
@@ -174,7 +246,7 @@ impl<P: Peers> Local<P> {
 
     /// The threads that share the innermost team of `frame`.
     pub(crate) fn team_of(&self, process: ProcessId, frame: &Frame) -> Vec<ThreadId> {
-        match frame.seat.and_then(|(team, _)| self.openmp.teams.get(&(process, team))) {
+        match frame.seat.and_then(|(team, _)| self.openmp.teams.get(process, team)) {
             Some(team) => team.region.members.iter().map(|member| member.thread).collect(),
             None => self.threads_of(process),
         }
@@ -196,69 +268,77 @@ impl<P: Peers> Local<P> {
                     .last()
                     .is_some_and(|it| it.role == Role::TeamBarrier && team(it) == team(frame))
         };
-        let mut others = self.team_of(process, frame);
-        others.retain(|id| *id != frame.origin.thread && is_inside(&self.threads[id.index()]));
-        let frames = others.iter().filter_map(|id| self.threads[id.index()].frames.last()).chain([frame]);
-        let need = self.gather(frames.map(|frame| Origin { time: frame.resumed, ..frame.origin }).collect());
-        for id in others {
-            let other = &mut self.threads[id.index()];
+        let OpenMp { teams, stays, .. } = &mut self.openmp;
+        stays.clear();
+        let mut visit = |id: ThreadId| {
+            let other = &self.threads[id.index()];
+            let inside = other.frames.last().filter(|_| id != frame.origin.thread && is_inside(other));
+            stays.extend(inside.map(|frame| Stay::of(frame, &frame.origin)));
+        };
+        match team(frame).and_then(|team| teams.get(process, team)) {
+            Some(team) => team.region.members.iter().for_each(|member| visit(member.thread)),
+            None => self.processes[process.index()].threads.iter().for_each(|&id| visit(id)),
+        }
+        let others = stays.len();
+        stays.push(Stay::of(frame, &frame.origin));
+        let need = self.gather();
+        for stay in &self.openmp.stays[..others] {
+            let other = &mut self.threads[stay.arrival.thread.index()];
             other.released = Some((other.frames.len() - 1, need));
         }
         need
     }
 
-    fn gather(&mut self, arrivals: Vec<Origin>) -> Dependency {
-        let met = arrivals.iter().map(Origin::point).max().unwrap_or_default();
-        Dependency {
-            source: self.buffer.collective(CommId::NONE, Pattern::Barrier, arrivals),
-            ..Dependency::on_thread(WaitKind::OmpBarrier, met, 0)
-        }
+    /// Makes a barrier of the stays.
+    #[inline(always)]
+    fn gather(&mut self) -> Dependency {
+        let arrivals = self.openmp.stays.iter().map(|stay| stay.arrival);
+        let met = arrivals.clone().map(|arrival| arrival.point()).max().unwrap_or_default();
+        let source = self.buffer.collective(CommId::NONE, Pattern::Barrier, arrivals);
+        self.peers.flush(&mut self.buffer);
+        Dependency { source, ..Dependency::on_thread(WaitKind::OmpBarrier, met, 0) }
     }
 
     /// Ends the region that `call` ran. `closing` is its own thread's stay at the closing barrier.
-    pub(crate) fn join(&mut self, process: ProcessId, call: &Frame, closing: Option<Frame>, time: Nanos) {
-        let Some(Team { mut region, bases }) = self.openmp.teams.remove(&(process, call.forked)) else {
-            return;
-        };
-        let master = call.origin.thread;
-        let mut stays = Vec::with_capacity(bases.len());
-        for (seat, member) in region.members.iter().enumerate() {
-            let ours =
-                |frame: &Frame| frame.shape == Shape::Closing && frame.seat == Some((call.forked, seat));
+    pub(crate) fn join(&mut self, process: ProcessId, call: &Frame, closing: Option<&Frame>, time: Nanos) {
+        let Some(place) = self.openmp.teams.close(process, call.forked) else { return };
+        let (OpenMp { teams, stays, .. }, master) = (&mut self.openmp, call.origin.thread);
+        stays.clear();
+        for (seat, member) in teams.all[place].region.members.iter().enumerate() {
             let frames = &mut self.threads[member.thread.index()].frames;
-            let stay = if member.thread == master {
-                closing.filter(ours)
-            } else {
-                frames.pop_if(|frame| ours(frame))
-            };
-            stays.extend(stay.map(|stay| (seat, stay)));
+            let last = if member.thread == master { closing } else { frames.last() };
+            if let Some(frame) =
+                last.filter(|it| it.shape == Shape::Closing && it.seat == Some((call.forked, seat)))
+            {
+                stays.push(Stay::of(frame, &call.origin));
+                frames.truncate(frames.len() - usize::from(member.thread != master));
+            }
         }
-        let arrival = |stay: &Frame| Origin { thread: stay.origin.thread, time: stay.resumed, ..call.origin };
         let whole =
             !call.partial && !self.processes[process.index()].has_gap_in(Api::Openmp) && !stays.is_empty();
-        let need = whole.then(|| self.gather(stays.iter().map(|(_, stay)| arrival(stay)).collect()));
+        let need = whole.then(|| self.gather());
+        let Team { region, bases } = &mut self.openmp.teams.all[place];
         // The master comes last, so that its wait is next to its call.
-        stays.sort_by_key(|(_, stay)| stay.origin.thread == master);
-        for (seat, stay) in stays {
+        if let Some(own) = self.openmp.stays.iter().position(|stay| stay.arrival.thread == master) {
+            (own + 1..self.openmp.stays.len()).for_each(|next| self.openmp.stays.swap(next - 1, next));
+        }
+        for &Stay { seat, arrival: Origin { thread, time: from, .. }, earlier } in &self.openmp.stays {
             let member = &mut region.members[seat];
-            member.work_ns = stay.resumed.saturating_sub(bases[seat] + stay.earlier_ns);
+            member.work_ns = from.saturating_sub(bases[seat] + earlier.1);
             let Some(need) = need else { continue };
-            member.barrier_ns += stay.earlier_ns + (need.met.time - stay.resumed);
-            let sync = self.buffer.open(&PendingSync {
-                origin: Origin { thread: member.thread, ..call.origin },
-                from: stay.resumed,
-                to: if member.thread == master { time.max(stay.resumed) } else { need.met.time },
-                earlier: (stay.origin.time, stay.earlier_ns),
-                paused: call.paused,
-                ..Default::default()
-            });
+            member.barrier_ns += earlier.1 + (need.met.time - from);
+            let (origin, paused) = (Origin { thread, ..call.origin }, call.paused);
+            let to = if thread == master { time.max(from) } else { need.met.time };
+            let sync =
+                self.buffer.open(&PendingSync { origin, from, to, earlier, paused, ..Default::default() });
             self.buffer.depend(sync, need);
-            if member.thread != master {
-                self.threads[member.thread.index()].idle = Some((need.met.time, call.origin));
+            self.peers.flush(&mut self.buffer);
+            if thread != master {
+                self.threads[thread.index()].idle = Some((need.met.time, call.origin));
             }
         }
         region.end = time.max(region.origin.time);
-        self.buffer.push(Item::Region(region));
+        self.peers.region(region, &mut self.buffer);
     }
 
     /// Gives a worker's idle time so far, which no next region may come to end.

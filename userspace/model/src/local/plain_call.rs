@@ -6,7 +6,7 @@ use super::calls::is_mpi_communication;
 use super::{Local, Peers};
 use crate::mpi_event::{CallEnd, MpiEvent, MpiKind};
 use crate::output::*;
-use crate::reorder::SyncObserver;
+use crate::reorder::MpiObserver;
 
 /// Such a call, which the model has moved past.
 pub(crate) struct PlainCall<'a> {
@@ -78,7 +78,7 @@ impl PlainCall<'_> {
         self,
         definitions: &Definitions,
         observer: &mut impl Observer,
-        log: &mut impl SyncObserver,
+        log: &mut impl MpiObserver,
     ) -> usize {
         let Self { before: before @ Slice { paused, .. }, origin, steps, exit } = self;
         if before.from < before.to {

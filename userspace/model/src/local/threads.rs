@@ -123,6 +123,8 @@ pub(crate) struct Process {
     pub has_called: bool,
     /// For each API, how many gaps now hide its calls.
     pub api_gaps: PerApi<u32>,
+    /// Their sum.
+    pub gaps: u32,
     /// Since when an OpenMP worker could have been of use, if that is known.
     pub begun: Option<Nanos>,
     pub workers: u32,
@@ -137,7 +139,7 @@ impl Process {
 
     #[inline]
     pub fn has_gap(&self) -> bool {
-        self.api_gaps != PerApi::default()
+        self.gaps > 0
     }
 }
 

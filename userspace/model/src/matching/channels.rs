@@ -36,6 +36,15 @@ impl Channel {
         }
     }
 
+    /// Where the send with `order` is.
+    #[inline(always)]
+    pub fn place_of_send(&self, order: u64) -> Option<usize> {
+        match self.sends.back() {
+            Some(last) if last.order == order => Some(self.sends.len() - 1),
+            _ => self.sends.binary_search_by_key(&order, |send| send.order).ok(),
+        }
+    }
+
     #[inline]
     pub fn is_empty(&self) -> bool {
         self.sends.is_empty() && self.receives.is_empty()
@@ -47,7 +56,12 @@ impl Channel {
 #[derive(Default)]
 pub(crate) struct Channels {
     first: Vec<(Envelope, Channel)>,
-    rest: FxHashMap<Envelope, Channel>,
+    rest: Option<Box<Further>>,
+}
+
+#[derive(Default)]
+struct Further {
+    open: FxHashMap<Envelope, Channel>,
     spare: Vec<Channel>,
 }
 
@@ -59,22 +73,24 @@ impl Channels {
 
     #[inline(always)]
     pub fn get(&self, envelope: Envelope) -> Option<&Channel> {
-        self.place(envelope).map(|place| &self.first[place].1).or_else(|| self.rest.get(&envelope))
+        self.place(envelope)
+            .map(|place| &self.first[place].1)
+            .or_else(|| self.rest.as_ref()?.open.get(&envelope))
     }
 
     #[inline(always)]
     pub fn get_mut(&mut self, envelope: Envelope) -> Option<&mut Channel> {
         match self.place(envelope) {
             Some(place) => Some(&mut self.first[place].1),
-            None => self.rest.get_mut(&envelope),
+            None => self.rest.as_mut()?.open.get_mut(&envelope),
         }
     }
 
     /// The channel of `envelope`, which is made if there is none.
     #[inline(always)]
     pub fn open(&mut self, envelope: Envelope) -> &mut Channel {
-        let reused =
-            || self.first.iter().position(|(_, it)| it.is_empty() && !self.rest.contains_key(&envelope));
+        let is_further = || self.rest.as_ref().is_some_and(|rest| rest.open.contains_key(&envelope));
+        let reused = || self.first.iter().position(|(_, it)| it.is_empty()).filter(|_| !is_further());
         let Some(place) = self.place(envelope).or_else(reused) else { return self.open_further(envelope) };
         let (own, channel) = &mut self.first[place];
         *own = envelope;
@@ -87,30 +103,37 @@ impl Channels {
             self.first.reserve_exact(1);
             return &mut self.first.push_mut((envelope, Channel::default())).1;
         }
-        self.rest.entry(envelope).or_insert_with(|| self.spare.pop().unwrap_or_default())
+        let Further { open, spare } = &mut **self.rest.get_or_insert_default();
+        open.entry(envelope).or_insert_with(|| spare.pop().unwrap_or_default())
     }
 
     /// Drops the channel of `envelope` if it is empty.
     #[inline(always)]
     pub fn tidy(&mut self, envelope: Envelope) {
-        if !self.rest.is_empty()
-            && let Entry::Occupied(entry) = self.rest.entry(envelope)
+        if let Some(Further { open, spare }) = self.rest.as_deref_mut()
+            && let Entry::Occupied(entry) = open.entry(envelope)
             && entry.get().is_empty()
         {
-            self.spare.truncate(MAX_SPARE);
-            self.spare.push(entry.remove());
+            spare.truncate(MAX_SPARE);
+            spare.push(entry.remove());
         }
     }
 
     pub fn iter(&self) -> impl Iterator<Item = (Envelope, &Channel)> {
         let first = self.first.iter().map(|(envelope, channel)| (*envelope, channel));
-        first.chain(self.rest.iter().map(|(envelope, channel)| (*envelope, channel)))
+        first.chain(
+            self.rest.iter().flat_map(|rest| &rest.open).map(|(envelope, channel)| (*envelope, channel)),
+        )
     }
 
     /// Takes out those that are `wanted` and hold something.
     pub fn extract(&mut self, wanted: impl Fn(Envelope) -> bool) -> Vec<(Envelope, Channel)> {
         let first = self.first.iter_mut().filter(|(envelope, it)| wanted(*envelope) && !it.is_empty());
         let first = first.map(|(envelope, channel)| (*envelope, std::mem::take(channel)));
-        first.chain(self.rest.extract_if(|envelope, _| wanted(*envelope))).collect()
+        first
+            .chain(
+                self.rest.iter_mut().flat_map(|rest| rest.open.extract_if(|envelope, _| wanted(*envelope))),
+            )
+            .collect()
     }
 }

@@ -139,6 +139,7 @@ pub(crate) struct Collectives {
     /// For each slot, the group of its last collective.
     seats: Vec<Option<Seat>>,
     requests: FxHashMap<(Slot, RequestId), Place>,
+    spare_members: Vec<Origin>,
     pub unmatched: u64,
 }
 
@@ -215,10 +216,13 @@ impl Collectives {
         group.counts[member] = (group.epoch, sequence + 1);
         let at = (sequence - group.first) as usize;
         if at == group.instances.len() {
+            let mut members = std::mem::take(&mut self.spare_members);
+            members.clear();
+            members.resize(size, Origin::default());
             group.instances.push_back(Instance {
                 function: start.origin.function,
                 pattern: start.pattern,
-                members: vec![Origin::default(); size],
+                members,
                 absent: size,
                 unfinished: size,
                 latest: Point::default(),
@@ -245,7 +249,7 @@ impl Collectives {
                 }
                 buffer.release(sync);
             }
-            instance.source = buffer.collective(group.comm, start.pattern, instance.members.clone());
+            instance.source = buffer.collective(group.comm, start.pattern, instance.members.iter().copied());
             group.unsynced = false;
         }
         Some(place)
@@ -272,7 +276,12 @@ impl Collectives {
                 instance.held.push((*place, sync));
             }
         }
-        while group.instances.pop_front_if(|instance| instance.unfinished == 0).is_some() {
+        if instance.unfinished > 0 {
+            return;
+        }
+        while let Some(instance) = group.instances.front_mut().filter(|instance| instance.unfinished == 0) {
+            self.spare_members = std::mem::take(&mut instance.members);
+            group.instances.pop_front();
             group.first += 1;
         }
     }

@@ -4,13 +4,13 @@ use std::collections::VecDeque;
 use std::hash::{Hash, Hasher};
 
 use rustc_hash::{FxHashMap, FxHashSet};
-use weft_proto::{ANY_TAG, Bytes, CommId, Nanos, RequestId, WorldRank};
+use weft_proto::{ANY_TAG, Bytes, CommId, Nanos, RequestId, ThreadId, WorldRank};
 
 use super::channels::Channels;
-use super::ranks::Slot;
-use super::small_map::SmallMap;
+use super::ranks::{Ranks, Slot};
 use crate::output::{Origin, Point};
 use crate::reorder::SyncId;
+use crate::small_map::SmallMap;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) struct Envelope {
@@ -54,6 +54,8 @@ pub(crate) struct Send {
     pub paused: bool,
     /// It was cancelled and then freed, so only a receive can show that it took place.
     pub may_be_cancelled: bool,
+    /// Its sender may keep an [`Unposted`] for it.
+    pub was_unposted: bool,
 }
 
 impl Send {
@@ -67,11 +69,20 @@ impl Send {
     }
 }
 
-/// A send whose sender has not finished with it.
-#[derive(Default)]
+/// A send, as its sender knows it.
+#[derive(Clone, Copy, Default)]
 pub(crate) struct Outgoing {
+    pub order: u64,
     pub receiver: Slot,
     pub envelope: Envelope,
+    pub bytes: u64,
+    /// The posting of its receive, if that was certain when it started.
+    pub post: Option<Point>,
+}
+
+/// What has been learned since of a send that had no such receive, and whose sender has not finished with it.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Unposted {
     pub bytes: u64,
     pub post: Option<Point>,
     pub held: SyncId,
@@ -101,28 +112,45 @@ pub(crate) struct Arrival {
 /// A started operation.
 #[derive(Clone, Copy)]
 pub(crate) enum Request {
-    Send(u64),
+    Send(Outgoing),
     Receive(Post),
+}
+
+impl Request {
+    /// Whom it awaits.
+    pub fn peer(&self, ranks: &Ranks) -> WorldRank {
+        match self {
+            Self::Send(send) => ranks.all[send.receiver].world,
+            Self::Receive(post) => post.envelope.source,
+        }
+    }
+
+    /// The thread that is known to have posted the receive of a send.
+    pub fn poster(&self) -> Option<ThreadId> {
+        if let Self::Send(send) = self { send.post.map(|post| post.thread) } else { None }
+    }
 }
 
 impl Default for Request {
     /// No send has this order.
     fn default() -> Self {
-        Self::Send(0)
+        Self::Send(Outgoing::default())
     }
 }
 
+/// What every message needs comes first, so that it takes few cache lines.
 #[derive(Default)]
+#[repr(C, align(64))]
 pub(crate) struct Mailbox {
+    pub requests: SmallMap<RequestId, Request>,
+    pub unposted: SmallMap<u64, Unposted>,
     pub channels: Channels,
     pub unreceived: Unreceived,
     pub wildcards: Wildcards,
     /// Channels whose matching awaits an older wildcard.
     pub blocked: FxHashSet<Envelope>,
-    pub outgoing: SmallMap<u64, Outgoing>,
-    pub requests: SmallMap<RequestId, Request>,
-    /// The send that was last freed: its id, its receiver, its envelope and its place in the order.
-    pub freed_send: Option<(RequestId, Slot, Envelope, u64)>,
+    /// The send that was last freed.
+    pub freed_send: Option<Box<(RequestId, Outgoing)>>,
 }
 
 /// The order and start time of the sends in all of a mailbox's channels, for finding the oldest.
@@ -202,15 +230,20 @@ impl Wildcards {
     }
 
     /// Whether one that was posted before `order` could take a message with `envelope`.
-    #[inline]
+    #[inline(always)]
     pub fn has_rival(&self, envelope: Envelope, order: u64) -> bool {
+        self.count > 0 && self.find_rival(envelope, order)
+    }
+
+    #[inline(never)]
+    fn find_rival(&self, envelope: Envelope, order: u64) -> bool {
         let opened = |bits: u8| Envelope {
             comm: if bits & 1 == 0 { envelope.comm } else { CommId::NONE },
             source: if bits & 2 == 0 { envelope.source } else { WorldRank::ANY },
             tag: if bits & 4 == 0 { envelope.tag } else { ANY_TAG },
         };
         let oldest = |bits| self.posts.get(&opened(bits))?.front();
-        self.count > 0 && (1..8).filter_map(oldest).any(|rival| rival.order < order)
+        (1..8).filter_map(oldest).any(|rival| rival.order < order)
     }
 
     pub fn remove_communicators(&mut self, communicators: &FxHashSet<CommId>) {

@@ -9,7 +9,7 @@ use rustc_hash::FxHashSet;
 use weft_proto::{ANY_TAG, Bytes, CommId, Definitions, Nanos, RequestId, WorldRank};
 
 use super::channels::Channel;
-use super::mailbox::{Arrival, Envelope, Mailbox, Outgoing, Post, Request, Send};
+use super::mailbox::{Arrival, Envelope, Mailbox, Outgoing, Post, Request, Send, Unposted};
 use super::ranks::{Ranks, Slot};
 use crate::grown;
 use crate::in_use::InUse;
@@ -67,7 +67,7 @@ impl Messages {
     #[inline(always)]
     fn next_order(&mut self, slot: Slot, context: &mut Context) -> u64 {
         let mailbox = grown(&mut self.mailboxes, slot);
-        if self.pending.max(mailbox.requests.len()).max(mailbox.wildcards.count()) > MAX_PENDING {
+        if self.pending.max(mailbox.requests.overflow()).max(mailbox.wildcards.count()) > MAX_PENDING {
             std::hint::cold_path();
             (0..self.mailboxes.len()).for_each(|slot| self.gap(slot, context));
         }
@@ -75,10 +75,10 @@ impl Messages {
         self.order
     }
 
-    /// Keeps `request` under `id`.
+    /// Where to keep the request `id`.
     #[inline(always)]
-    pub fn remember(&mut self, slot: Slot, id: RequestId, request: Request) {
-        *self.mailboxes[slot].requests.entry(id) = request;
+    pub fn request(&mut self, slot: Slot, id: RequestId) -> &mut Request {
+        self.mailboxes[slot].requests.entry(id)
     }
 
     #[inline(always)]
@@ -88,7 +88,7 @@ impl Messages {
 
     /// Starts a send. `message` describes it as if it were never received.
     #[inline(always)]
-    pub fn send(&mut self, sender: Slot, message: Message, context: &mut Context) -> Option<Request> {
+    pub fn send(&mut self, sender: Slot, message: Message, context: &mut Context) -> Option<Outgoing> {
         let Message { comm, from: source, to: peer, tag, bytes, paused, .. } = message;
         let envelope = Envelope { comm, source, tag };
         let Some(receiver) = context.ranks.peer(sender, peer).filter(|_| envelope.is_exact()) else {
@@ -97,21 +97,29 @@ impl Messages {
             return None;
         };
         let order = self.next_order(sender, context);
-        *self.mailboxes[sender].outgoing.new_entry(order) =
-            Outgoing { receiver, envelope, bytes: bytes.known().unwrap_or(0), post: None, held: None };
         self.pending += 1;
-        let send = Send { order, sender, origin: message.send?, bytes, paused, may_be_cancelled: false };
-        grown(&mut self.mailboxes, receiver).unreceived.push(&send);
-        let channel = self.channel(receiver, envelope);
+        let Mailbox { channels, unreceived, wildcards, .. } = grown(&mut self.mailboxes, receiver);
+        let channel = channels.open(envelope);
+        let receive =
+            channel.receives.get(channel.sends.len()).filter(|it| !wildcards.has_rival(envelope, it.0.order));
+        let post = receive.and_then(|(post, _)| post.origin).map(|origin| origin.point());
+        let (origin, was_unposted) = (message.send?, post.is_none());
+        let send = Send { order, sender, origin, bytes, paused, may_be_cancelled: false, was_unposted };
+        unreceived.push(&send);
         channel.sends.push_back(send);
-        if !channel.arrived.is_empty() {
+        let (has_arrivals, bytes) = (!channel.arrived.is_empty(), bytes.known().unwrap_or(0));
+        if was_unposted {
+            let unposted = self.mailboxes[sender].unposted.new_entry(order);
+            (unposted.bytes, unposted.post, unposted.held) = (bytes, None, None);
+        }
+        if has_arrivals {
             self.settle(receiver, envelope, context);
         }
-        Some(Request::Send(order))
+        Some(Outgoing { order, receiver, envelope, bytes, post })
     }
 
     #[inline(always)]
-    pub fn post(&mut self, slot: Slot, envelope: Envelope, origin: Origin, context: &mut Context) -> Request {
+    pub fn post(&mut self, slot: Slot, envelope: Envelope, origin: Origin, context: &mut Context) -> Post {
         let post =
             Post { order: self.next_order(slot, context), envelope, origin: Some(origin), is_freed: false };
         if envelope.is_exact() {
@@ -120,35 +128,45 @@ impl Messages {
         } else {
             self.mailboxes[slot].wildcards.push(post);
         }
-        Request::Receive(post)
+        post
     }
 
     /// Ends a send, in the call of `sync`.
     #[inline(always)]
-    pub fn complete(&mut self, sender: Slot, order: u64, sync: SyncId, buffer: &mut ReorderBuffer) {
-        let Some(mut outgoing) = self.mailboxes[sender].outgoing.remove(order) else { return };
-        let mailbox = &self.mailboxes[outgoing.receiver];
-        if outgoing.post.is_none() && sync.is_some() {
-            let Some(channel) = mailbox.channels.get(outgoing.envelope) else { return };
-            let Ok(index) = channel.sends.binary_search_by_key(&order, |send| send.order) else { return };
-            let post = channel.receives.get(index).map(|(post, _)| post);
-            if mailbox.wildcards.has_rival(outgoing.envelope, post.map_or(u64::MAX, |post| post.order)) {
-                buffer.hold(sync);
-                outgoing.held = sync;
-                *self.mailboxes[sender].outgoing.new_entry(order) = outgoing;
-                return;
-            }
-            outgoing.post = post.and_then(|post| post.origin).map(|origin| origin.point());
+    pub fn complete(&mut self, sender: Slot, send: &Outgoing, sync: SyncId, buffer: &mut ReorderBuffer) {
+        match send.post {
+            // Its receive came first, so only a send that is held back for that needs it.
+            Some(_) if send.bytes < RENDEZVOUS_BYTES => {}
+            Some(_) => Self::await_post(send.post, send.bytes, sync, buffer),
+            None => self.complete_unposted(sender, send, sync, buffer),
         }
-        Self::await_post(&outgoing, sync, buffer);
     }
 
     #[inline(always)]
-    fn await_post(outgoing: &Outgoing, sync: SyncId, buffer: &mut ReorderBuffer) {
-        if let (Some(post), Some(pending)) = (outgoing.post, buffer.pending(sync))
-            && post.time <= pending.to
+    fn complete_unposted(&mut self, sender: Slot, send: &Outgoing, sync: SyncId, buffer: &mut ReorderBuffer) {
+        let Outgoing { order, receiver, envelope, bytes, .. } = *send;
+        let Some(Unposted { mut post, .. }) = self.mailboxes[sender].unposted.remove(order) else { return };
+        if post.is_none() && sync.is_some() {
+            let mailbox = &self.mailboxes[receiver];
+            let Some(channel) = mailbox.channels.get(envelope) else { return };
+            let Some(index) = channel.place_of_send(order) else { return };
+            let receive = channel.receives.get(index).map(|(post, _)| post);
+            if mailbox.wildcards.has_rival(envelope, receive.map_or(u64::MAX, |post| post.order)) {
+                buffer.hold(sync);
+                *self.mailboxes[sender].unposted.new_entry(order) = Unposted { bytes, post, held: sync };
+                return;
+            }
+            post = receive.and_then(|post| post.origin).map(|origin| origin.point());
+        }
+        Self::await_post(post, bytes, sync, buffer);
+    }
+
+    #[inline(always)]
+    fn await_post(post: Option<Point>, bytes: u64, sync: SyncId, buffer: &mut ReorderBuffer) {
+        if let Some(post) = post
+            && let Some(pending) = buffer.pending(sync).filter(|pending| post.time <= pending.to)
         {
-            pending.needs.push(Dependency::on_thread(WaitKind::LateReceiver, post, outgoing.bytes));
+            pending.needs.push(Dependency::on_thread(WaitKind::LateReceiver, post, bytes));
         }
     }
 
@@ -312,12 +330,15 @@ impl Messages {
 
     #[inline(always)]
     fn tell_sender(&mut self, send: &Send, post: Option<Point>, buffer: &mut ReorderBuffer) {
-        let all = &mut self.mailboxes[send.sender].outgoing;
-        let Some(outgoing) = all.get_mut(send.order) else { return };
-        outgoing.post = post;
-        if outgoing.held.is_some() {
-            Self::await_post(outgoing, outgoing.held, buffer);
-            buffer.release(outgoing.held);
+        if !send.was_unposted {
+            return;
+        }
+        let all = &mut self.mailboxes[send.sender].unposted;
+        let Some(unposted) = all.get_mut(send.order) else { return };
+        unposted.post = post;
+        if unposted.held.is_some() {
+            Self::await_post(post, unposted.bytes, unposted.held, buffer);
+            buffer.release(unposted.held);
             all.remove(send.order);
         }
     }
@@ -356,17 +377,15 @@ impl Messages {
     /// Forgets an operation. One that `never_happened` was cancelled or refused, and moved no message.
     pub fn forget(&mut self, slot: Slot, request: Request, never_happened: bool, context: &mut Context) {
         match request {
-            Request::Send(order) => {
-                let Some(outgoing) = self.mailboxes[slot].outgoing.remove(order) else { return };
-                let sends = &mut self.channel(outgoing.receiver, outgoing.envelope).sends;
-                if let (true, Ok(index)) =
-                    (never_happened, sends.binary_search_by_key(&order, |send| send.order))
-                {
-                    sends.remove(index);
-                    self.mailboxes[outgoing.receiver].unreceived.remove(order);
+            Request::Send(Outgoing { order, receiver, envelope, .. }) => {
+                self.mailboxes[slot].unposted.remove(order);
+                let channel = self.channel(receiver, envelope);
+                if let Some(index) = channel.place_of_send(order).filter(|_| never_happened) {
+                    channel.sends.remove(index);
+                    self.mailboxes[receiver].unreceived.remove(order);
                     self.pending -= 1;
                 }
-                self.settle(outgoing.receiver, outgoing.envelope, context);
+                self.settle(receiver, envelope, context);
             }
             Request::Receive(post) if !post.envelope.is_exact() => {
                 self.mailboxes[slot].wildcards.remove(&post);
@@ -402,19 +421,18 @@ impl Messages {
         let Some(request) = self.recall(slot, id) else {
             return cancelled && self.doubt_freed_send(slot, id).is_some();
         };
-        if let (Request::Send(order), mailbox) = (request, &mut self.mailboxes[slot]) {
-            mailbox.freed_send = mailbox.outgoing.get(order).map(|it| (id, it.receiver, it.envelope, order));
+        if let Request::Send(send) = request {
+            self.mailboxes[slot].freed_send = Some(Box::new((id, send)));
         }
         self.forget(slot, request, cancelled, context);
         true
     }
 
     fn doubt_freed_send(&mut self, slot: Slot, id: RequestId) -> Option<()> {
-        let (_, receiver, envelope, order) =
-            self.mailboxes.get_mut(slot)?.freed_send.take_if(|it| it.0 == id)?;
-        let sends = &mut self.mailboxes.get_mut(receiver)?.channels.get_mut(envelope)?.sends;
-        let index = sends.binary_search_by_key(&order, |send| send.order).ok()?;
-        sends[index].may_be_cancelled = true;
+        let (_, send) = *self.mailboxes.get_mut(slot)?.freed_send.take_if(|it| it.0 == id)?;
+        let channel = self.mailboxes.get_mut(send.receiver)?.channels.get_mut(send.envelope)?;
+        let index = channel.place_of_send(send.order)?;
+        channel.sends[index].may_be_cancelled = true;
         Some(())
     }
 
@@ -445,7 +463,7 @@ impl Messages {
     pub fn gap(&mut self, slot: Slot, context: &mut Context) {
         context.ranks.all[slot].uncertain = true;
         let mut mailbox = std::mem::take(grown(&mut self.mailboxes, slot));
-        mailbox.outgoing.values().for_each(|outgoing| context.buffer.release(outgoing.held));
+        mailbox.unposted.values().for_each(|send| context.buffer.release(send.held));
         for (envelope, channel) in mailbox.channels.extract(|_| true) {
             self.abandon(slot, envelope, channel, context);
         }
@@ -471,20 +489,11 @@ impl Messages {
             used.threads.extend(receives().filter_map(|(_, arrival)| Some(arrival.as_ref()?.origin.thread)));
             let sends = mailbox.channels.iter().flat_map(|(_, channel)| &channel.sends);
             used.threads.extend(sends.map(|send| send.origin.thread));
-            used.threads.extend(mailbox.outgoing.values().filter_map(|outgoing| Some(outgoing.post?.thread)));
+            used.threads.extend(mailbox.unposted.values().filter_map(|send| Some(send.post?.thread)));
+            used.threads.extend(mailbox.requests.values().filter_map(Request::poster));
             let open = mailbox.channels.iter().filter(|(_, channel)| !channel.is_empty());
             used.communicators.extend(open.map(|(envelope, _)| envelope.comm));
             used.communicators.extend(mailbox.wildcards.iter().map(|post| post.envelope.comm));
-        }
-    }
-
-    /// Whom an operation awaits.
-    pub fn peer(&self, slot: Slot, request: &Request, ranks: &Ranks) -> Option<WorldRank> {
-        match request {
-            Request::Send(order) => {
-                self.mailboxes[slot].outgoing.get(*order).map(|it| ranks.all[it.receiver].world)
-            }
-            Request::Receive(post) => Some(post.envelope.source),
         }
     }
 

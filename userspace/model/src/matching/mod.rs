@@ -5,7 +5,6 @@ mod collectives;
 mod mailbox;
 mod messages;
 mod ranks;
-mod small_map;
 
 use std::ops::Range;
 
@@ -13,7 +12,7 @@ use rustc_hash::FxHashSet;
 use weft_proto::*;
 
 use self::collectives::{Collectives, Place, Start};
-use self::mailbox::{Arrival, Envelope, Request};
+use self::mailbox::{Arrival, Envelope, Outgoing, Post, Request};
 use self::messages::{Context, Messages, unreceived, unsent};
 pub(crate) use self::ranks::Ranks;
 use self::ranks::Slot;
@@ -31,7 +30,8 @@ enum Op {
     #[default]
     Nothing,
     /// A message that the call itself completes.
-    Blocking(Request),
+    Sending(Outgoing),
+    Receiving(Post),
     /// One that it has only started.
     Started(RequestId),
     Received {
@@ -55,8 +55,16 @@ pub(crate) struct Matcher {
     pub repeats_calls: bool,
     messages: Messages,
     collectives: Collectives,
-    /// Each thread's stack of operations. Those of calls that have ended stay until others take their places.
-    ops: Vec<Vec<Op>>,
+    /// By thread.
+    callers: Vec<Caller>,
+}
+
+#[derive(Default)]
+struct Caller {
+    /// Its rank's, once that has been looked up.
+    slot: Option<u32>,
+    /// Its stack of operations. Those of calls that have ended stay until others take their places.
+    ops: Vec<Op>,
 }
 
 fn world_rank(process: ProcessId, definitions: &Definitions) -> WorldRank {
@@ -78,61 +86,77 @@ impl Matcher {
     #[inline(always)]
     pub fn push(&mut self, event: &MpiEvent, buffer: &mut ReorderBuffer, definitions: &Definitions) {
         let MpiEvent { origin, paused, .. } = *event;
-        let process = match event.kind {
+        let slot = match event.kind {
             MpiKind::Received { request, peer, tag, bytes } => {
-                return self.defer(event, Op::Received { request, peer, tag, bytes });
+                return self.defer(event, || Op::Received { request, peer, tag, bytes });
             }
-            MpiKind::Completed { request } => return self.defer(event, Op::Completed(request)),
+            MpiKind::Completed { request } => return self.defer(event, || Op::Completed(request)),
             MpiKind::Probed { comm, peer, tag } => {
-                return self.defer(event, Op::Probed(Envelope { comm, source: peer, tag }));
+                return self.defer(event, || Op::Probed(Envelope { comm, source: peer, tag }));
             }
-            MpiKind::Gap(process) => process,
-            _ => definitions.process_of(origin.thread),
+            MpiKind::Gap(process) => self.ranks.slot(process, definitions),
+            _ if event.is_hidden => None,
+            _ => match self.callers.get(origin.thread.index()) {
+                Some(&Caller { slot: Some(slot), .. }) => Some(slot as Slot),
+                _ => self.find_slot(origin.thread, definitions),
+            },
         };
-        let slot = self.ranks.slot(process, definitions).filter(|_| !event.is_hidden);
         let Self { ranks, messages, collectives, .. } = self;
         let context = &mut Context { ranks, buffer, definitions };
         match (event.kind, slot) {
             (MpiKind::Send { comm, peer, tag, bytes, request }, Some(slot)) => {
                 let envelope = Envelope { comm, source: context.ranks.all[slot].world, tag };
                 match messages.send(slot, unreceived(peer, envelope, origin, bytes, paused), context) {
-                    Some(send) => self.start(event, slot, request, send),
-                    None => {
-                        self.defer(event, if request.is_some() { Op::Nothing } else { Op::Elsewhere(peer) })
+                    Some(send) if request.is_some() => {
+                        let kept = messages.request(slot, request);
+                        *kept = Request::Send(send);
+                        self.defer(event, || Op::Started(request));
                     }
+                    Some(send) => self.defer(event, || Op::Sending(send)),
+                    None => self
+                        .defer(event, || if request.is_some() { Op::Nothing } else { Op::Elsewhere(peer) }),
                 }
             }
             (MpiKind::Send { comm, peer, tag, bytes, .. }, None) => {
-                let envelope = Envelope { comm, source: world_rank(process, definitions), tag };
+                let envelope = Envelope {
+                    comm,
+                    source: world_rank(definitions.process_of(origin.thread), definitions),
+                    tag,
+                };
                 buffer.message(unreceived(peer, envelope, origin, bytes, paused));
-                self.defer(event, Op::Nothing);
+                self.defer(event, || Op::Nothing);
             }
             (MpiKind::Post { comm, peer, tag, request }, Some(slot)) => {
                 let post = messages.post(slot, Envelope { comm, source: peer, tag }, origin, context);
-                self.start(event, slot, request, post);
+                if !request.is_some() {
+                    return self.defer(event, || Op::Receiving(post));
+                }
+                let kept = messages.request(slot, request);
+                *kept = Request::Receive(post);
+                self.defer(event, || Op::Started(request));
             }
             (MpiKind::Collective { comm, pattern, root, bytes, request }, Some(slot)) if comm.is_some() => {
                 let start = Start { origin, comm, pattern, root, bytes, blocking: !request.is_some() };
                 match collectives.start(slot, &start, context) {
                     Some(place) if request.is_some() => {
                         collectives.remember(slot, request, place);
-                        self.defer(event, Op::Nothing);
+                        self.defer(event, || Op::Nothing);
                     }
-                    Some(place) => self.defer(event, Op::Collective(place)),
-                    None => self.defer(event, Op::Nothing),
+                    Some(place) => self.defer(event, || Op::Collective(place)),
+                    None => self.defer(event, || Op::Nothing),
                 }
             }
             (MpiKind::Collective { .. }, _) => {
                 collectives.unmatched += 1;
-                self.defer(event, Op::Nothing);
+                self.defer(event, || Op::Nothing);
             }
             (MpiKind::Finalize, Some(slot)) => {
                 let (comm, pattern, root) = (CommId::NONE, Pattern::Barrier, WorldRank::ANY);
                 let start = Start { origin, comm, pattern, root, bytes: 0, blocking: true };
                 let place = collectives.start(slot, &start, context);
-                self.defer(event, place.map_or(Op::Nothing, Op::Collective));
+                self.defer(event, || place.map_or(Op::Nothing, Op::Collective));
             }
-            (MpiKind::Post { .. } | MpiKind::Finalize, None) => self.defer(event, Op::Nothing),
+            (MpiKind::Post { .. } | MpiKind::Finalize, None) => self.defer(event, || Op::Nothing),
             (MpiKind::Dropped { request, cancelled }, Some(slot)) => {
                 if !messages.drop_request(slot, request, cancelled, context)
                     && let Some(place) = collectives.recall(slot, request)
@@ -149,21 +173,25 @@ impl Matcher {
         }
     }
 
-    /// Keeps `op` for the end of the call that `event` is in.
-    #[inline(always)]
-    fn defer(&mut self, event: &MpiEvent, op: Op) {
-        *grown(grown(&mut self.ops, event.origin.thread.index()), event.position as usize) = op;
+    #[inline(never)]
+    fn find_slot(&mut self, thread: ThreadId, definitions: &Definitions) -> Option<Slot> {
+        let slot = self.ranks.slot(definitions.process_of(thread), definitions);
+        grown(&mut self.callers, thread.index()).slot = slot.map(|slot| slot as u32);
+        slot
     }
 
-    /// Keeps a message that `event` has started: under `id`, or with none for the end of its call.
+    /// Keeps `op` for the end of the call that `event` is in. It is made in its place, since a copy would have to wait
+    /// for the writes of its fields.
     #[inline(always)]
-    fn start(&mut self, event: &MpiEvent, slot: Slot, id: RequestId, request: Request) {
-        if id.is_some() {
-            self.messages.remember(slot, id, request);
-            self.defer(event, Op::Started(id));
-        } else {
-            self.defer(event, Op::Blocking(request));
+    fn defer(&mut self, event: &MpiEvent, op: impl FnOnce() -> Op) {
+        let (ops, position) =
+            (&mut grown(&mut self.callers, event.origin.thread.index()).ops, event.position as usize);
+        if position >= ops.capacity() {
+            // Most calls have one or two, and the room of many threads' should fit the cache.
+            ops.reserve_exact(position + 1 + position / 2 - ops.len());
         }
+        let place = grown(ops, position);
+        *place = op();
     }
 
     /// Carries out what happened inside a call.
@@ -182,14 +210,15 @@ impl Matcher {
         let pending =
             PendingSync { origin, from, to: time, earlier, paused, call_bytes, ..Default::default() };
         let sync: SyncId = if end.can_wait { buffer.open(&pending) } else { None };
-        let Self { ranks, messages, collectives, ops, .. } = self;
+        let Self { ranks, messages, collectives, callers, .. } = self;
         let context = &mut Context { ranks, buffer, definitions };
-        let own = grown(ops, origin.thread.index()).iter().skip(event.position as usize);
+        let ops = callers.get(origin.thread.index()).map_or(&[][..], |caller| &caller.ops);
+        let first = event.position as usize;
         let (mut posted, mut has_received) = (None, false);
-        for op in own.take(end.count as usize) {
+        for op in ops.get(first..first + end.count as usize).or(ops.get(first..)).unwrap_or_default() {
             match (op, slot) {
                 (Op::Collective(place), _) => collectives.finish(place, sync, context.buffer),
-                (Op::Blocking(Request::Receive(post)), _) => posted = Some(post),
+                (Op::Receiving(post), _) => posted = Some(post),
                 (&Op::Received { request, peer, tag, bytes }, _) => {
                     let arrival = Arrival { origin, time, peer, tag, bytes, sync, paused };
                     let Some(slot) = slot else {
@@ -212,12 +241,12 @@ impl Matcher {
                         .into_iter()
                         .for_each(|it| messages.forget(slot, it, true, context));
                 }
-                (&Op::Blocking(send), Some(slot)) if end.failed => messages.forget(slot, send, true, context),
-                (&Op::Blocking(Request::Send(order)), Some(slot)) => {
-                    messages.complete(slot, order, sync, context.buffer)
+                (&Op::Sending(send), Some(slot)) if end.failed => {
+                    messages.forget(slot, Request::Send(send), true, context)
                 }
+                (Op::Sending(send), Some(slot)) => messages.complete(slot, send, sync, context.buffer),
                 (&Op::Completed(id), Some(slot)) => match messages.recall(slot, id) {
-                    Some(Request::Send(order)) => messages.complete(slot, order, sync, context.buffer),
+                    Some(Request::Send(send)) => messages.complete(slot, &send, sync, context.buffer),
                     Some(receive) => messages.forget(slot, receive, false, context),
                     None => {
                         let place = collectives.recall(slot, id);
@@ -252,6 +281,7 @@ impl Matcher {
         buffer: &mut ReorderBuffer,
         definitions: &Definitions,
     ) {
+        self.callers.iter_mut().for_each(|caller| caller.slot = None);
         for job in self.ranks.end_processes(processes) {
             let slots = self.ranks.remove_job(job);
             let context = &mut Context { ranks: &mut self.ranks, buffer, definitions };
@@ -285,18 +315,26 @@ impl Matcher {
 
     /// Forgets the threads and processes that `folding` has replaced.
     pub fn fold(&mut self, folding: &Folding) {
-        folding.threads.keys().for_each(|id| *grown(&mut self.ops, id.index()) = Vec::new());
+        folding.threads.keys().for_each(|id| *grown(&mut self.callers, id.index()) = Caller::default());
         self.ranks.fold(folding);
     }
 
     /// The ranks that a thread may be waiting for, whose call has its operations at the places `ops`.
     pub fn awaited(&self, status: &Status, ops: Range<usize>, definitions: &Definitions) -> Vec<WorldRank> {
         let slot = self.ranks.known_slot(definitions.process_of(status.thread));
-        let rank_of = |request| slot.and_then(|slot| self.messages.peer(slot, request, &self.ranks));
+        let rank_of = |request: &Request| request.peer(&self.ranks);
         let mut ranks = Vec::new();
-        for op in self.ops.get(status.thread.index()).into_iter().flatten().take(ops.end).skip(ops.start) {
+        for op in self
+            .callers
+            .get(status.thread.index())
+            .into_iter()
+            .flat_map(|it| &it.ops)
+            .take(ops.end)
+            .skip(ops.start)
+        {
             match op {
-                Op::Blocking(request) => ranks.extend(rank_of(request)),
+                Op::Sending(send) => ranks.push(rank_of(&Request::Send(*send))),
+                Op::Receiving(post) => ranks.push(post.envelope.source),
                 Op::Elsewhere(rank) => ranks.push(*rank),
                 Op::Collective(place) => ranks.extend(self.collectives.awaited(place)),
                 _ => {}
@@ -304,7 +342,7 @@ impl Matcher {
         }
         let function = &definitions.functions[status.call.unwrap_or_default().function];
         if let (Some(slot), Api::Mpi, Role::Wait | Role::Poll) = (slot, function.api(), function.role()) {
-            ranks.extend(self.messages.requests(slot).filter_map(rank_of));
+            ranks.extend(self.messages.requests(slot).map(rank_of));
             ranks.extend(self.collectives.requests(slot).flat_map(|place| self.collectives.awaited(place)));
         }
         ranks

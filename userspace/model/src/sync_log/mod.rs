@@ -15,32 +15,34 @@ use self::writer::SyncWriter;
 use crate::local::{Local, Peers, is_cut};
 use crate::matching::{Matcher, Ranks};
 use crate::mpi_event::MpiEvent;
-use crate::output::{Call, Observer, Slice};
-use crate::reorder::{Item, ReorderBuffer, SyncObserver};
+use crate::output::{Call, Collective, Command, Message, Observer, Region, Slice};
+use crate::reorder::{Item, MpiObserver, PendingSync, ReorderBuffer, SyncObserver};
 
-/// A record starts with a number that holds its kind and these flags.
+/// The fields that all records from one place in the program share: their kind, and these flags.
 mod head {
-    pub const KIND_MASK: u64 = 15;
-    /// It is of the same call as the record before.
-    pub const SAME_ORIGIN: u64 = 1 << 4;
-    /// Its time is that of the record before.
-    pub const SAME_TIME: u64 = 1 << 5;
-    pub const PAUSED: u64 = 1 << 6;
-    pub const HIDDEN: u64 = 1 << 7;
+    pub const KIND_MASK: u32 = 15;
+    pub const PAUSED: u32 = 1 << 4;
+    pub const HIDDEN: u32 = 1 << 5;
+    /// It has a request. For the end of a call or a local interval, it is not all as usual.
+    pub const EXTRA: u32 = 1 << 6;
+    /// Above this, a head has the position of an MPI step, as far as the limit. The rest of that follows in the record.
+    pub const POSITION_SHIFT: u32 = 7;
+    pub const POSITION_LIMIT: u32 = 15;
 
-    pub const SEND: u64 = 0;
-    pub const POST: u64 = 1;
-    pub const RECEIVED: u64 = 2;
-    pub const COMPLETED: u64 = 3;
-    pub const DROPPED: u64 = 4;
-    pub const PROBED: u64 = 5;
-    pub const COLLECTIVE: u64 = 6;
-    pub const FINALIZE: u64 = 7;
-    pub const END: u64 = 8;
-    pub const GAP: u64 = 9;
-    pub const LOCAL_SYNC: u64 = 10;
-    pub const TEAM_BARRIER: u64 = 11;
-    pub const COMMAND: u64 = 12;
+    pub const SEND: u32 = 0;
+    pub const POST: u32 = 1;
+    pub const RECEIVED: u32 = 2;
+    pub const COMPLETED: u32 = 3;
+    pub const DROPPED: u32 = 4;
+    pub const PROBED: u32 = 5;
+    pub const COLLECTIVE: u32 = 6;
+    pub const FINALIZE: u32 = 7;
+    pub const END: u32 = 8;
+    pub const GAP: u32 = 9;
+    pub const LOCAL_SYNC: u32 = 10;
+    pub const TEAM_BARRIER: u32 = 11;
+    pub const COMMAND: u32 = 12;
+    pub const MEMBER: u32 = 13;
 }
 
 /// Where a shard's results go. While the reorder buffer holds nothing, they pass it by.
@@ -67,11 +69,28 @@ impl<O: Observer, F: FnMut(&[u8])> Peers for Outputs<'_, O, F> {
 
     #[inline(always)]
     fn call(&mut self, call: &Call, buffer: &mut ReorderBuffer) {
-        if buffer.is_empty() {
-            self.observer.call(call, self.definitions)
-        } else {
-            buffer.push(Item::Call(*call))
+        if !buffer.is_empty() {
+            self.flush(buffer);
+            if !buffer.is_empty() {
+                return buffer.push(Item::Call(*call));
+            }
         }
+        let wait_ns = buffer.take_wait(&call.origin).unwrap_or(0);
+        self.observer.call(&Call { wait_ns, ..*call }, self.definitions)
+    }
+
+    #[inline(always)]
+    fn region(&mut self, region: &Region, buffer: &mut ReorderBuffer) {
+        if buffer.is_empty() {
+            self.observer.region(region, self.definitions)
+        } else {
+            buffer.push(Item::Region(region.clone()))
+        }
+    }
+
+    #[inline(always)]
+    fn flush(&mut self, buffer: &mut ReorderBuffer) {
+        buffer.deliver_with(0, self.definitions, &mut self.observer, &mut self.log);
     }
 }
 
@@ -123,16 +142,48 @@ impl<'a, O: Observer, F: FnMut(&[u8])> ShardModel<'a, O, F> {
     }
 }
 
+struct OnMessage<F>(F);
+
+impl<F: FnMut(&Message)> Observer for OnMessage<F> {
+    #[inline(always)]
+    fn message(&mut self, message: &Message, _: &Definitions) {
+        self.0(message);
+    }
+}
+
+/// An observer of results that have no MPI event left among them.
+struct Matched<'a, O>(&'a mut O);
+
+impl<O: SyncObserver> MpiObserver for Matched<'_, O> {}
+
+impl<O: SyncObserver> SyncObserver for Matched<'_, O> {
+    #[inline(always)]
+    fn sync(&mut self, sync: &PendingSync) {
+        self.0.sync(sync);
+    }
+
+    #[inline(always)]
+    fn collective(&mut self, collective: &Collective) {
+        self.0.collective(collective);
+    }
+
+    fn command(&mut self, command: &Command) {
+        self.0.command(command);
+    }
+}
+
 /// The second step, over the logs of all shards of `trace`. Returns the number of collective calls whose other members
 /// could not be identified.
 ///
-/// `observer` gets every message, collective, command, sync interval and wait. Of the calls, it gets only those that
-/// have waited for another rank, and they have no depth.
+/// `on_message` gets every message, and `observer` the rest. An interval that has waited for another rank
+/// [gives](PendingSync::give) its call once more, with no depth.
 pub fn match_logs<'a, B: FnMut(&mut Vec<u8>)>(
     trace: &Trace,
     logs: impl ExactSizeIterator<Item = SyncLog<'a, B>>,
-    observer: &mut impl Observer,
+    on_message: impl FnMut(&Message),
+    observer: &mut impl SyncObserver,
 ) -> u64 {
+    let (messages, log) = (&mut OnMessage(on_message), &mut Matched(observer));
     let (definitions, shards) = (trace.definitions(), logs.len());
     let mut readers: Vec<_> = logs.map(|log| SyncReader::new(log, shards)).collect();
     let mut matcher = Matcher::new(Ranks::of(trace, is_cut(trace)));
@@ -140,17 +191,16 @@ pub fn match_logs<'a, B: FnMut(&mut Vec<u8>)>(
     let mut to = Receivers { matcher, buffer: ReorderBuffer::default(), commands: 0, definitions };
     let mut order = Tournament::default();
     for (index, reader) in readers.iter_mut().enumerate() {
-        reader.peek().into_iter().for_each(|time| order.set(index, (time, index as u64)));
+        reader.start().into_iter().for_each(|time| order.set(index, (time, index as u64)));
     }
     while let Some((now, index)) = order.least() {
         let index = index as usize;
         let reader = &mut readers[index];
         let next = loop {
-            reader.apply(&mut to);
-            to.buffer.deliver(now, definitions, observer);
-            match reader.peek() {
-                Some(time) if time == now => {}
-                next => break next,
+            let next = reader.apply(&mut to);
+            to.buffer.deliver_with(now, definitions, messages, log);
+            if next != Some(now) {
+                break next;
             }
         };
         match next {
@@ -160,6 +210,6 @@ pub fn match_logs<'a, B: FnMut(&mut Vec<u8>)>(
     }
     let Receivers { mut matcher, mut buffer, .. } = to;
     matcher.finish(&mut buffer, definitions);
-    buffer.deliver(Nanos::MAX, definitions, observer);
+    buffer.deliver_with(Nanos::MAX, definitions, messages, log);
     matcher.unmatched_collectives()
 }

@@ -10,7 +10,7 @@ use crate::mpi_event::{CallEnd, MpiEvent, MpiKind};
 use crate::output::*;
 use crate::reorder::{Item, PendingSync, ReorderBuffer};
 
-/// How many barriers and commands a later record can still name: in all shards, and at least in each.
+/// How many commands a later record can still name: in all shards, and at least in each. For barriers, it is the latter.
 const RECENT: usize = 1 << 18;
 const MIN_RECENT: usize = 1 << 12;
 
@@ -27,31 +27,39 @@ pub struct SyncLog<'a, B> {
 /// The whole trace's numbers for a shard's latest barriers or commands.
 struct Renumbering {
     pairs: Vec<Option<(u64, u64)>>,
-    capacity: usize,
+    /// A power of two, less one.
+    mask: usize,
 }
 
 impl Renumbering {
     fn insert(&mut self, own: u64, number: u64) {
-        *grown(&mut self.pairs, own as usize % self.capacity) = Some((own, number));
+        *grown(&mut self.pairs, own as usize & self.mask) = Some((own, number));
     }
 
     fn get(&self, own: u64) -> Option<u64> {
-        self.pairs.get(own as usize % self.capacity)?.filter(|pair| pair.0 == own).map(|pair| pair.1)
+        self.pairs.get(own as usize & self.mask)?.filter(|pair| pair.0 == own).map(|pair| pair.1)
     }
+}
+
+/// What all records from one place in the program share.
+#[derive(Clone, Copy)]
+struct Shape {
+    head: u32,
+    thread: ThreadId,
+    function: FunctionId,
+    site: FrameId,
+    stack: StackId,
 }
 
 /// What a record's fields are relative to.
 struct Context<'a> {
-    /// The record's head, and its time on the host's clock and on the trace's.
-    head: u64,
+    /// The record's time, on the host's clock and on the trace's.
     host_time: Nanos,
     time: Nanos,
-    /// Its call: an index into `sites`, and the time of the entry.
-    call: (usize, Nanos),
     request: RequestId,
-    sites: Vec<Origin>,
+    shapes: Vec<Shape>,
     ids: &'a Translation,
-    shift: ClockShift,
+    shift: Option<ClockShift>,
 }
 
 pub(super) struct SyncReader<'a, B> {
@@ -59,6 +67,7 @@ pub(super) struct SyncReader<'a, B> {
     context: Context<'a>,
     next_block: B,
     barriers: Renumbering,
+    barrier_count: u64,
     commands: Renumbering,
 }
 
@@ -81,15 +90,24 @@ fn choice<T: Copy>(all: &[T], number: u64) -> T {
     *all.get(number as usize).unwrap_or(&all[0])
 }
 
-impl Context<'_> {
+impl Shape {
     #[inline(always)]
-    fn origin(&self, (site, time): (usize, Nanos)) -> Origin {
-        Origin { time, ..self.sites[site] }
+    fn has(&self, flag: u32) -> bool {
+        self.head & flag != 0
     }
 
+    /// Its call, which began at `time`.
     #[inline(always)]
-    fn is_paused(&self) -> bool {
-        self.head & head::PAUSED != 0
+    fn origin(&self, time: Nanos) -> Origin {
+        let Self { thread, function, site, stack, .. } = *self;
+        Origin { thread, time, function, site, stack }
+    }
+}
+
+impl Context<'_> {
+    #[inline(always)]
+    fn on_trace(&self, host_time: Nanos) -> Nanos {
+        self.shift.as_ref().map_or(host_time, |shift| shift.apply(host_time))
     }
 }
 
@@ -101,23 +119,41 @@ impl Fields<'_, '_> {
 
     #[inline(always)]
     fn time(&mut self) -> Nanos {
-        match self.input.signed() {
+        let back = self.input.signed();
+        self.context.on_trace(self.context.host_time.wrapping_sub(back as u64))
+    }
+
+    /// A time that is not after the record's.
+    #[inline(always)]
+    fn earlier(&mut self) -> Nanos {
+        match self.input.number() {
             0 => self.context.time,
-            back => self.context.shift.apply(self.context.host_time.wrapping_sub(back as u64)),
+            back => self.context.on_trace(self.context.host_time.wrapping_sub(back)),
         }
     }
 
     #[inline(always)]
-    fn call(&mut self) -> (usize, Nanos) {
-        let mut site = self.input.number() as usize;
-        if site >= self.context.sites.len() {
+    fn shape(&mut self) -> Shape {
+        let number = (self.input.number() as usize).min(self.context.shapes.len());
+        if number == self.context.shapes.len() {
             std::hint::cold_path();
-            let new =
-                Origin { thread: self.id(), time: 0, function: self.id(), site: self.id(), stack: self.id() };
-            site = self.context.sites.len();
-            self.context.sites.push(new);
+            let (head, thread, function) = (self.input.id(), self.id(), self.id());
+            let shape = Shape { head, thread, function, site: self.id(), stack: self.id() };
+            self.context.shapes.push(shape);
         }
-        (site, self.time())
+        let Shape { head, thread, function, site, stack } = self.context.shapes[number];
+        Shape { head, thread, function, site, stack }
+    }
+
+    /// Moves on to the next record, and returns whether the block has one.
+    #[inline(always)]
+    fn step(&mut self) -> bool {
+        let step = self.input.number();
+        if step > 1 {
+            self.context.host_time = self.context.host_time.wrapping_add(step - 1);
+            self.context.time = self.context.on_trace(self.context.host_time);
+        }
+        step > 0
     }
 
     #[inline(always)]
@@ -131,15 +167,13 @@ impl Fields<'_, '_> {
     }
 
     #[inline(always)]
-    fn request(&mut self) -> RequestId {
-        match self.input.signed() {
-            0 => RequestId::NONE,
-            step => {
-                let request = &mut self.context.request;
-                request.0 = request.0.wrapping_add((step - i64::from(step > 0)) as u32);
-                *request
-            }
+    fn request(&mut self, shape: Shape) -> RequestId {
+        if !shape.has(head::EXTRA) {
+            return RequestId::NONE;
         }
+        let step = self.input.signed();
+        self.context.request.0 = self.context.request.0.wrapping_add(step as u32);
+        self.context.request
     }
 
     #[inline(always)]
@@ -148,66 +182,86 @@ impl Fields<'_, '_> {
     }
 
     #[inline(always)]
-    fn waiting(&mut self) -> (Nanos, (Nanos, Nanos)) {
-        let (from, earlier_ns) = (self.time(), self.input.number());
-        (from, (if earlier_ns > 0 { self.time() } else { from }, earlier_ns))
+    fn broken_waits(&mut self) -> (Nanos, Nanos) {
+        (self.time(), self.input.number())
     }
 
-    /// Ends the record, and hands it to the matcher. Each kind has its own copy of this, so that the matcher does not
-    /// branch on the kind again.
+    /// Hands an MPI record to the matcher, and then [steps](Self::step). Each kind has its own copy of the matcher's
+    /// entry, so that it does not branch on the kind again.
     #[inline(always)]
-    fn give(self, position: u32, time: Nanos, kind: MpiKind, to: &mut Receivers) {
-        let Self { input, context } = self;
-        drop(input);
-        let (origin, is_hidden) = (context.origin(context.call), context.head & head::HIDDEN != 0);
-        let event = MpiEvent { time, origin, position, is_hidden, paused: context.is_paused(), kind };
-        to.matcher.push(&event, &mut to.buffer, to.definitions);
-    }
-
-    #[inline(always)]
-    fn mpi(mut self, to: &mut Receivers) {
-        let (position, time) = (self.input.id(), self.context.time);
-        match self.context.head & head::KIND_MASK {
+    fn mpi(mut self, shape: Shape, to: &mut Receivers) -> bool {
+        let (mut position, now) = (shape.head >> head::POSITION_SHIFT, self.context.time);
+        if position == head::POSITION_LIMIT {
+            position = position.wrapping_add(self.input.id());
+        }
+        let (is_hidden, paused) = (shape.has(head::HIDDEN), shape.has(head::PAUSED));
+        macro_rules! give {
+            ($entry:expr, $time:expr, $kind:expr) => {{
+                let (origin, kind) = (shape.origin($entry), $kind);
+                let has_more = self.step();
+                drop(self);
+                let event = MpiEvent { time: $time, origin, position, is_hidden, paused, kind };
+                to.matcher.push(&event, &mut to.buffer, to.definitions);
+                has_more
+            }};
+        }
+        match shape.head & head::KIND_MASK {
             head::SEND => {
-                let (comm, peer, tag) = (self.id(), self.rank(), self.tag());
-                let kind = MpiKind::Send { comm, peer, tag, bytes: self.bytes(), request: self.request() };
-                self.give(position, time, kind, to)
+                let (entry, comm, peer, tag) = (self.earlier(), self.id(), self.rank(), self.tag());
+                give!(
+                    entry,
+                    now,
+                    MpiKind::Send { comm, peer, tag, bytes: self.bytes(), request: self.request(shape) }
+                )
             }
             head::POST => {
-                let (comm, peer, tag, request) = (self.id(), self.rank(), self.tag(), self.request());
-                self.give(position, time, MpiKind::Post { comm, peer, tag, request }, to)
+                let (entry, comm, peer, tag) = (self.earlier(), self.id(), self.rank(), self.tag());
+                give!(entry, now, MpiKind::Post { comm, peer, tag, request: self.request(shape) })
             }
             head::RECEIVED => {
-                let (request, peer, tag, bytes) = (self.request(), self.rank(), self.tag(), self.bytes());
-                self.give(position, time, MpiKind::Received { request, peer, tag, bytes }, to)
+                let (request, peer, tag, bytes) =
+                    (self.request(shape), self.rank(), self.tag(), self.bytes());
+                give!(now, now, MpiKind::Received { request, peer, tag, bytes })
             }
-            head::COMPLETED => {
-                let request = self.request();
-                self.give(position, time, MpiKind::Completed { request }, to)
-            }
+            head::COMPLETED => give!(now, now, MpiKind::Completed { request: self.request(shape) }),
             head::COLLECTIVE => {
-                let (comm, pattern) = (self.id(), choice(Pattern::ALL, self.input.number()));
-                let (root, bytes, request) = (self.rank(), self.input.number(), self.request());
-                self.give(position, time, MpiKind::Collective { comm, pattern, root, bytes, request }, to)
+                let (entry, comm, root) = (self.earlier(), self.id(), self.rank());
+                let (pattern, bytes) = (choice(Pattern::ALL, self.tag() as u64), self.input.number());
+                give!(
+                    entry,
+                    now,
+                    MpiKind::Collective { comm, pattern, root, bytes, request: self.request(shape) }
+                )
             }
             head::END => {
-                let (time, count, (from, earlier)) = (self.time(), self.input.number(), self.waiting());
-                let (failed, can_wait) = (count & 2 != 0, count & 1 != 0);
-                let (count, bytes) = ((count >> 2) as u32, self.input.number());
-                let end = CallEnd { count, from, earlier, bytes, failed, can_wait };
-                self.give(position, time, MpiKind::End(end), to)
+                let (entry, count, bytes, mut time) =
+                    (self.earlier(), self.input.id(), self.input.number(), now);
+                let mut end =
+                    CallEnd { count, from: entry, earlier: (entry, 0), bytes, failed: false, can_wait: true };
+                if shape.has(head::EXTRA) {
+                    (time, end.from, end.earlier) = (self.time(), self.time(), self.broken_waits());
+                    let flags = self.input.number();
+                    (end.failed, end.can_wait) = (flags & 2 != 0, flags & 1 != 0);
+                }
+                give!(entry, time, MpiKind::End(end))
             }
             rare => {
                 std::hint::cold_path();
-                let kind = match rare {
-                    head::DROPPED => {
-                        MpiKind::Dropped { request: self.request(), cancelled: self.input.number() != 0 }
+                let (entry, kind) = match rare {
+                    head::DROPPED => (
+                        now,
+                        MpiKind::Dropped {
+                            request: self.request(shape),
+                            cancelled: self.input.number() != 0,
+                        },
+                    ),
+                    head::PROBED => {
+                        (now, MpiKind::Probed { comm: self.id(), peer: self.rank(), tag: self.tag() })
                     }
-                    head::PROBED => MpiKind::Probed { comm: self.id(), peer: self.rank(), tag: self.tag() },
-                    head::FINALIZE => MpiKind::Finalize,
-                    _ => MpiKind::Gap(self.id()),
+                    head::FINALIZE => (self.earlier(), MpiKind::Finalize),
+                    _ => (now, MpiKind::Gap(self.id())),
                 };
-                self.give(position, time, kind, to)
+                give!(entry, now, kind)
             }
         }
     }
@@ -215,14 +269,16 @@ impl Fields<'_, '_> {
 
 impl<'a, B: FnMut(&mut Vec<u8>)> SyncReader<'a, B> {
     pub fn new(SyncLog { next_block, ids, shift }: SyncLog<'a, B>, shards: usize) -> Self {
-        let renumbering = || Renumbering { pairs: Vec::new(), capacity: (RECENT / shards).max(MIN_RECENT) };
-        let (time, request, sites) = (shift.apply(0), RequestId::NONE, vec![Origin::default()]);
+        let mask = (RECENT / shards).max(MIN_RECENT).next_power_of_two() - 1;
+        let (time, request, shift) =
+            (shift.apply(0), RequestId::NONE, Some(shift).filter(|it| !it.is_none()));
         Self {
             block: Decoder::default(),
-            context: Context { head: 0, host_time: 0, time, call: (0, 0), request, sites, ids, shift },
+            context: Context { host_time: 0, time, request, shapes: Vec::new(), ids, shift },
             next_block,
-            barriers: renumbering(),
-            commands: renumbering(),
+            barriers: Renumbering { pairs: Vec::new(), mask: MIN_RECENT - 1 },
+            barrier_count: 0,
+            commands: Renumbering { pairs: Vec::new(), mask },
         }
     }
 
@@ -231,53 +287,44 @@ impl<'a, B: FnMut(&mut Vec<u8>)> SyncReader<'a, B> {
         Fields { input: self.block.input(), context: &mut self.context }
     }
 
-    /// Moves on to the next record, and returns its time.
-    #[inline(always)]
-    pub fn peek(&mut self) -> Option<Nanos> {
-        if self.block.is_done() {
-            std::hint::cold_path();
-            self.block.load(&mut self.next_block);
-            if self.block.is_done() {
-                return None;
-            }
-        }
-        let Fields { mut input, context } = self.fields();
-        context.head = input.number();
-        if context.head & head::SAME_TIME == 0 {
-            context.host_time = context.host_time.wrapping_add(input.number());
-            context.time = context.shift.apply(context.host_time);
-        }
-        Some(context.time)
+    /// Moves on to the first record of the next block, and returns its time.
+    #[cold]
+    pub fn start(&mut self) -> Option<Nanos> {
+        self.block.load(&mut self.next_block);
+        let has_record = self.fields().step();
+        has_record.then_some(self.context.time)
     }
 
-    /// Passes on the record that [`Self::peek`] found.
+    /// Passes on the present record, and returns the time of the next.
     #[inline(always)]
-    pub fn apply(&mut self, to: &mut Receivers) {
+    pub fn apply(&mut self, to: &mut Receivers) -> Option<Nanos> {
         let mut fields = self.fields();
-        if fields.context.head & head::SAME_ORIGIN == 0 {
-            fields.context.call = fields.call();
-        }
-        match fields.context.head & head::KIND_MASK {
-            ..head::LOCAL_SYNC => fields.mpi(to),
+        let shape = fields.shape();
+        let has_more = match shape.head & head::KIND_MASK {
+            ..head::LOCAL_SYNC => fields.mpi(shape, to),
             kind => {
                 drop(fields);
                 match kind {
-                    head::LOCAL_SYNC => self.local_sync(&mut to.buffer),
+                    head::LOCAL_SYNC => self.local_sync(shape, &mut to.buffer),
                     head::TEAM_BARRIER => self.team_barrier(&mut to.buffer),
                     _ => {
                         to.commands += 1;
-                        to.buffer.push(Item::Command(Box::new(self.command(to.commands))));
+                        let command = self.command(shape.origin(0), shape.has(head::PAUSED), to.commands);
+                        to.buffer.push(Item::Command(Box::new(command)));
                     }
                 }
+                self.fields().step()
             }
-        }
+        };
+        if has_more { Some(self.context.time) } else { self.start() }
     }
 
-    #[inline(never)]
-    fn local_sync(&mut self, buffer: &mut ReorderBuffer) {
-        let (origin, paused) = (self.context.origin(self.context.call), self.context.is_paused());
+    #[inline(always)]
+    fn local_sync(&mut self, shape: Shape, buffer: &mut ReorderBuffer) {
         let mut fields = self.fields();
-        let (to, (from, earlier), count) = (fields.time(), fields.waiting(), fields.input.number());
+        let (origin, to, from) = (shape.origin(fields.earlier()), fields.earlier(), fields.earlier());
+        let earlier = if shape.has(head::EXTRA) { fields.broken_waits() } else { (from, 0) };
+        let (count, paused) = (fields.input.number(), shape.has(head::PAUSED));
         drop(fields);
         let sync = buffer.open(&PendingSync { origin, from, to, earlier, paused, ..Default::default() });
         for _ in 0..count {
@@ -288,7 +335,10 @@ impl<'a, B: FnMut(&mut Vec<u8>)> SyncReader<'a, B> {
             drop(fields);
             let source = match tag & 3 {
                 0 => Source::Thread,
-                1 => self.barriers.get(number).map_or(Source::Thread, Source::Collective),
+                1 => self
+                    .barriers
+                    .get(self.barrier_count.wrapping_sub(number))
+                    .map_or(Source::Thread, Source::Collective),
                 _ => Source::Command(self.commands.get(number).unwrap_or(u64::MAX)),
             };
             buffer.depend(sync, Dependency { kind: choice(WaitKind::ALL, tag >> 2), met, source, bytes: 0 });
@@ -297,21 +347,23 @@ impl<'a, B: FnMut(&mut Vec<u8>)> SyncReader<'a, B> {
 
     #[inline(never)]
     fn team_barrier(&mut self, buffer: &mut ReorderBuffer) {
-        let [own, count] = [(); 2].map(|()| self.block.input().number());
+        let count = self.block.input().number();
         let member = |_| {
-            let call = self.fields().call();
-            self.context.origin(call)
+            let mut fields = self.fields();
+            fields.shape().origin(fields.time())
         };
-        let members = (0..count).map(member).collect();
-        if let Source::Collective(id) = buffer.collective(CommId::NONE, Pattern::Barrier, members) {
-            self.barriers.insert(own, id);
+        if let Source::Collective(id) =
+            buffer.collective(CommId::NONE, Pattern::Barrier, (0..count).map(member))
+        {
+            self.barrier_count += 1;
+            self.barriers.insert(self.barrier_count, id);
         }
     }
 
     #[inline(never)]
-    fn command(&mut self, serial: u64) -> Command {
-        let (origin, paused) = (self.context.origin(self.context.call), self.context.is_paused());
+    fn command(&mut self, call: Origin, paused: bool, serial: u64) -> Command {
         let mut fields = self.fields();
+        let origin = Origin { time: fields.earlier(), ..call };
         let own = fields.input.number();
         let mut command = Command {
             serial,

@@ -1,56 +1,29 @@
 //! Encodes a shard's synchronisation points.
 //!
-//! A record has its head, the step from the last record's time, its call and its fields. Those times never fall, and
-//! every other time in a record counts back from its own.
+//! A record has the step from the last record's time, the number of its shape, and its fields. Those times never fall,
+//! and every other time in a record counts back from its own. A shape is a head and the ids of a call. They follow its
+//! number where that is first used.
 
-use rustc_hash::FxHashMap;
 use weft_proto::varint::{Encoder, Output};
 use weft_proto::*;
 
 use super::head;
+use crate::FlatMap;
 use crate::mpi_event::{MpiEvent, MpiKind};
 use crate::output::*;
-use crate::reorder::{PendingSync, SyncObserver};
+use crate::reorder::{MpiObserver, PendingSync, SyncObserver};
 
 /// Small, because the matcher holds a block of every shard.
 const BLOCK_BYTES: usize = 4000;
 
-/// An [`Origin`]'s four ids.
-type SiteKey = (u64, u64);
-
-/// Numbers the call sites of each thread. That of no call is 0.
-struct Sites {
-    numbers: FxHashMap<SiteKey, u32>,
-    /// For each site, the one that followed it last time. Programs loop, so this mostly spares a look-up.
-    followers: Vec<(SiteKey, u32)>,
-    last: u32,
-}
-
-impl Sites {
-    #[inline(always)]
-    fn number(&mut self, key: SiteKey) -> u32 {
-        let (expected, number) = self.followers[self.last as usize];
-        self.last = if expected == key { number } else { self.look_up(key) };
-        self.last
-    }
-
-    #[inline(never)]
-    fn look_up(&mut self, key: SiteKey) -> u32 {
-        let number = *self.numbers.entry(key).or_insert_with(|| {
-            self.followers.push(Default::default());
-            self.followers.len() as u32 - 1
-        });
-        self.followers[self.last as usize] = (key, number);
-        number
-    }
-}
-
 /// What the next record's fields are relative to.
+#[derive(Default)]
 struct Previous {
     time: Nanos,
-    call: (SiteKey, Nanos),
     request: RequestId,
-    sites: Sites,
+    barrier: u64,
+    shapes: FlatMap<(u128, u32), u32>,
+    shape_count: u32,
 }
 
 pub(super) struct SyncWriter<F> {
@@ -65,22 +38,13 @@ struct Fields<'a> {
     previous: &'a mut Previous,
 }
 
-#[inline(always)]
-fn site_key(origin: &Origin) -> SiteKey {
-    let pair = |low: u32, high: u32| u64::from(low) | u64::from(high) << 32;
-    (pair(origin.thread.0, origin.function.0), pair(origin.site.0, origin.stack.0))
-}
-
-fn flag(is_set: bool, flag: u64) -> u64 {
+fn flag(is_set: bool, flag: u32) -> u32 {
     if is_set { flag } else { 0 }
 }
 
 impl<F: FnMut(&[u8])> SyncWriter<F> {
     pub fn new(store: F) -> Self {
-        let none = Default::default();
-        let sites = Sites { numbers: FxHashMap::from_iter([none]), followers: vec![none], last: 0 };
-        let previous = Previous { time: 0, call: Default::default(), request: RequestId::NONE, sites };
-        Self { block: Encoder::default(), store, previous }
+        Self { block: Encoder::default(), store, previous: Previous::default() }
     }
 
     #[cold]
@@ -96,25 +60,30 @@ impl<F: FnMut(&[u8])> SyncWriter<F> {
         Fields { out: self.block.output(), previous: &mut self.previous }
     }
 
-    /// Starts a record of the call `origin`, or else of the last record's.
+    /// Starts a record of the call `origin`.
     #[inline(always)]
-    fn begin(&mut self, head: u64, time: Nanos, origin: Option<&Origin>) -> Fields<'_> {
-        if self.block.bytes().len() >= BLOCK_BYTES {
+    fn begin(&mut self, head: u32, time: Nanos, origin: &Origin) -> Fields<'_> {
+        if self.block.length() >= BLOCK_BYTES {
             self.flush();
         }
         let mut fields = self.fields();
-        let step = time.saturating_sub(fields.previous.time);
-        let new_origin = origin.filter(|origin| (site_key(origin), origin.time) != fields.previous.call);
+        let time = time.max(fields.previous.time);
+        // A step of 0 is what the reader finds past the end of a block.
+        fields.out.put(time - fields.previous.time + 1);
+        fields.previous.time = time;
+        fields.shape(head, origin);
         fields
-            .out
-            .put(head | flag(step == 0, head::SAME_TIME) | flag(new_origin.is_none(), head::SAME_ORIGIN));
-        if step > 0 {
-            fields.out.put(step);
-            fields.previous.time = time;
-        }
-        if let Some(origin) = new_origin {
-            fields.previous.call = (site_key(origin), origin.time);
-            fields.origin(origin);
+    }
+
+    /// Starts the record of a step of an MPI call.
+    #[inline(always)]
+    fn begin_step(&mut self, kind: u32, has_extra: bool, event: &MpiEvent) -> Fields<'_> {
+        let flags = flag(event.paused, head::PAUSED) | flag(event.is_hidden, head::HIDDEN);
+        let position = event.position.min(head::POSITION_LIMIT);
+        let head = kind | flags | flag(has_extra, head::EXTRA) | position << head::POSITION_SHIFT;
+        let mut fields = self.begin(head, event.time, &event.origin);
+        if position == head::POSITION_LIMIT {
+            fields.out.put(event.position - position);
         }
         fields
     }
@@ -126,19 +95,23 @@ impl Fields<'_> {
         self.out.put_signed(self.previous.time.wrapping_sub(time) as i64);
     }
 
-    /// A site's first use has its ids after its number.
     #[inline(always)]
-    fn origin(&mut self, origin: &Origin) {
-        let known = self.previous.sites.followers.len();
-        let number = self.previous.sites.number(site_key(origin));
-        self.out.put(number);
-        if number as usize == known {
-            std::hint::cold_path();
-            for id in [origin.thread.0, origin.function.0, origin.site.0, origin.stack.0] {
-                self.out.put(id);
-            }
+    fn shape(&mut self, head: u32, origin: &Origin) {
+        let ids = [origin.thread.0, origin.function.0, origin.site.0, origin.stack.0];
+        let key = (ids.iter().fold(0, |key, &id| key << 32 | u128::from(id)), head);
+        if let Some(&number) = self.previous.shapes.get(key) {
+            return self.out.put(number);
         }
-        self.time(origin.time);
+        std::hint::cold_path();
+        let number = self.previous.shape_count;
+        (*self.previous.shapes.entry(key), self.previous.shape_count) = (number, number + 1);
+        [number, head].into_iter().chain(ids).for_each(|field| self.out.put(field));
+    }
+
+    /// A time that is not after the record's.
+    #[inline(always)]
+    fn earlier(&mut self, time: Nanos) {
+        self.out.put(self.previous.time.wrapping_sub(time));
     }
 
     #[inline(always)]
@@ -148,15 +121,13 @@ impl Fields<'_> {
         self.out.put_signed(tag);
     }
 
-    /// Requests are numbered in order, so each is stored as its step from the last. 0 stands for none.
+    /// Requests are numbered in order, so each is stored as its step from the last.
     #[inline(always)]
     fn request(&mut self, request: RequestId) {
-        if !request.is_some() {
-            return self.out.put(0u32);
+        if request.is_some() {
+            let last = std::mem::replace(&mut self.previous.request, request);
+            self.out.put_signed(request.0.wrapping_sub(last.0) as i32);
         }
-        let last = std::mem::replace(&mut self.previous.request, request);
-        let step = i64::from(request.0.wrapping_sub(last.0) as i32);
-        self.out.put_signed(if step < 0 { step } else { step + 1 });
     }
 
     /// An unknown size becomes 0.
@@ -166,84 +137,93 @@ impl Fields<'_> {
     }
 
     #[inline(always)]
-    fn waiting(&mut self, from: Nanos, (earlier_from, earlier_ns): (Nanos, Nanos)) {
+    fn broken_waits(&mut self, (from, ns): (Nanos, Nanos)) {
         self.time(from);
-        self.out.put(earlier_ns);
-        if earlier_ns > 0 {
-            self.time(earlier_from);
+        self.out.put(ns);
+    }
+}
+
+impl<F: FnMut(&[u8])> MpiObserver for SyncWriter<F> {
+    #[inline(always)]
+    fn mpi(&mut self, event: &MpiEvent) {
+        let entry = event.origin.time;
+        match event.kind {
+            MpiKind::Send { comm, peer, tag, bytes, request } => {
+                let mut fields = self.begin_step(head::SEND, request.is_some(), event);
+                fields.earlier(entry);
+                fields.envelope(comm, peer, tag);
+                fields.bytes(bytes);
+                fields.request(request);
+            }
+            MpiKind::Post { comm, peer, tag, request } => {
+                let mut fields = self.begin_step(head::POST, request.is_some(), event);
+                fields.earlier(entry);
+                fields.envelope(comm, peer, tag);
+                fields.request(request);
+            }
+            MpiKind::Received { request, peer, tag, bytes } => {
+                let mut fields = self.begin_step(head::RECEIVED, request.is_some(), event);
+                fields.request(request);
+                fields.out.put_signed(peer.0);
+                fields.out.put_signed(tag);
+                fields.bytes(bytes);
+            }
+            MpiKind::Completed { request } => {
+                self.begin_step(head::COMPLETED, request.is_some(), event).request(request)
+            }
+            MpiKind::Collective { comm, pattern, root, bytes, request } => {
+                let mut fields = self.begin_step(head::COLLECTIVE, request.is_some(), event);
+                fields.earlier(entry);
+                fields.envelope(comm, root, pattern as i32);
+                fields.out.put(bytes);
+                fields.request(request);
+            }
+            MpiKind::End(end) => {
+                let is_usual = (end.from, end.earlier.1, end.failed, end.can_wait) == (entry, 0, false, true)
+                    && event.time >= self.previous.time;
+                let mut fields = self.begin_step(head::END, !is_usual, event);
+                fields.earlier(entry);
+                fields.out.put(end.count);
+                fields.out.put(end.bytes);
+                if !is_usual {
+                    fields.time(event.time);
+                    fields.time(end.from);
+                    fields.broken_waits(end.earlier);
+                    fields.out.put(flag(end.failed, 2) | flag(end.can_wait, 1));
+                }
+            }
+            MpiKind::Dropped { request, cancelled } => {
+                let mut fields = self.begin_step(head::DROPPED, request.is_some(), event);
+                fields.request(request);
+                fields.out.put(cancelled);
+            }
+            MpiKind::Probed { comm, peer, tag } => {
+                self.begin_step(head::PROBED, false, event).envelope(comm, peer, tag)
+            }
+            MpiKind::Finalize => self.begin_step(head::FINALIZE, false, event).earlier(entry),
+            MpiKind::Gap(process) => self.begin_step(head::GAP, false, event).out.put(process.0),
         }
     }
 }
 
 impl<F: FnMut(&[u8])> SyncObserver for SyncWriter<F> {
     #[inline(always)]
-    fn mpi(&mut self, event: &MpiEvent) {
-        let kind = match event.kind {
-            MpiKind::Send { .. } => head::SEND,
-            MpiKind::Post { .. } => head::POST,
-            MpiKind::Received { .. } => head::RECEIVED,
-            MpiKind::Completed { .. } => head::COMPLETED,
-            MpiKind::Dropped { .. } => head::DROPPED,
-            MpiKind::Probed { .. } => head::PROBED,
-            MpiKind::Collective { .. } => head::COLLECTIVE,
-            MpiKind::Finalize => head::FINALIZE,
-            MpiKind::End(_) => head::END,
-            MpiKind::Gap(_) => head::GAP,
-        };
-        let flags = flag(event.paused, head::PAUSED) | flag(event.is_hidden, head::HIDDEN);
-        let mut fields = self.begin(kind | flags, event.time, Some(&event.origin));
-        fields.out.put(event.position);
-        match event.kind {
-            MpiKind::Send { comm, peer, tag, bytes, request } => {
-                fields.envelope(comm, peer, tag);
-                fields.bytes(bytes);
-                fields.request(request);
-            }
-            MpiKind::Post { comm, peer, tag, request } => {
-                fields.envelope(comm, peer, tag);
-                fields.request(request);
-            }
-            MpiKind::Received { request, peer, tag, bytes } => {
-                fields.request(request);
-                fields.out.put_signed(peer.0);
-                fields.out.put_signed(tag);
-                fields.bytes(bytes);
-            }
-            MpiKind::Completed { request } => fields.request(request),
-            MpiKind::Dropped { request, cancelled } => {
-                fields.request(request);
-                fields.out.put(cancelled);
-            }
-            MpiKind::Probed { comm, peer, tag } => fields.envelope(comm, peer, tag),
-            MpiKind::Collective { comm, pattern, root, bytes, request } => {
-                fields.out.put(comm.0);
-                fields.out.put(pattern as u64);
-                fields.out.put_signed(root.0);
-                fields.out.put(bytes);
-                fields.request(request);
-            }
-            MpiKind::Finalize => {}
-            MpiKind::End(end) => {
-                fields.time(event.time);
-                fields.out.put(u64::from(end.count) << 2 | flag(end.failed, 2) | flag(end.can_wait, 1));
-                fields.waiting(end.from, end.earlier);
-                fields.out.put(end.bytes);
-            }
-            MpiKind::Gap(process) => fields.out.put(process.0),
-        }
-    }
-
     fn sync(&mut self, sync: &PendingSync) {
-        let head = head::LOCAL_SYNC | flag(sync.paused, head::PAUSED);
-        let mut fields = self.begin(head, sync.to, Some(&sync.origin));
-        fields.time(sync.to);
-        fields.waiting(sync.from, sync.earlier);
+        let is_broken = sync.earlier.1 > 0;
+        let head = head::LOCAL_SYNC | flag(sync.paused, head::PAUSED) | flag(is_broken, head::EXTRA);
+        let mut fields = self.begin(head, sync.to, &sync.origin);
+        fields.earlier(sync.origin.time);
+        fields.earlier(sync.to);
+        fields.earlier(sync.from);
+        if is_broken {
+            fields.broken_waits(sync.earlier);
+        }
         fields.out.put(sync.needs.len() as u64);
         drop(fields);
         for need in &sync.needs {
             let (source, number) = match need.source {
                 Source::Thread => (0, None),
-                Source::Collective(id) => (1, Some(id)),
+                Source::Collective(id) => (1, Some(self.previous.barrier.wrapping_sub(id))),
                 Source::Command(serial) => (2, Some(serial)),
             };
             let mut fields = self.fields();
@@ -256,17 +236,22 @@ impl<F: FnMut(&[u8])> SyncObserver for SyncWriter<F> {
         }
     }
 
-    fn team_barrier(&mut self, barrier: &Collective) {
-        let mut fields = self.begin(head::TEAM_BARRIER, 0, None);
-        fields.out.put(barrier.id);
+    fn collective(&mut self, barrier: &Collective) {
+        let mut fields = self.begin(head::TEAM_BARRIER, 0, &Origin::default());
+        fields.previous.barrier = barrier.id;
         fields.out.put(barrier.members.len() as u64);
         drop(fields);
-        barrier.members.iter().for_each(|member| self.fields().origin(member));
+        for member in &barrier.members {
+            let mut fields = self.fields();
+            fields.shape(head::MEMBER, member);
+            fields.time(member.time);
+        }
     }
 
     fn command(&mut self, command: &Command) {
         let head = head::COMMAND | flag(command.paused, head::PAUSED);
-        let mut fields = self.begin(head, command.origin.time, Some(&command.origin));
+        let mut fields = self.begin(head, command.origin.time, &command.origin);
+        fields.earlier(command.origin.time);
         fields.out.put(command.serial);
         for id in [command.id.0, command.queue.0, command.kind as u32, command.name.0, command.memory as u32]
         {

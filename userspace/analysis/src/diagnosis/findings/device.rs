@@ -12,8 +12,9 @@ impl Evidence<'_> {
     /// Each worker's calls by function and site, under its first thread.
     pub(super) fn calls(&self) -> impl Iterator<Item = (ThreadId, FunctionId, FrameId, &CallTally)> {
         self.workers.iter().flat_map(|worker| {
-            let calls = self.sums.tallies.calls.get(worker.process.index()).into_iter().flatten();
-            calls.map(|(&(function, site), tally)| (worker.threads[0], function, site, tally))
+            let calls =
+                self.sums.tallies.calls.get(worker.process.index()).into_iter().flat_map(|it| it.iter());
+            calls.map(|((function, site), tally)| (worker.threads[0], function, site, tally))
         })
     }
 

@@ -44,7 +44,7 @@ impl Evidence<'_> {
             ..Property::new("master_bottleneck")
         };
         let mut own_ns = 0;
-        for (&(waiter, cause), &ns) in &self.sums.usage.message_waits {
+        for ((waiter, cause), &ns) in self.sums.usage.message_waits.iter() {
             match self.worker(waiter) {
                 _ if waiter == master.process => crate::diagnosis::tallies::add(&mut own_ns, ns),
                 Some(worker) if cause == master.process => property.charge(worker.threads[0], ns),
@@ -53,7 +53,7 @@ impl Evidence<'_> {
         }
         let (mut costs, mut all_ns, mut largest) = (BTreeMap::new(), 0, (0, FrameId::NONE));
         for (key, tally) in self.delays.tallies.iter().filter(|(key, _)| key.0 <= WaitKind::LateReceiver) {
-            tally.costs.iter().for_each(|(&id, cost)| *costs.entry(id).or_default() += cost);
+            tally.costs.iter().for_each(|(id, cost)| *costs.entry(id).or_default() += cost);
             crate::diagnosis::tallies::add(&mut all_ns, tally.total_ns);
             (property.count, largest) = (property.count + tally.count, largest.max((tally.total_ns, key.2)));
         }
@@ -75,7 +75,7 @@ impl Evidence<'_> {
                 property.charge(id, ns);
             }
         }
-        let streams = self.sums.tallies.messages.values().all(|tally| tally.count > 1);
+        let streams = self.sums.tallies.messages.iter().all(|(_, tally)| tally.count > 1);
         (forwards && streams && links.iter().any(|link| receivers.contains(&link.0))).then_some(property)
     }
 
@@ -117,7 +117,7 @@ impl Evidence<'_> {
             property.count = property.count.saturating_add(tally.count);
             property.blame(thread, Activity::Library(function), tally.total_ns);
         }
-        for (&(process, body), tally) in self.sums.tallies.regions.iter().filter(|_| wanted("region")) {
+        for ((process, body), tally) in self.sums.tallies.regions.iter().filter(|_| wanted("region")) {
             let property = entry(&mut found, "region", self.definitions.frame_name(body));
             (property.count, property.site) =
                 (property.count + tally.instances, Site::of(tally.site, self.definitions));

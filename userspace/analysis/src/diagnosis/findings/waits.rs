@@ -36,13 +36,13 @@ impl Evidence<'_> {
 
     pub(super) fn waits(&self, rows: &mut Vec<WaitRow>) -> Vec<Property> {
         let mut merged: BTreeMap<_, (Property, BTreeMap<u32, f64>)> = BTreeMap::new();
-        for (&(kind, function, site), tally) in &self.delays.tallies {
+        for ((kind, function, site), tally) in self.delays.tallies.iter() {
             let key =
                 (kind, self.definitions.functions[function].name.clone(), Site::of(site, self.definitions));
             let (property, costs) = merged.entry(key).or_default();
             property.count += tally.count;
-            tally.by_thread.iter().for_each(|(&thread, &ns)| property.charge(thread, ns));
-            tally.costs.iter().for_each(|(&id, cost)| *costs.entry(id).or_default() += cost);
+            tally.by_thread.iter().for_each(|(thread, &ns)| property.charge(thread, ns));
+            tally.costs.iter().for_each(|(id, cost)| *costs.entry(id).or_default() += cost);
         }
         for (id, thread) in (0..).map(ThreadId).zip(&self.sums.usage.threads) {
             for (&function, &ns) in &thread.analysed.brief_waits {

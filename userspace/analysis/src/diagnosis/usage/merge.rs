@@ -51,8 +51,8 @@ impl Usage {
             rekey(beside_device, |activity| activity.folded(folding), add);
         }
         folding.processes.keys().for_each(|id| *grown(&mut self.phases, id.index()) = Phase::default());
-        let rename = |(waiter, cause)| (folding.process(waiter), folding.process(cause));
-        rekey(&mut self.message_waits, rename, add);
+        let rename = |(waiter, cause)| Some((folding.process(waiter), folding.process(cause)));
+        self.message_waits.rekey(rename, add);
     }
 
     /// For the working threads of each process that `plan` touches, and for its others: their aggregate, and

@@ -8,7 +8,7 @@ use weft_model::*;
 use weft_proto::*;
 
 use crate::diagnosis::activity::Activity;
-use crate::diagnosis::tallies::{add, update};
+use crate::diagnosis::tallies::add;
 use crate::summary::TimeSplit;
 
 /// Time by the API that it was spent in. The program's own code counts as `Api::Unknown`.
@@ -159,7 +159,7 @@ pub(crate) struct Usage {
     pub threads: Vec<ThreadUsage>,
     pub phases: Vec<Phase>,
     /// Waits for messages, by waiting and causing process.
-    pub message_waits: FxHashMap<(ProcessId, ProcessId), Nanos>,
+    pub message_waits: FlatMap<(ProcessId, ProcessId), Nanos>,
 }
 
 /// A process of the parallel program.
@@ -370,9 +370,7 @@ impl Usage {
             } else {
                 wait.ns
             });
-            update(&mut self.message_waits, (process, definitions.process_of(wait.cause)), |sum| {
-                add(sum, wait.ns)
-            });
+            add(self.message_waits.entry((process, definitions.process_of(wait.cause))), wait.ns);
         }
         Some(wait)
     }
