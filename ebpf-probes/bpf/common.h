@@ -50,7 +50,9 @@ struct cpu_state {
     // The interrupt that is running has taken a sample.
     u64 has_sampled;
     struct futexes futexes;
-    u64 padding[3];
+    // When a signal last had its stack taken here.
+    u64 last_signal;
+    u64 padding[2];
 };
 
 struct {

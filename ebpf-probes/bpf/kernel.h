@@ -99,6 +99,15 @@ struct task_struct___old {
     long state;
     unsigned int cpu;
 };
+struct kernel_siginfo {
+    int si_code;
+};
+struct sigaction {
+    void (*sa_handler)(int);
+};
+struct k_sigaction {
+    struct sigaction sa;
+};
 struct irqaction {
     const char *name;
 };

@@ -70,3 +70,31 @@ int on_exit(u64 *ctx) {
     }
     return 0;
 }
+
+// SIGILL, SIGABRT, SIGBUS, SIGFPE and SIGSEGV.
+#define CRASH_SIGNALS (1 << 4 | 1 << 6 | 1 << 7 | 1 << 8 | 1 << 11)
+// Some runtimes fault on purpose, and often. So a signal that has a handler gets a stack at most this often.
+#define HANDLED_SIGNAL_NS 10000000
+
+SEC("tp_btf/signal_deliver")
+int on_signal(u64 *ctx) {
+    u32 signal = ctx[0];
+    u64 ids = current_ids();
+    struct cpu_state *cpu = this_cpu();
+    if (!bpf_core_enum_value_exists(enum bpf_func_id, BPF_FUNC_task_pt_regs) || !cpu || signal > 31 ||
+        !(CRASH_SIGNALS >> signal & 1) || !(flags_of(ids) & TRACED) || ring_is_past(7)) {
+        return 0;
+    }
+    struct kernel_siginfo *info = (void *)ctx[1];
+    struct k_sigaction *action = (void *)ctx[2];
+    u64 now = bpf_ktime_get_ns();
+    if (BPF_CORE_READ(action, sa.sa_handler) && now - cpu->last_signal < HANDLED_SIGNAL_NS) {
+        return 0;
+    }
+    cpu->last_signal = now;
+    struct registers regs = {};
+    bpf_probe_read_kernel(&regs, sizeof(regs), (void *)bpf_task_pt_regs(bpf_get_current_task_btf()));
+    record_stack(ids, STACK_OF_SIGNAL, REG_IP(&regs), REG_SP(&regs), REG_FP(&regs), REG_LR(&regs),
+                 BPF_CORE_READ(info, si_code) > 0);
+    return 0;
+}

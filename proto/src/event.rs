@@ -99,7 +99,7 @@ kinds! {
     13 Completed { request: RequestId }
     /// A request ends unobserved: it was `cancelled`, so it moved no message, or else freed while active.
     14 Dropped { request: RequestId, cancelled: bool }
-    /// A probe found a message.
+    /// A probe found a message. With a tag below -1, it is one of the [steps](crate::step) of another call.
     15 Probed { comm: CommId, peer: WorldRank, tag: i32 }
     /// A collective starts. The n-th on a communicator is the same operation on all its members.
     16 Collective { comm: CommId, pattern: Pattern, root: WorldRank, sent: Bytes, received: Bytes, request: RequestId }
@@ -213,7 +213,7 @@ choices! {
 
     /// Who waits for whom in a collective.
     Pattern {
-        /// No rule is known, as in neighbourhood collectives.
+        /// The call decides, as in neighbourhood collectives, fences and MPI-IO.
         Other = "other",
         /// All wait for all, with no data.
         Barrier = "barrier",

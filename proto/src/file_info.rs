@@ -40,6 +40,18 @@ pub struct FileInfo {
 }
 
 impl FileInfo {
+    /// The same, for a reading that has met no damage yet.
+    pub(crate) fn copy(&self) -> Self {
+        Self {
+            path: self.path.clone(),
+            checkpoints: self.checkpoints.clone(),
+            damaged_events: Mutex::default(),
+            damaged_elsewhere: AtomicU64::default(),
+            event_bytes: self.event_bytes.clone(),
+            ..*self
+        }
+    }
+
     /// Chunks that failed their checks. Those that hold events are found as the events are read.
     pub fn damaged_chunks(&self) -> u64 {
         self.damaged_on_open + self.damaged_event_chunks()

@@ -144,6 +144,41 @@ impl WorldRank {
     pub fn known(self) -> Option<u32> {
         u32::try_from(self.0).ok()
     }
+
+    /// The rank in another job that this marker stands for. Those from -3 down are a child and a parent in turn.
+    pub fn foreign(self) -> Option<Foreign> {
+        let code = u32::try_from(-3 - i64::from(self.0)).ok()?;
+        Some(if code % 2 == 0 { Foreign::Child(code / 2) } else { Foreign::Parent(code / 2) })
+    }
+}
+
+/// A peer in another MPI job.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Foreign {
+    /// Its rank among those that spawned this process.
+    Parent(u32),
+    /// Its place among all that this process has spawned, in their order.
+    Child(u32),
+}
+
+/// The tags by which a `Probed` event says what else than a message its call has to do with `peer`.
+pub mod step {
+    /// The neighbourhood collective that starts next receives from it.
+    pub const NEIGHBOUR: i32 = -2;
+    /// `MPI_Win_post` exposes the window to it.
+    pub const POST: i32 = -3;
+    /// `MPI_Win_start` begins an access to it.
+    pub const START: i32 = -4;
+    /// `MPI_Win_complete`, with no peer.
+    pub const COMPLETE: i32 = -5;
+    /// `MPI_Win_wait`, with no peer.
+    pub const WAIT: i32 = -6;
+    /// `MPI_Win_lock` takes its part of the window alone.
+    pub const LOCK_EXCLUSIVE: i32 = -7;
+    /// `MPI_Win_lock` takes it beside others.
+    pub const LOCK_SHARED: i32 = -8;
+    /// `MPI_Win_unlock` gives it back.
+    pub const UNLOCK: i32 = -9;
 }
 
 /// The tag of a receive posted with `MPI_ANY_TAG`, or a tag that the trace does not have.

@@ -90,6 +90,7 @@ impl Remap {
             process.id = self.processes.own(process.id, &mut all.processes);
             process.host = self.hosts.get(process.host);
             process.parent = self.processes.get(process.parent);
+            process.signal_stack = self.stacks.get(process.signal_stack);
             process.modules.iter_mut().for_each(|module| *module = self.modules.get(*module));
             set_row(&mut all.processes, process.id, process);
         }

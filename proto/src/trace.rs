@@ -237,6 +237,21 @@ impl Trace {
         Ok(())
     }
 
+    /// The same trace, with the same ids, of which only the selected part up to `time` is read.
+    pub fn until(&self, time: Nanos) -> Self {
+        Self {
+            definitions: self.definitions.clone(),
+            files: self.files.iter().map(FileInfo::copy).collect(),
+            sources: self.sources.clone(),
+            unreadable: Vec::new(),
+            selection: Selection {
+                to: Some(time.saturating_sub(self.whole_span().0)),
+                ..self.selection.clone()
+            },
+            progress: self.progress.clone(),
+        }
+    }
+
     /// The part being read.
     pub fn selection(&self) -> &Selection {
         &self.selection

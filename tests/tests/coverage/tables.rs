@@ -58,7 +58,7 @@ fn fits(row: &Function, arg: Arg, parameter: &Parameter) -> bool {
         Arg::Tag => is("int", false) && is_named(&["tag"]) && !is_receive,
         Arg::RecvTag => is("int", false) && is_named(&["tag"]) && !is_named(&["send"]),
         Arg::Root => is("int", false) && is_named(&["root"]),
-        Arg::Comm => is("MPI_Comm", false),
+        Arg::Comm => ["MPI_Comm", "MPI_Win", "MPI_File"].iter().any(|base| is(base, false)),
         Arg::Length => is("int", false) && is_named(&["count"]),
         Arg::NewRequest | Arg::Requests => is("MPI_Request", true),
         Arg::OneStatus | Arg::Statuses => is("MPI_Status", true),
@@ -67,7 +67,9 @@ fn fits(row: &Function, arg: Arg, parameter: &Parameter) -> bool {
         Arg::Indices => is("int", true) && is_named(&["ind"]),
         Arg::Answer | Arg::In(Item::Int, _) => is(count, true),
         Arg::NewHandle | Arg::OldHandle | Arg::In(Item::Handle, _) => {
-            ["MPI_Comm", "MPI_Group", "MPI_Datatype", "MPI_Message"].iter().any(|base| is(base, true))
+            ["MPI_Comm", "MPI_Group", "MPI_Datatype", "MPI_Message", "MPI_Win", "MPI_File"]
+                .iter()
+                .any(|base| is(base, true))
         }
         _ => false,
     }

@@ -18,11 +18,13 @@ pub mod summary;
 mod timeline;
 pub mod units;
 
+pub use diagnosis::actions::SHORTEST_RUN_NS;
 pub use diagnosis::analyser::Analyser;
 pub use diagnosis::findings::{Rules, RulesError};
-pub use offline::{align_and_analyse, analyse, critical_path};
+pub use offline::{align_and_analyse, analyse, critical_path, ending};
 pub use replay::PathSegment;
 pub use stored::CHECKPOINT;
+pub use stored::ending_by_status;
 pub use weft_tune as tune;
 
 /// Why a trace could not be analysed.

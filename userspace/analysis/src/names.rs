@@ -21,6 +21,9 @@ pub fn fit(text: &str, width: usize) -> String {
 
 /// `function` without its parameters, template arguments and outer namespaces.
 pub fn plain_name(function: &str) -> String {
+    if !function.contains("::") && !function.trim_end_matches(" const").ends_with([')', '>', ']']) {
+        return function.into();
+    }
     let mut depth = 0usize;
     let outside_brackets = |letter: &char| {
         let was = depth;

@@ -3,18 +3,20 @@
 use std::path::Path;
 use std::thread;
 
+use rustc_hash::FxHashMap;
 use weft_model::Message;
-use weft_proto::{Selection, Trace};
+use weft_proto::{Nanos, Selection, Trace};
 
-use crate::diagnosis::analyser::{Setting, report};
+use crate::diagnosis::actions::SHORTEST_RUN_NS;
+use crate::diagnosis::draft::{Draft, Sources};
 use crate::diagnosis::efficiency::split_communication;
-use crate::diagnosis::naming::{Cost, Namer, Sense};
-use crate::diagnosis::profile::Paths;
+use crate::diagnosis::naming::{Namer, Sense};
+use crate::diagnosis::work::Work;
 use crate::digest::{Digests, Rejection};
 use crate::parallel::joined;
 use crate::pipeline::{self, Matched};
-use crate::replay::{PathSegment, Recording, WhatIf};
-use crate::summary::{CriticalPath, Report};
+use crate::replay::{Ends, PathSegment, Recording, WhatIf};
+use crate::summary::{CriticalPath, Ending, Report};
 use crate::{Error, Rules, stored};
 
 /// The report of the selected part of `trace`, whose clocks are aligned.
@@ -43,42 +45,110 @@ pub fn align_and_analyse(
     stored::report(trace)?.map_or_else(|| diagnose(trace, digests, rules), Ok)
 }
 
-pub(crate) fn diagnose(trace: &Trace, digests: Digests, rules: &Rules) -> Result<Report, Error> {
-    let (definitions, span) = (trace.definitions(), trace.span());
-    let Matched { sums, delays, unmatched_collectives, timelines, log } =
+/// Runs both steps, and gives `take` what they have found.
+pub(crate) fn with_sources<T>(
+    trace: &Trace,
+    digests: Digests,
+    take: impl FnOnce(&Sources, &Recording) -> Result<T, Error>,
+) -> Result<T, Error> {
+    let Matched { ref sums, ref delays, ref unmatched, timelines, log } =
         pipeline::run(trace, digests, None)?;
-    let recording = Recording::new(log, timelines, trace)?;
-    thread::scope(|scope| {
-        // The findings do not need the critical path, so it is found beside them.
-        let path = scope.spawn(|| recording.path_profile());
-        let setting = Setting { definitions, span, rules, unmatched_collectives, trace: Some(trace) };
-        let mut namer = Namer::new(&sums, &delays, Paths::new(definitions));
-        let (mut report, cuts) = report(&sums, &delays, &setting, &mut namer);
-        let is_mpi = sums.usage.workers().iter().any(|it| definitions.processes[it.process].rank.is_some());
-        add_gains(&recording, &mut report, cuts, is_mpi)?;
-        let (length_ns, costs) = joined(path)?;
-        report.critical_path = CriticalPath { length_ns, profile: namer.causes(&costs, Sense::Time) };
-        Ok(report)
+    let (work, definitions, span) = (&Work::of(&timelines), trace.definitions(), trace.span());
+    let sources = Sources { sums, delays, work, unmatched, definitions, span, trace: Some(trace) };
+    take(&sources, &Recording::new(log, timelines, trace)?)
+}
+
+/// How the run in `trace` ended. That is quicker than its report.
+pub fn ending(trace: &Trace) -> Result<Ending, Error> {
+    if let Some(report) = stored::report(trace)? {
+        return Ok(report.ending);
+    }
+    with_sources(trace, Digests::of(trace, false, &mut |_, _| {})?, |sources, _| {
+        let ends = sources.ends();
+        Ok(ends.of_run(&Vec::from_iter(sources.jobs().all.iter().map(|job| ends.of_job(job)))))
     })
 }
 
-/// Replays the run without each finding's causes, which are its `cuts`, and if it `is_mpi`, on an ideal network.
-fn add_gains(
-    recording: &Recording,
-    report: &mut Report,
-    cuts: Vec<Vec<Cost>>,
-    is_mpi: bool,
-) -> Result<(), Error> {
-    let with_cuts = report.findings.iter_mut().zip(cuts).filter(|(_, cuts)| !cuts.is_empty());
-    let (findings, mut changes): (Vec<_>, Vec<_>) =
-        with_cuts.map(|(finding, cuts)| (finding, WhatIf { cuts, ..Default::default() })).unzip();
-    changes.extend(is_mpi.then(|| WhatIf { has_ideal_network: true, ..Default::default() }));
-    let mut gains = recording.gains(&changes)?.into_iter();
-    findings.into_iter().for_each(|finding| finding.gain_ns = gains.next());
-    if let Some(saved_ns) = gains.next() {
-        split_communication(&mut report.efficiency, saved_ns, report.analysed_ns);
+pub(crate) fn diagnose(trace: &Trace, digests: Digests, rules: &Rules) -> Result<Report, Error> {
+    let (mut report, failed_at) = with_sources(trace, digests, |sources, recording| {
+        let mut namer = Namer::new(sources.sums, sources.delays, sources.definitions);
+        let draft = sources.draft(rules, &mut namer);
+        if let [failed_at @ Some(_)] = draft.failures[..] {
+            return Ok((draft.report, failed_at));
+        }
+        thread::scope(|scope| {
+            let path = scope.spawn(|| recording.path_profile());
+            let mut report = with_gains(draft, recording)?;
+            let (length_ns, costs) = joined(path)?;
+            report.critical_path = CriticalPath { length_ns, profile: namer.causes(&costs, Sense::Time) };
+            Ok((report, None))
+        })
+    })?;
+    if let Some(time) = failed_at {
+        judge_until(&mut report, trace, time, rules)?;
     }
+    Ok(report)
+}
+
+/// Gives the report of a job that failed at `time` the findings and actions of the part before.
+fn judge_until(report: &mut Report, trace: &Trace, time: Nanos, rules: &Rules) -> Result<(), Error> {
+    let healthy_ns =
+        (time - trace.span().0.min(time)).saturating_sub(report.jobs.first().map_or(0, |it| it.start_ns));
+    if healthy_ns < SHORTEST_RUN_NS {
+        report.analysed_ns = healthy_ns;
+        report.jobs.iter_mut().for_each(|job| job.analysed_ns = healthy_ns);
+        return Ok(());
+    }
+    let part = trace.until(time);
+    let before = diagnose(&part, Digests::of(&part, false, &mut |_, _| {})?, rules)?;
+    let splits =
+        FxHashMap::from_iter(before.processes.into_iter().map(|row| ((row.host, row.pid), row.time)));
+    for row in &mut report.processes {
+        row.time = splits.get(&(row.host.clone(), row.pid)).cloned().flatten();
+    }
+    for (job, part) in report.jobs.iter_mut().zip(before.jobs) {
+        (job.analysed_ns, job.efficiency) = (part.analysed_ns, part.efficiency);
+    }
+    (report.analysed_ns, report.efficiency) = (before.analysed_ns, before.efficiency);
+    (report.actions, report.findings) = (before.actions, before.findings);
+    (report.waits, report.critical_path) = (before.waits, before.critical_path);
+    report
+        .quality
+        .notes
+        .push("Efficiency, waits, findings and actions are those of the time before it went wrong.".into());
     Ok(())
+}
+
+/// Replays the run without each finding's causes, with each proposed change, and on an ideal network.
+fn with_gains(mut draft: Draft, recording: &Recording) -> Result<Report, Error> {
+    let Draft { report, jobs, symptoms, proposals, .. } = &mut draft;
+    let without_causes =
+        symptoms.iter_mut().map(|it| WhatIf { cuts: std::mem::take(&mut it.cuts), ..Default::default() });
+    let without_causes = Vec::from_iter(without_causes);
+    let ideal = WhatIf { has_ideal_network: jobs.all.iter().any(|job| job.is_mpi), ..Default::default() };
+    let changes = without_causes.iter().chain(proposals.iter().map(|it| &it.change)).chain([&ideal]);
+    let mut ends = recording.ends(&Vec::from_iter(changes.clone().filter(|it| !it.is_empty())))?.into_iter();
+    let ends = Vec::from_iter(changes.map(|change| if change.is_empty() { None } else { ends.next() }));
+    let gain = |ends: &Option<Ends>, index: usize| {
+        let is_its = |process| jobs.all[index].is_plain || jobs.of_process(process) == Some(index);
+        ends.as_ref().map(|ends| ends.gain(is_its).min(jobs.all[index].run_ns))
+    };
+    let (of_findings, of_others) = ends.split_at(symptoms.len());
+    report
+        .findings
+        .iter_mut()
+        .zip(of_findings)
+        .for_each(|(it, ends)| it.gain_ns = gain(ends, it.job as usize));
+    for (index, row) in report.jobs.iter_mut().enumerate().filter(|(index, _)| jobs.all[*index].is_mpi) {
+        let saved_ns = gain(&of_others[proposals.len()], index).unwrap_or(0);
+        split_communication(&mut row.efficiency, saved_ns, row.analysed_ns);
+        if index == jobs.largest {
+            split_communication(&mut report.efficiency, saved_ns, row.analysed_ns);
+        }
+    }
+    let gains =
+        Vec::from_iter(proposals.iter().zip(of_others).map(|(it, ends)| gain(ends, it.action.job as usize)));
+    Ok(draft.finish(gains))
 }
 
 impl<'a> Recording<'a> {

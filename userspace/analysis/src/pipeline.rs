@@ -27,7 +27,7 @@ const BATCHES: usize = 4;
 pub(crate) struct Matched {
     pub sums: Sums,
     pub delays: Delays,
-    pub unmatched_collectives: u64,
+    pub unmatched: Unmatched,
     pub timelines: Timelines,
     pub log: Log,
 }
@@ -106,18 +106,39 @@ impl Observer for Tracer<'_> {
     }
 }
 
+/// Counts what the matcher's own thread learns, unless `on_message` takes the messages.
+struct Messages<'a> {
+    on_message: Option<&'a mut dyn FnMut(&Message)>,
+    tallies: Tallies,
+    unexplained_waits: u64,
+}
+
+impl Observer for Messages<'_> {
+    #[inline(always)]
+    fn message(&mut self, message: &Message, definitions: &Definitions) {
+        match &mut self.on_message {
+            Some(take) => take(message),
+            None => self.tallies.message(message, definitions),
+        }
+    }
+
+    fn unexplained(&mut self, _: &Origin, _: &Definitions) {
+        self.unexplained_waits += 1;
+    }
+}
+
 /// Runs the second step. With `on_message`, which gets every message, only the timelines and the log are complete.
 pub(crate) fn run(
     trace: &Trace,
     digests: Digests,
-    mut on_message: Option<&mut dyn FnMut(&Message)>,
+    on_message: Option<&mut dyn FnMut(&Message)>,
 ) -> io::Result<Matched> {
     let traces_waits = on_message.is_none();
     let (definitions, progress) = (trace.definitions(), trace.progress());
     let (mut sums, timelines, logs) = digests.merge(trace)?;
     progress.begin("Matching", logs.iter().map(|(_, blocks)| blocks.len() as u64).sum());
-    let mut of_messages = Tallies::default();
-    let (unmatched_collectives, (delays, log)) = thread::scope(|scope| {
+    let mut of_messages = Messages { on_message, tallies: Tallies::default(), unexplained_waits: 0 };
+    let (unmatched, (delays, log)) = thread::scope(|scope| {
         let (full, filled) = sync_channel::<Vec<Block>>(BATCHES);
         let (Sums { usage, tallies, .. }, timelines) = (&mut sums, &timelines);
         let tracing = scope.spawn(move || {
@@ -150,24 +171,17 @@ pub(crate) fn run(
                 _ = full.send(std::mem::take(&mut batch));
             }
         });
-        let unmatched = match_logs(
-            trace,
-            logs,
-            #[inline(always)]
-            |message| match &mut on_message {
-                Some(take) => take(message),
-                None => of_messages.message(message, definitions),
-            },
-            &mut writer,
-        );
+        let unmatched = match_logs(trace, logs, &mut of_messages, &mut writer);
         writer.end_block();
         _ = full.send(batch);
         drop(full);
         (unmatched, joined(tracing))
     });
-    sums.tallies.messages = of_messages.messages;
+    let Messages { tallies, unexplained_waits, .. } = of_messages;
+    (sums.tallies.messages, sums.tallies.message_sizes) = (tallies.messages, tallies.message_sizes);
+    sums.unexplained_waits += unexplained_waits;
     timelines.check()?;
-    Ok(Matched { sums, delays, unmatched_collectives, timelines, log })
+    Ok(Matched { sums, delays, unmatched, timelines, log })
 }
 
 struct Ignore;

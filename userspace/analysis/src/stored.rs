@@ -6,7 +6,9 @@ use std::collections::BTreeMap;
 use weft_proto::{Selection, Trace};
 
 use crate::Error;
-use crate::summary::{Efficiency, MessageRow, Report};
+use crate::diagnosis::ending::Ends;
+use crate::diagnosis::sums::Sums;
+use crate::summary::{Action, Efficiency, Ending, Finding, MessageRow, Report};
 
 /// The name of the checkpoint that holds a [`Report`] as JSON.
 pub const CHECKPOINT: &str = "report/1";
@@ -24,7 +26,7 @@ pub(crate) fn report(trace: &Trace) -> Result<Option<Report>, Error> {
         return trace.events().next().map(|_| None).ok_or(Error::NoEvents);
     }
     let mut notes = vec![
-        "This is the summary that the recorder kept: gains and the critical path need the events.".into(),
+        "This is the summary that the recorder kept. Its actions' gains are estimates: a replay needs the events.".into(),
     ];
     if trace.files().len() > 1 {
         notes.push(
@@ -39,12 +41,53 @@ pub(crate) fn report(trace: &Trace) -> Result<Option<Report>, Error> {
         ));
         report.quality.complete = false;
     }
+    if report.ending.kind.is_empty() {
+        report.ending = ending_by_status(trace);
+    }
     report.quality.notes.splice(0..0, notes);
     report.quality.assess_files(trace);
     Ok(Some(report))
 }
 
-fn merge(mut all: Report, more: Report) -> Report {
+/// How the run in `trace` ended, as far as exit statuses say. It reads no events.
+pub fn ending_by_status(trace: &Trace) -> Ending {
+    Ends {
+        sums: &Sums::default(),
+        open: &[],
+        definitions: trace.definitions(),
+        span: trace.span(),
+        is_cut: true,
+    }
+    .of_run(&[])
+}
+
+/// Adds the jobs, findings and actions of another node's report. Each node's part of a job stays a job of its own.
+fn merge_advice(all: &mut Report, more: &mut Report) {
+    let (jobs, findings) = (all.jobs.len() as u32, all.findings.len() as u32);
+    more.waits.iter_mut().for_each(|row| row.job = row.job.saturating_add(jobs));
+    all.jobs.append(&mut more.jobs);
+    all.findings.extend(more.findings.drain(..).map(|it| Finding { job: it.job.saturating_add(jobs), ..it }));
+    for mut action in more.actions.drain(..) {
+        action.findings.iter_mut().for_each(|index| *index = index.saturating_add(findings));
+        all.actions.push(Action { job: action.job.saturating_add(jobs), ..action });
+    }
+    all.actions.sort_by_key(|action| Reverse(action.gain_ns));
+    let mut order = Vec::from_iter((0..).zip(all.findings.drain(..)));
+    order.sort_by_key(|(_, finding)| Reverse(finding.cost_ns));
+    for action in &mut all.actions {
+        action.findings =
+            (0..).zip(&order).filter(|(_, (old, _))| action.findings.contains(old)).map(|it| it.0).collect();
+    }
+    all.findings = order.into_iter().map(|(_, finding)| finding).collect();
+    // A launcher kills the ranks that outlive a failure, so a kill says least.
+    let weight = |ending: &Ending| (ending.is_failure(), ending.kind != "killed");
+    if weight(&more.ending) > weight(&all.ending) {
+        all.ending = more.ending.clone();
+    }
+}
+
+fn merge(mut all: Report, mut more: Report) -> Report {
+    merge_advice(&mut all, &mut more);
     all.duration_ns = all.duration_ns.max(more.duration_ns);
     all.analysed_ns = all.analysed_ns.max(more.analysed_ns);
     all.efficiency = Efficiency::default();
@@ -57,6 +100,7 @@ fn merge(mut all: Report, more: Report) -> Report {
         quality.estimated_overhead.into_iter().chain(other.estimated_overhead).reduce(f64::max);
     quality.recorder_cpu_ns =
         quality.recorder_cpu_ns.into_iter().chain(other.recorder_cpu_ns).reduce(u64::saturating_add);
+    quality.unexplained_waits = quality.unexplained_waits.saturating_add(other.unexplained_waits);
     quality.lost_samples = quality.lost_samples.saturating_add(other.lost_samples);
     quality.unrecorded.extend(other.unrecorded);
     unite(&mut quality.thinned, other.thinned);
@@ -68,7 +112,7 @@ fn merge(mut all: Report, more: Report) -> Report {
             all.$table.sort_by_key(|$row| $key);
         )*};
     }
-    append!(findings by |row| Reverse(row.cost_ns), waits by |row| Reverse(row.total_ns),
+    append!(waits by |row| Reverse(row.total_ns),
         processes by |row| (row.rank.is_none(), row.rank), calls by |row| Reverse(row.total_ns),
         regions by |row| Reverse(row.total_ns), device_commands by |row| Reverse(row.device_ns),
         devices by |row| row.rank, noise by |row| row.host.clone());
@@ -81,6 +125,16 @@ fn merge(mut all: Report, more: Report) -> Report {
         }
     }
     all.messages = pairs.into_values().collect();
+    for row in more.message_sizes {
+        match all.message_sizes.iter_mut().find(|other| other.min_bytes == row.min_bytes) {
+            Some(sum) => {
+                (sum.count, sum.bytes) =
+                    (sum.count.saturating_add(row.count), sum.bytes.saturating_add(row.bytes))
+            }
+            None => all.message_sizes.push(row),
+        }
+    }
+    all.message_sizes.sort_by_key(|row| row.min_bytes);
     for row in more.functions {
         match all.functions.iter_mut().find(|other| (&other.name, &other.module) == (&row.name, &row.module))
         {
@@ -91,6 +145,8 @@ fn merge(mut all: Report, more: Report) -> Report {
             None => all.functions.push(row),
         }
     }
+    // No node knows the spread over the job's ranks.
+    all.functions.iter_mut().for_each(|row| (row.min_ns, row.mean_ns, row.max_ns) = (None, None, None));
     all.functions.sort_by_key(|row| Reverse(row.self_ns));
     let mut known: BTreeMap<_, _> = (0..)
         .zip(&all.call_tree)

@@ -3,14 +3,17 @@
 //! Field names are the keys of the JSON report, and docs/report.md describes them. A figure that the
 //! trace does not have is `None`, never 0. Names come from the trace, so they are untrusted.
 
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use weft_proto::schema::Location;
-use weft_proto::{Definitions, FrameId, Nanos};
+use weft_proto::{Api, Definitions, FrameId, Nanos};
+
+use crate::names::plain_name;
+use crate::units;
 
 macro_rules! rows {
     ($($(#[$doc:meta])* pub struct $name:ident { $($body:tt)* })*) => {$(
-        $(#[$doc])*
         #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+        $(#[$doc])*
         #[serde(default)]
         #[allow(missing_docs)]
         pub struct $name { $($body)* }
@@ -28,17 +31,25 @@ rows! {
         pub analysed_ns: Nanos,
         /// The launched command, if there was one.
         pub command: Vec<String>,
+        pub ending: Ending,
         pub quality: Quality,
+        /// That of the largest job.
         pub efficiency: Efficiency,
+        /// In the order of their starts.
+        pub jobs: Vec<JobRow>,
+        /// Largest gain first.
+        pub actions: Vec<Action>,
         /// Largest cost first.
         pub findings: Vec<Finding>,
-        /// Every wait by kind and site, longest first, whether or not it made a finding.
+        /// Every wait by kind and call path, longest first, whether or not it made a finding.
         pub waits: Vec<WaitRow>,
         pub critical_path: CriticalPath,
         pub processes: Vec<ProcessRow>,
         /// Longest first.
         pub calls: Vec<CallRow>,
         pub messages: Vec<MessageRow>,
+        /// Smallest first.
+        pub message_sizes: Vec<MessageSizes>,
         /// Longest first.
         pub regions: Vec<RegionRow>,
         /// Longest first.
@@ -61,6 +72,58 @@ rows! {
         pub line: Option<u32>,
     }
 
+    /// How a run or a job ended.
+    pub struct Ending {
+        /// "finished", "failed", "crashed", "aborted", "killed", "hung" or "running".
+        pub kind: String,
+        /// One or two sentences.
+        pub text: String,
+        /// Those that went wrong first, or that were stuck.
+        pub ranks: Vec<u32>,
+        /// Their exit status, or 128 plus their signal.
+        pub status: Option<i32>,
+        pub site: Option<Site>,
+    }
+
+    /// An MPI job, another process that uses a traced API, or else all of a plain program.
+    pub struct JobRow {
+        /// Its program's.
+        pub name: String,
+        pub pids: Vec<u32>,
+        pub ranks: Vec<u32>,
+        /// The most that worked at once.
+        pub threads: u64,
+        /// When its analysed time begins, counted from the start of the selected part.
+        pub start_ns: Nanos,
+        pub analysed_ns: Nanos,
+        pub efficiency: Efficiency,
+        pub ending: Ending,
+    }
+
+    /// One thing to do about one cause.
+    pub struct Action {
+        /// Such as "balance", "bind" or "allocation".
+        pub kind: String,
+        /// The change, and why.
+        pub text: String,
+        pub function: Option<String>,
+        pub site: Option<Site>,
+        /// The user's call path to `site`, innermost first.
+        pub path: Vec<Site>,
+        /// The ranks that it changes.
+        pub ranks: Vec<u32>,
+        /// An index into the report's jobs.
+        pub job: u32,
+        /// How much shorter that job is with the change, at least and at most.
+        pub gain_ns: Nanos,
+        pub low_ns: Nanos,
+        pub high_ns: Nanos,
+        /// False if the gain is an estimate from sums.
+        pub replayed: bool,
+        /// Indices of the findings that are its symptoms.
+        pub findings: Vec<u32>,
+    }
+
     /// How far the rest can be trusted.
     pub struct Quality {
         /// False if a file was cut, damaged or missing, or events were lost, thinned or unrecorded.
@@ -69,6 +132,8 @@ rows! {
         pub unmatched_messages: u64,
         /// Collective calls whose other members could not be identified.
         pub unmatched_collectives: u64,
+        /// Calls that were given up on before the trace said all that they had waited for.
+        pub unexplained_waits: u64,
         pub thinned: Vec<Thinned>,
         /// Threads whose library calls are missing.
         pub unrecorded: Vec<Unrecorded>,
@@ -137,9 +202,13 @@ rows! {
         pub count: u64,
         /// The ranks that it cost.
         pub ranks: Vec<u32>,
+        /// An index into the report's jobs.
+        pub job: u32,
         /// The library function that it happened in.
         pub call: Option<String>,
         pub site: Option<Site>,
+        /// The user's call path to `site`, innermost first.
+        pub path: Vec<Site>,
         pub advice: String,
         /// Largest cost first.
         pub causes: Vec<Cause>,
@@ -159,19 +228,25 @@ rows! {
         pub process: Option<String>,
         /// Where in the program.
         pub site: Option<Site>,
+        /// The user's call path to `site`, innermost first.
+        pub path: Vec<Site>,
         pub cost_ns: Nanos,
         /// A clause, such as "rank 0 spends longer in rebuild_tables".
         pub text: String,
     }
 
-    /// The waits of one kind at one site.
+    /// One job's waits of one kind at one call path.
     pub struct WaitRow {
         pub kind: String,
         pub call: String,
         pub site: Option<Site>,
+        /// The user's call path to `site`, innermost first.
+        pub path: Vec<Site>,
         pub count: u64,
         pub total_ns: Nanos,
         pub ranks: Vec<u32>,
+        /// An index into the report's jobs.
+        pub job: u32,
     }
 
     /// The chain of work that set the run's length.
@@ -194,6 +269,8 @@ rows! {
         pub on_cpu_ns: Option<Nanos>,
         pub runnable_ns: Option<Nanos>,
         pub blocked_ns: Option<Nanos>,
+        /// The part of `blocked_ns` of the threads that do no parallel work, where any do.
+        pub helpers_blocked_ns: Option<Nanos>,
         /// The part of `on_cpu_ns` that interrupts took.
         pub interrupt_ns: Option<Nanos>,
         pub migrations: Option<u64>,
@@ -218,6 +295,7 @@ rows! {
     }
 
     /// One process's calls of one function.
+    #[serde(remote = "Self")]
     pub struct CallRow {
         pub api: String,
         pub name: String,
@@ -227,6 +305,8 @@ rows! {
         pub count: u64,
         pub total_ns: Nanos,
         pub wait_ns: Nanos,
+        /// A system call's are not known: it has 0 here, and null in JSON.
+        #[serde(skip_serializing, deserialize_with = "null_as_zero")]
         pub bytes: u64,
         /// `count` and the sums were scaled up from the spans that were recorded.
         pub extrapolated: bool,
@@ -234,6 +314,9 @@ rows! {
         pub lower_bound: bool,
         /// How many of `count` were not timed. `total_ns` has only their waits.
         pub counted: u64,
+        /// The part of a system call's `count` and `total_ns` of the threads that do no parallel work, where any do.
+        pub helpers_count: u64,
+        pub helpers_ns: Nanos,
     }
 
     /// The messages from one world rank to another.
@@ -246,6 +329,14 @@ rows! {
         pub unknown_sizes: u64,
         /// Tells the MPI jobs of one trace apart.
         pub job: String,
+    }
+
+    /// The messages whose size lies in one range.
+    pub struct MessageSizes {
+        pub min_bytes: u64,
+        pub max_bytes: u64,
+        pub count: u64,
+        pub bytes: u64,
     }
 
     /// One process's instances of one parallel region.
@@ -319,6 +410,10 @@ rows! {
         pub self_ns: Nanos,
         /// With all that it calls.
         pub total_ns: Nanos,
+        /// Of a rank's `self_ns`, over the ranks of the MPI jobs that ran it.
+        pub min_ns: Option<Nanos>,
+        pub mean_ns: Option<Nanos>,
+        pub max_ns: Option<Nanos>,
     }
 
     /// One call path's sampled time.
@@ -346,6 +441,67 @@ rows! {
     }
 }
 
+impl Ending {
+    /// Whether the run went wrong.
+    pub fn is_failure(&self) -> bool {
+        !["", "finished", "running"].contains(&self.kind.as_str())
+    }
+}
+
+impl CallRow {
+    /// Whether its function is the kernel's.
+    pub fn is_syscall(&self) -> bool {
+        self.api == Api::Syscall.name()
+    }
+
+    /// The same without the helpers' part.
+    pub fn of_workers(&self) -> Self {
+        let (count, total_ns) =
+            (self.count.saturating_sub(self.helpers_count), self.total_ns.saturating_sub(self.helpers_ns));
+        Self { count, total_ns, helpers_count: 0, helpers_ns: 0, ..self.clone() }
+    }
+}
+
+impl ProcessRow {
+    /// `blocked_ns` without that of the helpers of a process that has working threads.
+    pub fn workers_blocked_ns(&self) -> Option<Nanos> {
+        let helpers_ns = self.helpers_blocked_ns.filter(|_| self.time.is_some());
+        self.blocked_ns.map(|ns| ns.saturating_sub(helpers_ns.unwrap_or(0)))
+    }
+}
+
+impl MessageSizes {
+    /// Such as `512 B to 1.02 kB`.
+    pub fn range(&self) -> String {
+        match [self.min_bytes, self.max_bytes].map(units::bytes) {
+            [min, max] if min == max => min,
+            [min, max] => format!("{min} to {max}"),
+        }
+    }
+}
+
+fn null_as_zero<'de, D: Deserializer<'de>>(input: D) -> Result<u64, D::Error> {
+    Option::deserialize(input).map(Option::unwrap_or_default)
+}
+
+impl Serialize for CallRow {
+    fn serialize<S: Serializer>(&self, out: S) -> Result<S::Ok, S::Error> {
+        #[derive(Serialize)]
+        struct WithBytes<'a> {
+            #[serde(flatten, with = "CallRow")]
+            row: &'a CallRow,
+            bytes: Option<u64>,
+        }
+        WithBytes { row: self, bytes: (!self.is_syscall()).then_some(self.bytes) }.serialize(out)
+    }
+}
+
+impl<'de> Deserialize<'de> for CallRow {
+    fn deserialize<D: Deserializer<'de>>(input: D) -> Result<Self, D::Error> {
+        Self::deserialize(input)
+    }
+}
+
 impl Site {
     /// The place of `frame`, unless that is none.
     pub fn of(frame: FrameId, definitions: &Definitions) -> Option<Self> {
@@ -359,6 +515,11 @@ impl Site {
             file: Some(location.file.clone()).filter(|file| !file.is_empty()),
             line: Some(location.line).filter(|&line| line != 0),
         }
+    }
+
+    /// As it is displayed, with a C++ name cut to its last two parts.
+    pub fn short(&self) -> String {
+        Self { function: plain_name(&self.function), ..self.clone() }.to_string()
     }
 
     /// Such as `solver.c:88`, if the line is known.

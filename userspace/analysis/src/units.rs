@@ -55,6 +55,14 @@ pub fn ranks(ranks: &[u32]) -> String {
     }
 }
 
+/// `text` as the start of a sentence. A program's name keeps its case.
+pub(crate) fn sentence_about(text: &str) -> String {
+    match text.strip_prefix("rank") {
+        Some(rest) if rest.starts_with([' ', 's']) && !rest.contains("(pid ") => format!("Rank{rest}"),
+        _ => text.into(),
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

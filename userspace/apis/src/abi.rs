@@ -115,6 +115,16 @@ impl Abi {
         if self == Self::Mpich { u64::MAX } else { 1 }
     }
 
+    /// Whether `lock_type` is `MPI_LOCK_EXCLUSIVE`.
+    pub fn is_exclusive_lock(self, lock_type: i32) -> bool {
+        lock_type
+            == match self {
+                Self::OpenMpi => 1,
+                Self::Standard => 301,
+                _ => 234,
+            }
+    }
+
     /// `MPI_COMM_TYPE_SHARED`.
     pub fn shared_memory_split(self) -> i32 {
         match self {

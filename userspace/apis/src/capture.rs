@@ -99,7 +99,7 @@ args! {
     RecvTag,
     /// A collective's root.
     Root,
-    /// The communicator.
+    /// The communicator, window or file.
     Comm,
     /// Receives a request.
     NewRequest,

@@ -11,6 +11,7 @@ mod modules;
 mod mpi;
 pub mod opencl;
 mod openmp;
+mod synchronisation;
 
 use std::sync::LazyLock;
 
@@ -21,6 +22,7 @@ pub use fortran::Spelling;
 pub use modules::{is_fortran_binding, is_mpi_interposer, is_mpi_plug_in, is_opencl_driver};
 pub use mpi::{CommOp, MpiOp, Shape, TypeOp};
 pub use openmp::{OmpOp, untraced_construct};
+pub use synchronisation::Synchronisation;
 
 /// A traced API.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -63,6 +65,8 @@ pub struct Function {
     pub large: bool,
     /// The memory that both lanes copy.
     pub reads: Vec<Read>,
+    /// How it synchronises, if it is a call on a window or a file.
+    pub synchronisation: Option<Synchronisation>,
     positions: [u8; Arg::NAMED],
 }
 
@@ -75,7 +79,10 @@ impl Function {
             }
         }
         let large = matches!(op, Op::Mpi(_)) && name.ends_with("_c");
-        Self { name: name.into(), op, args, large, reads: capture::reads(args, large), positions }
+        let is_on_object = matches!(op, Op::Mpi(MpiOp::OneSided | MpiOp::File));
+        let (reads, synchronisation) =
+            (capture::reads(args, large), Synchronisation::of(name).filter(|_| is_on_object));
+        Self { name: name.into(), op, args, large, reads, synchronisation, positions }
     }
 
     /// Its API.
@@ -100,6 +107,7 @@ impl Function {
         let is_read = self.reads.iter().any(|read| usize::from(read.pointer) == position);
         match self.op {
             Op::Mpi(MpiOp::Control | MpiOp::Communicator(_) | MpiOp::Datatype(_)) => true,
+            _ if self.synchronisation.is_some() => !is_read,
             Op::Mpi(_) | Op::OpenMp(_) => {
                 !is_read && self.args.get(position).is_some_and(|arg| *arg != Arg::X)
             }
@@ -146,7 +154,7 @@ impl Function {
             self.op,
             Op::Mpi(Init | Finalize | Control | ErrorHandler | Communicator(_) | Datatype(_))
                 | Op::Mpi(TransferInit | CollectiveInit(_) | RequestFree)
-        )
+        ) || matches!(self.synchronisation, Some(Synchronisation::Create | Synchronisation::Free))
     }
 
     /// The symbols that a runtime defines it under.

@@ -255,15 +255,16 @@ pub(crate) const ROWS: &[(&str, MpiOp, &[Arg])] = &[
     ("Cart_sub", Communicator(CommOp::CartSub), &[Comm, UNSIZED, NewHandle]),
     ("Graph_create", Communicator(CommOp::Opaque), &[Comm, X, X, X, X, NewHandle]),
     ("Dist_graph_create", Communicator(CommOp::Graph(7)), &[Comm, X, X, X, X, X, X, X, NewHandle]),
-    ("Dist_graph_create_adjacent", Communicator(CommOp::Graph(8)), &[Comm, X, X, X, X, X, X, X, X, NewHandle]),
+    ("Dist_graph_create_adjacent", Communicator(CommOp::Graph(8)), &[Comm, X, ints(1), X, X, X, X, X, X, NewHandle]),
     ("Intercomm_create", Communicator(CommOp::Inter), &[Comm, X, X, X, X, NewHandle]),
     ("Intercomm_merge", Communicator(CommOp::Merge), &[Comm, X, NewHandle]),
-    ("Comm_spawn", Communicator(CommOp::Opaque), &[X, X, X, X, X, X, NewHandle, X]),
-    ("Comm_spawn_multiple", Communicator(CommOp::Opaque), &[X, X, X, X, X, X, X, NewHandle, X]),
+    ("Comm_spawn", Communicator(CommOp::Opaque), &[X, X, X, X, X, Comm, NewHandle, X]),
+    ("Comm_spawn_multiple", Communicator(CommOp::Opaque), &[X, X, X, X, X, X, Comm, NewHandle, X]),
     ("Intercomm_create_from_groups", Communicator(CommOp::Opaque), &[X, X, X, X, X, X, X, NewHandle]),
     ("Comm_join", Communicator(CommOp::Opaque), &[X, NewHandle]),
     ("Comm_accept Comm_connect", Communicator(CommOp::Opaque), &[X, X, X, X, NewHandle]),
     ("Comm_free Comm_disconnect", Communicator(CommOp::Free), &[OldHandle]),
+    ("Group_free", Communicator(CommOp::Free), &[OldHandle]),
     ("Comm_group", Communicator(CommOp::Group), &[Comm, NewHandle]),
     ("Group_incl", Communicator(CommOp::Include), &[X, X, ints(1), NewHandle]),
     ("Group_excl", Communicator(CommOp::Exclude), &[X, X, ints(1), NewHandle]),
@@ -294,27 +295,35 @@ pub(crate) const ROWS: &[(&str, MpiOp, &[Arg])] = &[
     ("Rget_accumulate", OneSided, &[X, X, X, X, Elements, Type, X, X, X, X, X, X, X]),
     ("Fetch_and_op", OneSided, &[X, X, Type, X, X, X, X]),
     ("Compare_and_swap", OneSided, &[X, X, X, Type, X, X, X]),
-    ("Win_create Win_allocate Win_allocate_shared Win_create_dynamic Win_free Win_attach Win_detach Win_fence \
-      Win_start Win_complete Win_post Win_wait Win_lock Win_unlock Win_lock_all Win_unlock_all Win_flush \
-      Win_flush_all Win_flush_local Win_flush_local_all Win_sync Win_create_c Win_allocate_c \
-      Win_allocate_shared_c Win_set_info", OneSided, &[]),
+    ("Win_create Win_create_c", OneSided, &[X, X, X, X, Comm, NewHandle]),
+    ("Win_allocate Win_allocate_shared Win_allocate_c Win_allocate_shared_c", OneSided, &[X, X, X, Comm, X, NewHandle]),
+    ("Win_create_dynamic", OneSided, &[X, Comm, NewHandle]),
+    ("Win_free", OneSided, &[OldHandle]),
+    ("Win_complete Win_wait", OneSided, &[Comm]),
+    ("Win_fence Win_unlock", OneSided, &[X, Comm]),
+    ("Win_start Win_post", OneSided, &[X, X, Comm]),
+    ("Win_lock", OneSided, &[X, X, X, Comm]),
+    ("Win_attach Win_detach Win_lock_all Win_unlock_all Win_flush Win_flush_all Win_flush_local Win_flush_local_all \
+      Win_sync Win_set_info", OneSided, &[]),
     ("Win_test", OneSided, &[X, Flag]),
 
     ("File_read File_write File_read_all File_write_all File_read_shared File_write_shared File_read_ordered \
       File_write_ordered File_iread File_iwrite File_iread_all File_iwrite_all File_iread_shared File_iwrite_shared \
       File_read_all_begin File_write_all_begin File_read_ordered_begin File_write_ordered_begin",
-        File, &[X, X, Elements, Type]),
+        File, &[Comm, X, Elements, Type]),
     ("File_read_at File_write_at File_read_at_all File_write_at_all File_iread_at File_iwrite_at File_iread_at_all \
-      File_iwrite_at_all File_read_at_all_begin File_write_at_all_begin", File, &[X, X, X, Elements, Type]),
-    ("File_open File_close File_delete File_sync File_seek File_seek_shared File_set_view File_set_size \
-      File_preallocate File_get_size File_read_all_end File_write_all_end File_read_at_all_end File_write_at_all_end \
+      File_iwrite_at_all File_read_at_all_begin File_write_at_all_begin", File, &[Comm, X, X, Elements, Type]),
+    ("File_open", File, &[Comm, X, X, X, NewHandle]),
+    ("File_close", File, &[OldHandle]),
+    ("File_sync File_set_view File_set_size File_preallocate", File, &[Comm]),
+    ("File_delete File_seek File_seek_shared File_get_size File_read_all_end File_write_all_end File_read_at_all_end File_write_at_all_end \
       File_read_ordered_end File_write_ordered_end File_set_atomicity File_set_info \
       File_get_position_shared", File, &[]),
 
     ("Pack Pack_c Unpack Unpack_c Pack_external Pack_external_c Unpack_external Unpack_external_c", Plain, &[X; 7]),
     ("Abort Alloc_mem Free_mem Buffer_attach Buffer_detach Cart_coords Cart_get Cart_rank Cart_shift Comm_compare \
       Comm_call_errhandler Comm_set_errhandler Comm_remote_size Comm_test_inter Dims_create \
-      Get_count Get_elements Get_processor_name Group_free Group_rank Group_size Group_translate_ranks Op_create \
+      Get_count Get_elements Get_processor_name Group_rank Group_size Group_translate_ranks Op_create \
       Op_free Pack_size Pready Reduce_local Session_init Session_finalize \
       Test_cancelled Type_get_extent", Plain, &[]),
     ("Buffer_attach_c Buffer_detach_c Get_count_c Get_elements_c Op_create_c Pack_size_c Reduce_local_c \

@@ -6,7 +6,7 @@ use std::process::ExitCode;
 
 use anyhow::bail;
 use weft_analysis::Rules;
-use weft_analysis::compare::{Comparison, Options, Run, Verdict, compare};
+use weft_analysis::compare::{Comparison, Options, Run, compare};
 use weft_report::html::Page;
 use weft_report::{safe, units};
 
@@ -32,7 +32,7 @@ pub struct Args {
     /// Repeats of "after". The other files are then repeats of "before"
     #[arg(long, value_name = "FILE", num_args = 1..)]
     vs: Vec<PathBuf>,
-    /// Exit with status 1 if "after" is slower by more than this (such as 5%)
+    /// Exit with status 1 unless the runs show that "after" is at most this much slower (such as 5%)
     #[arg(long, value_name = "PERCENT", value_parser = parse_percent)]
     fail_above: Option<f64>,
     /// The least change in run time that counts [default: 3%, or --fail-above if that is lower]
@@ -87,13 +87,10 @@ fn gate(comparison: &Comparison, limit: f64) -> anyhow::Result<()> {
     if difference.is_slower_than(limit) {
         bail!("the run is {change} slower, which is above the limit of {shown_limit}");
     }
-    if difference.change > limit {
-        let excuse = match difference.verdict {
-            Verdict::Unchanged => "that is within the noise",
-            _ => "other programs took the excess",
-        };
-        eprintln!(
-            "weft: warning: the run took {change} longer, but passes the limit of {shown_limit}: {excuse}"
+    if !difference.is_within(limit) {
+        bail!(
+            "the runs do not show that the change, which is {change}, is within the limit of {shown_limit}\n\
+             Record more repeats, while nothing else runs."
         );
     }
     Ok(())

@@ -4,11 +4,12 @@ use std::ops::RangeInclusive;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
+use anyhow::bail;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use weft_analysis::Rules;
 use weft_analysis::summary::Report;
 use weft_proto::{Selection, Trace, nanos};
-use weft_report::safe;
+use weft_report::{safe, units};
 
 use crate::progress;
 
@@ -40,7 +41,28 @@ impl Cut {
         })
     }
 
-    /// The same, with its report. That of a whole trace comes from its digests, where it has them.
+    /// The main loop of this part, with its report.
+    pub fn analyse_main_loop(&self, files: &[PathBuf], rules: &Rules) -> anyhow::Result<(Trace, Report)> {
+        let mut trace = self.open(files)?;
+        progress::shown(|| {
+            let Some(span) = weft_analysis::graph::main_loop_span(&trace).filter(|(from, to)| from < to)
+            else {
+                bail!(
+                    "this trace's events show no loop of MPI, OpenMP or device calls.\n\
+                     Choose the range with --from and --to, or record with --function for a function that each step calls."
+                );
+            };
+            let ending = weft_analysis::ending(&trace)?;
+            let [from, to] = [span.0, span.1].map(|time| time.saturating_sub(trace.whole_span().0));
+            trace.select(Selection { from: Some(from), to: Some(to), ..self.selection() })?;
+            let mut report = Report { ending, ..weft_analysis::analyse(&trace, rules)? };
+            let [from, to] = [from, to].map(units::duration);
+            report.quality.notes.insert(0, format!("This is the main loop alone, from {from} to {to}."));
+            Ok((trace, report))
+        })
+    }
+
+    /// This part, with its report. That of a whole trace comes from its digests, where it has them.
     pub fn analyse(&self, files: &[PathBuf], rules: &Rules) -> anyhow::Result<(Trace, Report)> {
         if self.selection() != Selection::default() {
             let trace = self.open(files)?;

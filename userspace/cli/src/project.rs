@@ -19,11 +19,12 @@ use crate::input::{Input, parse_duration};
 use crate::link::{find, parse_bytes};
 use crate::progress;
 
-/// Say how long a run would take with another link, device or network, or without a function
+/// Say how long a run would take with another link, device or network, without a function, or balanced
 ///
 /// Examples:
 ///   weft project run.weft --link nvlink2-x3
 ///   weft project run.weft --without rebuild_tables --ideal-network
+///   weft project run.weft --balance forces
 ///   weft project run.weft --link pcie5 --device-speedup 2 --format perfetto -o faster.pftrace
 ///   weft project a.weft b.weft --weights 3,1 --link pcie4,pcie5,nvlink-c2c --format html -o links.html
 #[derive(clap::Args)]
@@ -49,6 +50,9 @@ pub struct Args {
     /// Take away the time spent in this function or kernel. It may be repeated
     #[arg(long, value_name = "FUNCTION")]
     without: Vec<String>,
+    /// Share the work evenly between the ranks, or else between the threads: all of it, or that in this function
+    #[arg(long, value_name = "FUNCTION", num_args = 0..=1)]
+    balance: Option<Option<String>>,
     /// Each application's share of the machine's time, in their order [default: equal]
     #[arg(long, value_name = "LIST", value_delimiter = ',', value_parser = parse_factor)]
     weights: Vec<f64>,
@@ -123,11 +127,25 @@ impl Args {
         self.link.iter().map(|name| Ok(Change { link: Some(Link::find(name)?), ..change.clone() })).collect()
     }
 
+    fn projector<'a>(&self, trace: &'a Trace) -> anyhow::Result<Projector<'a>> {
+        let projector = Projector::new(trace)?;
+        if !self.link.is_empty() && self.source.is_none() && !projector.can_fit_link() {
+            bail!(
+                "most of its copies' time is in sizes that it copies only once, and a first copy is mostly page faults.\n\
+                 Name its link with --source, such as a file from `weft link measure`."
+            );
+        }
+        Ok(match &self.balance {
+            Some(function) => projector.balanced(function.as_deref())?,
+            None => projector,
+        })
+    }
+
     fn export(&self, files: &[PathBuf], change: &Change) -> anyhow::Result<()> {
         let trace = self.input.cut.open(files)?;
         let (mut study, path) = (Study::default(), self.output.as_deref().unwrap_or(Path::new("-")));
         let written = progress::shown(|| {
-            let projector = Projector::new(&trace)?;
+            let projector = self.projector(&trace)?;
             study.add(&files[0].to_string_lossy(), 1.0, vec![projector.project(change)?]);
             let timeline = projector.timeline(change)?;
             destination::file(path, perfetto::is_export, |out| perfetto::write(&timeline, out))
@@ -171,8 +189,9 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     for (index, files) in applications.into_iter().enumerate() {
         let name = files[0].to_string_lossy();
         let trace = args.input.cut.open(files)?;
-        let project = |projector: Projector| changes.iter().map(|change| projector.project(change)).collect();
-        let projections = progress::shown(|| Projector::new(&trace).and_then(project))
+        let project =
+            |projector: Projector| changes.iter().map(|change| Ok(projector.project(change)?)).collect();
+        let projections = progress::shown(|| args.projector(&trace).and_then(project))
             .with_context(|| format!("{} cannot be projected", safe(&name)))?;
         study.add(&name, args.weights.get(index).copied().unwrap_or(1.0), projections);
     }

@@ -12,7 +12,7 @@ use weft_report::html::Page;
 use weft_report::text::{self, Screen};
 
 use crate::export::destination;
-use crate::input::Input;
+use crate::input::{Cut, Input};
 use crate::progress;
 
 const MAX_RULES_BYTES: u64 = 1 << 20;
@@ -24,7 +24,7 @@ enum Format {
     Html,
 }
 
-/// Say what made a run slow: waits and their root causes, efficiency, calls, messages and device commands
+/// Say how a run ended, what made it slow, and what to do about that
 ///
 /// Examples:
 ///   weft report run.weft
@@ -42,10 +42,13 @@ pub struct Args {
     /// Write to this file instead of standard output
     #[arg(short, long, value_name = "OUT")]
     output: Option<PathBuf>,
-    /// Add to or change the rules that make findings (may be repeated)
+    /// Add to or change the rules that make findings and actions (may be repeated)
     #[arg(long, value_name = "FILE")]
     rules: Vec<PathBuf>,
-    /// Show every finding and every row of the text report
+    /// Leave out set-up and tear-down: take the range from the activity graph's main loop
+    #[arg(long)]
+    main_loop: bool,
+    /// Show every action, every finding and every row of the text report
     #[arg(long)]
     full: bool,
 }
@@ -86,7 +89,8 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
         Some("html" | "htm") => Format::Html,
         _ => Format::Text,
     });
-    let (trace, report) = args.input.cut.analyse(&args.input.files, &rules)?;
+    let analyse = if args.main_loop { Cut::analyse_main_loop } else { Cut::analyse };
+    let (trace, report) = analyse(&args.input.cut, &args.input.files, &rules)?;
     let size = rustix::termios::tcgetwinsize(std::io::stdout())
         .ok()
         .filter(|size| size.ws_col > 0 && destination::is_stdout(&output));

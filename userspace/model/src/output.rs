@@ -29,6 +29,8 @@ pub trait Observer {
     fn slice(&mut self, slice: &Slice, definitions: &Definitions) {}
     /// A thread's stack was sampled, in the slice that comes next.
     fn sample(&mut self, sample: &Sample, definitions: &Definitions) {}
+    /// The sync interval of this call goes out without some of its dependencies, which did not come in time.
+    fn unexplained(&mut self, origin: &Origin, definitions: &Definitions) {}
 }
 
 macro_rules! forward {
@@ -51,7 +53,7 @@ macro_rules! forward {
 }
 
 forward!(call: Call, polls: Polls, counted: Counted, message: Message, collective: Collective, region: Region,
-    command: Command, meeting: SyncInterval, wait: Wait, slice: Slice, sample: Sample);
+    command: Command, meeting: SyncInterval, wait: Wait, slice: Slice, sample: Sample, unexplained: Origin);
 
 // Their first names.
 pub use self::{Dependency as Need, SyncInterval as Meeting};
@@ -449,11 +451,32 @@ pub struct Sample {
     pub thread: ThreadId,
     pub time: Nanos,
     pub stack: StackId,
+    /// A system call that the program's own code makes counts as a call.
     pub scope: Scope,
     /// It was in the kernel but in no system call, which mostly means a page fault.
     pub faulting: bool,
     /// `MPI_Pcontrol` had stopped the analysis.
     pub paused: bool,
+}
+
+/// What could not be matched by the end of a trace.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Unmatched {
+    /// Collective calls whose other members could not be identified.
+    pub collectives: u64,
+    /// Sorted, with a thread's last for each peer.
+    pub open: Vec<OpenOperation>,
+}
+
+/// A send, receive or collective that `peer` never answered.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[allow(missing_docs)]
+pub struct OpenOperation {
+    pub thread: ThreadId,
+    pub peer: WorldRank,
+    pub is_receive: bool,
+    /// The entry of the call that started it.
+    pub time: Nanos,
 }
 
 /// What a thread is doing now.

@@ -6,9 +6,10 @@
 use std::collections::{BTreeMap, VecDeque};
 use std::num::NonZeroU64;
 
-use weft_proto::{CommId, Definitions, Nanos, Pattern};
+use weft_proto::{CommId, Definitions, Nanos, Pattern, WorldRank};
 
 use crate::in_use::InUse;
+use crate::matching::FIRST_FOREIGN;
 use crate::mpi_event::MpiEvent;
 use crate::output::*;
 pub(crate) use crate::pending::PendingSync;
@@ -123,7 +124,11 @@ impl ReorderBuffer {
     }
 
     #[inline(always)]
-    pub fn message(&mut self, message: Message) {
+    pub fn message(&mut self, mut message: Message) {
+        // Between jobs, world ranks mean nothing.
+        if message.from.0.max(message.to.0) >= FIRST_FOREIGN {
+            (message.from, message.to) = (WorldRank::UNKNOWN, WorldRank::UNKNOWN);
+        }
         self.messages.push(message);
     }
 
@@ -320,8 +325,11 @@ impl ReorderBuffer {
                 None => return,
                 Some(Item::Slice(slice)) => observer.slice(slice, definitions),
                 Some(Item::Sync(pending)) => {
-                    if pending.holds > 0 && !crowded && now.saturating_sub(pending.to) < MAX_HOLD_NS {
-                        return;
+                    if pending.holds > 0 {
+                        if !crowded && now.saturating_sub(pending.to) < MAX_HOLD_NS {
+                            return;
+                        }
+                        observer.unexplained(&pending.origin, definitions);
                     }
                     self.waited = (pending.origin, Self::give(pending, definitions, observer, log));
                     self.spare_needs.push(std::mem::take(&mut pending.needs));

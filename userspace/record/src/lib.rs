@@ -155,6 +155,10 @@ pub struct Outcome {
     pub lost: u64,
     /// Whether the calls of some process or thread were out of reach.
     pub has_unrecorded: bool,
+    /// Whether the launched command, or a process that made library calls, ended with a status other than 0.
+    pub has_failures: bool,
+    /// Whether some traced process outlived the recording.
+    pub has_survivors: bool,
     /// What could not be recorded, and why, apart from the warnings at the start.
     pub notices: Vec<String>,
     /// The ranks that a launched command ran elsewhere.

@@ -3,6 +3,9 @@
 use rustix::process::{Resource, getrlimit, getuid, setpriority_process, setrlimit};
 use rustix::thread::{CapabilitySet, capabilities};
 
+const WORKING_NICE: i32 = -20;
+const RESTING_NICE: i32 = -10;
+
 /// The fix for missing privileges.
 pub const FIX: &str = "Add --sudo, or see `weft doctor` for the capabilities that do the same.";
 
@@ -33,7 +36,15 @@ pub fn make_room() {
         let _ = setrlimit(resource, limit);
     }
     // It has little to do, but must get to it before the rings fill, also beside ranks that spin.
-    let _ = setpriority_process(None, -20);
+    let _ = setpriority_process(None, WORKING_NICE);
+}
+
+/// Runs `sleep` at a lower priority. The scheduler splits a group's weight over the CPUs by its threads' recent load, and
+/// at full priority even an idle recorder would draw that away from a rank that competes with another group.
+pub fn rest(sleep: impl FnOnce()) {
+    let _ = setpriority_process(None, RESTING_NICE);
+    sleep();
+    let _ = setpriority_process(None, WORKING_NICE);
 }
 
 /// Gives up the calling thread's share of that priority.

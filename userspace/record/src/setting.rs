@@ -12,6 +12,8 @@ pub const VARIABLES: &[&str] = &[
     "OMP_*",
     "GOMP_*",
     "KMP_*",
+    "MALLOC_*",
+    "GLIBC_TUNABLES",
     "MKL_NUM_THREADS",
     "OPENBLAS_NUM_THREADS",
     "OMPI_COMM_WORLD_*",
@@ -85,7 +87,11 @@ pub fn placement(pid: u32, environment: &BTreeMap<String, String>) -> weft_decod
     let job = hydra.or_else(|| environment.get("PMIX_NAMESPACE").cloned()).or_else(step);
     let job = job.unwrap_or_else(|| format!("pid-{}", rank.map_or(pid, |(name, _)| launcher(pid, name))));
     let size = size.map(|(_, size)| size).filter(|size| *size as usize <= schema::RankRun::MAX_RANKS);
-    weft_decode::Placement { rank: rank.map(|(_, rank)| rank), size, job }
+    let by_hydra = environment.get("PMI_SPAWNED").is_some_and(|value| value == "1");
+    // Hydra gives a spawned job the run's name, and a proxy of its own.
+    let job = if by_hydra { format!("{job}+{}", launcher(pid, "PMI_SPAWNED")) } else { job };
+    let spawned = by_hydra || environment.contains_key("OMPI_PARENT_PORT");
+    weft_decode::Placement { rank: rank.map(|(_, rank)| rank), size, job, spawned }
 }
 
 /// The nearest ancestor that does not itself have the rank `variable`.

@@ -1,6 +1,7 @@
 //! Presents results as text, JSON and HTML.
 #![forbid(unsafe_code)]
 
+mod advice;
 pub mod compare;
 mod document;
 pub mod graph;

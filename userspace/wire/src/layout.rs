@@ -78,6 +78,9 @@ constants! {
     STACK_OF_CALL: u8 = 0;
     /// The stack is that of a sleep which just ended.
     STACK_OF_SLEEP: u8 = 1;
+    /// The stack is that at which a signal such as SIGSEGV or SIGABRT is delivered. Its span is 1 for a fault, and 0 if
+    /// the signal was sent.
+    STACK_OF_SIGNAL: u8 = 2;
     /// The most bytes of a stack that are copied.
     STACK_BYTES: usize = 32 << 10;
     /// A sleep this long gets its stack taken.

@@ -16,6 +16,24 @@ pub const ANY_TAG: i32 = -1;
 /// The stored form of a size that is not known.
 pub const UNKNOWN_BYTES: u64 = u64::MAX;
 
+/// The stored tags of the steps that are no probes. `weft_proto::step` describes them.
+#[allow(missing_docs)]
+pub mod step {
+    pub const NEIGHBOUR: i32 = -2;
+    pub const POST: i32 = -3;
+    pub const START: i32 = -4;
+    pub const COMPLETE: i32 = -5;
+    pub const WAIT: i32 = -6;
+    pub const LOCK_EXCLUSIVE: i32 = -7;
+    pub const LOCK_SHARED: i32 = -8;
+    pub const UNLOCK: i32 = -9;
+}
+
+/// The stored form of the parent, or else the child, with this `index` in another job.
+pub fn foreign_rank(index: u32, is_parent: bool) -> i32 {
+    -3 - (index & RANK_BITS) as i32 * 2 - i32::from(is_parent)
+}
+
 /// World ranks, in a communicator's or a group's order.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub enum Group {
@@ -222,6 +240,9 @@ pub struct CollectiveArgs {
 impl Collective {
     /// A communicator's constructor, which moves none of the program's data.
     pub const CONSTRUCTOR: Self = Self { pattern: Pattern::AllToAll, root: ANY_RANK, sent: 0, received: 0 };
+
+    /// A call that all members of a window or a file make. Any data that it moves is an event of its own.
+    pub const ON_OBJECT: Self = Self { pattern: Pattern::Other, ..Self::CONSTRUCTOR };
 
     /// The part of the member `rank`. Bytes that stand in an array are left to [`Self::add_arrays`].
     #[inline(always)]

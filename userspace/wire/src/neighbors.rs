@@ -1,4 +1,4 @@
-//! A communicator's topology, as far as the bytes of its neighbourhood collectives depend on it.
+//! A communicator's topology, as far as its neighbourhood collectives depend on it.
 
 use weft_apis::Arg;
 
@@ -25,6 +25,20 @@ impl Neighbors {
         }
         are_there.reverse();
         Some(Self::Grid(are_there))
+    }
+
+    /// The ranks next to `rank` in a grid with these `axes`.
+    pub fn ranks_in_grid(axes: &[(i32, bool)], rank: i32) -> Vec<i32> {
+        let (mut ranks, mut stride) = (Vec::new(), 1_i32);
+        for &(length, is_periodic) in axes.iter().rev().take_while(|(length, _)| *length > 0) {
+            let own = rank / stride % length;
+            let beside = [own - 1, own + 1].into_iter().filter(|at| is_periodic || (0..length).contains(at));
+            ranks.extend(
+                beside.map(|at| rank.wrapping_add((at.rem_euclid(length) - own).wrapping_mul(stride))),
+            );
+            stride = stride.saturating_mul(length);
+        }
+        ranks
     }
 
     /// Fills in the bytes of a neighbourhood collective. `entry` is as in [`Collective::add_arrays`].
@@ -56,6 +70,7 @@ mod tests {
     fn nothing_moves_across_the_edge_of_a_grid() {
         let corner = Neighbors::in_grid(&[(2, false), (3, true), (4, false)], 3).unwrap();
         assert_eq!(corner, Neighbors::Grid(vec![false, true, true, true, true, false]));
+        assert_eq!(Neighbors::ranks_in_grid(&[(2, false), (3, true), (4, false)], 3), [2, 11, 7, 15]);
         let args = CollectiveArgs { send: (Some(8), false), receive: (None, false), root: None };
         let mut collective = Collective::CONSTRUCTOR;
         corner.add_bytes(&mut collective, args, |_, index| Some(1 << index));

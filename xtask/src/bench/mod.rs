@@ -1,5 +1,6 @@
 //! Benchmarks, by topic. A topic is a module with a `run` function and a row in [`TOPICS`].
 
+mod advice;
 mod analysis;
 mod long_runs;
 pub mod measure;
@@ -30,6 +31,7 @@ const TOPICS: &[Topic] = &[
     ("scale", recorder::scale),
     ("long-runs", long_runs::run),
     ("analysis", analysis::run),
+    ("advice", advice::run),
     ("tune", tune::run),
 ];
 

@@ -53,7 +53,11 @@ pub struct Activity {
 impl Observer for Activity {
     fn sample(&mut self, sample: &Sample, definitions: &Definitions) {
         // Spinning in a library is a wait, which the calls show.
-        let counts = matches!(sample.scope, Scope::Code { .. } | Scope::Unknown) && !sample.paused;
+        let counts = !sample.paused
+            && match sample.scope {
+                Scope::Call(function) => definitions.functions[function].api() == weft_proto::Api::Syscall,
+                scope => scope != Scope::Pool,
+            };
         let stack = if counts { sample.stack } else { StackId::NONE };
         let previous = self.last.insert(sample.thread, stack).unwrap_or_default();
         if counts {

@@ -10,6 +10,8 @@ use super::Run;
 
 /// The standard errors by which a change must stand out.
 const DEVIATIONS: f64 = 3.0;
+/// With a standard error of this many times the least change that counts, equal medians are luck.
+const UNSTEADY: f64 = 2.0;
 /// Where the run time changed, a part that explains this share of that is listed, however small it is.
 const EXPLAINS: f64 = 0.25;
 /// A count that changes by this factor is listed even if its time did not.
@@ -25,7 +27,7 @@ pub enum Verdict {
     Slower,
     /// It shrank.
     Faster,
-    /// It moved, but so did the load from other programs, by enough to explain that.
+    /// The runs do not tell: their repeats scatter too much, or the load from other programs can explain the change.
     Disturbed,
 }
 
@@ -230,9 +232,11 @@ impl Difference {
         let (times, disturbed) = (column(|run| run.time_ns), column(|run| run.profile.disturbed_ns));
         let (time, moved) = (median(&times[0]), median(&times[1]) - median(&times[0]));
         let disturbance = median(&disturbed[1]) - median(&disturbed[0]);
-        let noise_ns = (noise * time).max(DEVIATIONS * scatter([&times[0], &times[1]]));
+        let error = scatter([&times[0], &times[1]]);
+        let noise_ns = (noise * time).max(DEVIATIONS * error);
         let verdict = match moved.abs() {
-            size if size <= noise_ns => Verdict::Unchanged,
+            size if size <= noise * time && error <= UNSTEADY * noise * time => Verdict::Unchanged,
+            size if size <= noise_ns => Verdict::Disturbed,
             size if size - disturbance * moved.signum() <= noise_ns => Verdict::Disturbed,
             _ if moved > 0.0 => Verdict::Slower,
             _ => Verdict::Faster,
@@ -259,6 +263,15 @@ impl Difference {
             kernels: judge.changes(kernels, ranks),
             findings: judge.changes(findings, workers),
         }
+    }
+
+    /// Whether the runs show that "after" takes at most `limit` of its time longer.
+    pub fn is_within(&self, limit: f64) -> bool {
+        let doubt_ns = match self.verdict {
+            Verdict::Disturbed => self.noise_ns as f64 / DEVIATIONS + (-self.disturbance_ns).max(0) as f64,
+            _ => 0.0,
+        };
+        self.change + doubt_ns / self.before_ns.max(1) as f64 <= limit
     }
 
     /// Whether the run is slower by more than `limit` of its time, leaving out what other programs took.

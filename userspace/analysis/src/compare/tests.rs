@@ -46,12 +46,17 @@ fn a_regression_is_traced_to_the_caller_of_a_shared_helper() {
 }
 
 #[test]
-fn small_moves_and_scattered_repeats_are_noise() {
+fn a_small_move_is_no_change_and_scattered_repeats_do_not_tell() {
     let runs = |times: &[u64]| times.iter().map(|&time| serial(&[("solve", time)])).collect::<Vec<_>>();
     let found = difference(&runs(&[1000, 1020]), None);
     assert_eq!((found.verdict, found.functions.len()), (Verdict::Unchanged, 0));
     let found = difference(&runs(&[900, 1000, 1100, 1000, 1100, 1200]), Some(3));
-    assert_eq!((found.verdict, found.functions.len()), (Verdict::Unchanged, 0));
+    assert_eq!((found.verdict, found.functions.len()), (Verdict::Disturbed, 0));
+    for times in [[300, 360, 530, 730], [300, 700, 300, 700]] {
+        let found = difference(&runs(&times), Some(2));
+        assert!(found.verdict != Verdict::Unchanged && !found.is_within(0.05), "{found:?}");
+    }
+    assert!(difference(&runs(&[1000, 1010, 1020, 1030]), Some(2)).is_within(0.05));
     assert_eq!(difference(&runs(&[990, 1000, 1010, 1100]), None).verdict, Verdict::Slower);
 }
 

@@ -24,6 +24,8 @@ pub(crate) enum Activity {
     Preempted(ProcessId),
     Interrupt(NameId),
     Device(CommandKind, NameId),
+    /// Waiting for one of several device commands, of which only the limits are known.
+    AnyCommand,
     Unknown,
 }
 
@@ -61,6 +63,7 @@ impl Activity {
             Self::Preempted(process) => (4, process.0, 0),
             Self::Interrupt(name) => (5, name.0, 0),
             Self::Device(kind, name) => (6, name.0, kind as u32),
+            Self::AnyCommand => (6, 0, CommandKind::ALL.len() as u32),
             Self::Unknown => (7, 0, 0),
         };
         ActivityKey(u64::from(first) << 32 | u64::from(second) << 3 | class)
@@ -89,7 +92,8 @@ impl ActivityKey {
             3 => Activity::Blocked(FunctionId(first)),
             4 => Activity::Preempted(ProcessId(first)),
             5 => Activity::Interrupt(NameId(first)),
-            6 => Activity::Device(CommandKind::ALL[second as usize], NameId(first)),
+            6 => (CommandKind::ALL.get(second as usize))
+                .map_or(Activity::AnyCommand, |&kind| Activity::Device(kind, NameId(first))),
             _ => Activity::Unknown,
         }
     }
@@ -105,7 +109,7 @@ impl Translate for Activity {
             Self::Preempted(process) => Self::Preempted(ids.id(process)),
             Self::Interrupt(name) => Self::Interrupt(ids.id(name)),
             Self::Device(kind, name) => Self::Device(kind, ids.id(name)),
-            Self::Unknown => Self::Unknown,
+            Self::AnyCommand | Self::Unknown => self,
         }
     }
 }

@@ -1,19 +1,18 @@
-//! Makes a report of the sums and the delays. An [`Analyser`] gathers both from a live model, in one pass.
+//! Gathers the sums and the delays from a live model, in one pass.
 
 use weft_model::*;
 use weft_proto::*;
 
-use super::activity::{Activity, ratio};
+use super::activity::Activity;
 use super::delays::{Delays, may_synchronise};
-use super::efficiency::efficiency;
+use super::draft::Sources;
 use super::eviction::Plan;
-use super::findings::{Evidence, Rules};
-use super::naming::{Cost, Namer};
-use super::profile::Paths;
-use super::rows::Tables;
+use super::findings::Rules;
+use super::naming::Namer;
 use super::sums::Sums;
-use super::usage::{ThreadUsage, Worker, starts_run};
-use crate::summary::{Quality, Report};
+use super::usage::starts_run;
+use super::work::Work;
+use crate::summary::Report;
 
 /// The sums behind a [`Report`]. Their size follows the program's structure, not its run time.
 ///
@@ -22,6 +21,7 @@ use crate::summary::{Quality, Report};
 pub struct Analyser {
     pub(crate) sums: Sums,
     delays: Delays,
+    work: Work,
 }
 
 impl Observer for Analyser {
@@ -34,6 +34,8 @@ impl Observer for Analyser {
         }
         if starts_run(function) {
             self.delays.track(call.origin.thread).restart(call.exit);
+            let process = definitions.process_of(call.origin.thread);
+            self.work.restart(|thread| definitions.process_of(thread) == process);
         }
     }
 
@@ -78,12 +80,16 @@ impl Observer for Analyser {
     #[inline]
     fn slice(&mut self, slice: &Slice, definitions: &Definitions) {
         self.sums.slice(slice, definitions);
-        self.delays.track(slice.thread).slice(
-            slice.from,
-            slice.to,
-            Activity::of(slice, definitions).key(),
-            slice.paused,
-        );
+        let Slice { thread, from, to, paused, .. } = *slice;
+        let activity = Activity::of(slice, definitions).key();
+        self.delays.track(thread).slice(from, to, activity, paused);
+        if !paused && self.sums.usage.phase(definitions.process_of(thread)).ended.is_none() {
+            self.work.add(thread, activity, to - from);
+        }
+    }
+
+    fn unexplained(&mut self, origin: &Origin, definitions: &Definitions) {
+        self.sums.unexplained(origin, definitions);
     }
 
     fn sample(&mut self, sample: &Sample, definitions: &Definitions) {
@@ -92,15 +98,6 @@ impl Observer for Analyser {
             self.delays.track(sample.thread).sample(sample.time, sample.stack);
         }
     }
-}
-
-/// What a report needs besides the sums.
-pub(crate) struct Setting<'a> {
-    pub definitions: &'a Definitions,
-    pub span: (Nanos, Nanos),
-    pub rules: &'a Rules,
-    pub unmatched_collectives: u64,
-    pub trace: Option<&'a Trace>,
 }
 
 impl Analyser {
@@ -121,10 +118,11 @@ impl Analyser {
     pub(crate) fn fold(&mut self, plan: &Plan, definitions: &Definitions) {
         self.sums.fold(plan, definitions);
         self.delays.fold(&plan.folding);
+        self.work.fold(&plan.folding);
     }
 
-    /// The report of the events from `from` to `now`. It lacks what takes a replay: gains, the critical
-    /// path, and the split of communication efficiency.
+    /// The report of the events from `from` to `now`. It lacks what takes a replay: findings' gains, the critical
+    /// path, and the split of communication efficiency. Its actions' gains are estimates.
     pub fn snapshot(
         &self,
         model: &Model,
@@ -133,70 +131,9 @@ impl Analyser {
         now: Nanos,
         rules: &Rules,
     ) -> Report {
-        let (span, unmatched_collectives) = ((from, now.max(from)), model.unmatched_collectives());
-        let setting = Setting { definitions, span, rules, unmatched_collectives, trace: None };
-        let mut namer = Namer::new(&self.sums, &self.delays, Paths::new(definitions));
-        report(&self.sums, &self.delays, &setting, &mut namer).0
+        let (Self { sums, delays, work }, span) = (self, (from, now.max(from)));
+        let unmatched = &Unmatched { collectives: model.unmatched_collectives(), open: Vec::new() };
+        let sources = Sources { sums, delays, work, unmatched, definitions, span, trace: None };
+        sources.draft(rules, &mut Namer::new(sums, delays, definitions)).finish(std::iter::repeat(None))
     }
-}
-
-/// The report, and for each finding what removing its causes would take from whom.
-pub(crate) fn report(
-    sums: &Sums,
-    delays: &Delays,
-    setting: &Setting,
-    namer: &mut Namer,
-) -> (Report, Vec<Vec<Cost>>) {
-    let Setting { definitions, span, unmatched_collectives, .. } = *setting;
-    let selects = |process| setting.trace.is_none_or(|trace| trace.selects(process));
-    let (tables, mut workers) = (Tables::new(sums, definitions, span), sums.usage.workers());
-    let run_ns = |workers: &[Worker]| workers.iter().map(|worker| worker.elapsed_ns).max();
-    let ((messages, unmatched_messages), (functions, call_tree)) =
-        (tables.messages(selects), sums.profile.tables(&mut namer.paths));
-    let mut quality = Quality {
-        lost_events: sums.lost_events,
-        unmatched_messages,
-        unmatched_collectives,
-        ..Default::default()
-    };
-    quality.assess(span, definitions);
-    quality.assess_overhead(&sums.usage, definitions);
-    quality.notes.extend(sums.folded.notes());
-    setting.trace.into_iter().for_each(|trace| quality.assess_files(trace));
-    let analysed_ns = run_ns(&workers).unwrap_or(span.1 - span.0);
-    let mut report = Report {
-        schema: 1,
-        duration_ns: span.1 - span.0,
-        analysed_ns,
-        command: definitions.hosts.iter().next().map(|(_, host)| host.command.clone()).unwrap_or_default(),
-        quality,
-        efficiency: efficiency(&sums.usage, &workers, analysed_ns, definitions),
-        processes: tables.processes(&workers, selects),
-        calls: tables.calls(),
-        messages,
-        regions: tables.regions(),
-        device_commands: tables.commands(),
-        devices: tables.devices(),
-        functions,
-        call_tree,
-        noise: sums.noise.rows(
-            |process| workers.binary_search_by_key(&process, |worker| worker.process).is_ok(),
-            definitions,
-        ),
-        ..Default::default()
-    };
-    report.quality.note_counted(&report.calls);
-    if !report.devices.is_empty() && workers.iter().all(|worker| worker.hidden_ns == 0) {
-        let shares = report.devices.iter().map(|device| ratio(device.busy_ns, analysed_ns).min(1.0));
-        report.efficiency.device = Some(shares.sum::<f64>() / report.devices.len() as f64);
-    }
-    if workers.is_empty() && definitions.hosts.iter().all(|(_, host)| host.mode() != Mode::All) {
-        // A program that uses none of the traced APIs can still lose time to the system.
-        let active = |thread: &ThreadUsage| thread.on_cpu_ns + thread.runnable_ns;
-        let most = sums.usage.threads.iter().map(active).max().unwrap_or(0);
-        workers = sums.usage.group(|_, thread| active(thread) >= most / 4);
-    }
-    let cuts =
-        Evidence::new(sums, delays, &workers, &report, definitions).judge(&mut report, setting.rules, namer);
-    (report, cuts)
 }

@@ -14,7 +14,6 @@ use weft_proto::*;
 use super::activity::{Activity, ActivityKey, add_to};
 use super::folded::{add_pair, rekey};
 use super::history::{Doing, History, Shares, Span};
-use super::tallies::add;
 
 const RECENT_COMMANDS: usize = 4096;
 /// The histories of more threads than this do not fit the cache, unless they are kept short.
@@ -28,14 +27,34 @@ pub(crate) struct Delay {
     pub excess_ns: f64,
 }
 
-/// The waits of one kind at one site.
+/// What tells waits apart.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub(crate) struct WaitPlace {
+    pub kind: WaitKind,
+    pub function: FunctionId,
+    pub site: FrameId,
+    pub stack: StackId,
+}
+
+/// The waits at one place.
 #[derive(Default)]
 pub(crate) struct Tally {
-    pub count: u64,
-    pub total_ns: Nanos,
-    pub by_thread: FlatMap<ThreadId, Nanos>,
+    /// How often and how long each waited.
+    pub by_thread: FlatMap<ThreadId, (u64, Nanos)>,
     /// By index into [`Delays::causes`].
     pub costs: FlatMap<u32, f64>,
+}
+
+impl Tally {
+    /// How often and how long the threads waited that are `wanted`.
+    pub fn sums(&self, wanted: impl Fn(ThreadId) -> bool) -> (u64, Nanos) {
+        let mut sums = (0, 0);
+        self.by_thread
+            .iter()
+            .filter(|(thread, _)| wanted(*thread))
+            .for_each(|(_, more)| add_pair(&mut sums, *more));
+        sums
+    }
 }
 
 /// What one thread has done lately, and whom it has met.
@@ -66,7 +85,7 @@ pub(crate) struct Delays {
     parties: usize,
     commands: FxHashMap<ProcessId, VecDeque<(Run, Activity)>>,
     pub causes: Vec<Delay>,
-    pub tallies: FlatMap<(WaitKind, FunctionId, FrameId), Tally>,
+    pub tallies: FlatMap<WaitPlace, Tally>,
     /// How often a stack was sampled on a late thread, and on those that waited for it, while it fell behind.
     pub contrast: FxHashMap<(ThreadId, StackId), (u64, u64)>,
     differences: Vec<(ActivityKey, i64)>,
@@ -188,7 +207,7 @@ impl Delays {
             used.for_each(|(id, _)| *id = numbers[*id as usize]);
         }
         for tally in self.tallies.values_mut() {
-            tally.by_thread.rekey(|thread| Some(folding.thread(thread)), add);
+            tally.by_thread.rekey(|thread| Some(folding.thread(thread)), add_pair);
             tally.costs.rekey(|id| Some(numbers[id as usize]), |sum, cost| *sum += cost);
         }
         rekey(&mut self.contrast, |(thread, stack)| (folding.thread(thread), stack), add_pair);
@@ -205,10 +224,9 @@ impl Delays {
         } else {
             self.blame_thread(wait);
         }
-        let tally = self.tallies.entry((wait.kind, wait.origin.function, wait.origin.site));
-        tally.count += 1;
-        add(&mut tally.total_ns, wait.ns);
-        add(tally.by_thread.entry(waiter), wait.ns);
+        let Origin { function, site, stack, .. } = wait.origin;
+        let tally = self.tallies.entry(WaitPlace { kind: wait.kind, function, site, stack });
+        add_pair(tally.by_thread.entry(waiter), (1, wait.ns));
         for &(id, share) in &self.shares {
             *tally.costs.entry(id) += share * wait.ns as i64 as f64;
         }
@@ -224,11 +242,15 @@ impl Delays {
         let waiter = wait.origin.thread;
         let recent = self.commands.get(&definitions.process_of(waiter)).into_iter().flatten().rev();
         let (mut pieces, mut reached) = (Vec::new(), wait.to);
-        for (run, activity) in recent.take_while(|(run, _)| run.end > wait.from) {
+        let running = recent.take_while(|(run, _)| run.end > wait.from);
+        for (run, activity) in running.clone() {
             let (from, to) = (run.start.max(wait.from), run.end.min(reached));
             if from < to {
-                pieces
-                    .extend([(to, reached, Activity::Library(wait.origin.function)), (from, to, *activity)]);
+                let is_rival =
+                    |(other, its): &(Run, Activity)| its != activity && other.start < to && other.end > from;
+                let is_unsure = run.timing == Timing::Bound && running.clone().any(is_rival);
+                let activity = if is_unsure { Activity::AnyCommand } else { *activity };
+                pieces.extend([(to, reached, Activity::Library(wait.origin.function)), (from, to, activity)]);
                 reached = from;
             }
         }

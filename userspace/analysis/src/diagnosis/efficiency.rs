@@ -3,22 +3,18 @@
 use weft_proto::{Definitions, Nanos};
 
 use super::activity::ratio;
+use super::jobs::Job;
 use super::usage::{Usage, Worker};
 use crate::summary::Efficiency;
 
-/// `run_ns` is the analysed time.
-pub(crate) fn efficiency(
-    usage: &Usage,
-    workers: &[Worker],
-    run_ns: Nanos,
-    definitions: &Definitions,
-) -> Efficiency {
+pub(crate) fn efficiency(usage: &Usage, job: &Job, definitions: &Definitions) -> Efficiency {
+    let Job { ref workers, run_ns, is_mpi: mpi, .. } = *job;
     let has_rank = |worker: &&Worker| definitions.processes[worker.process].rank.is_some();
-    let mpi = workers.iter().any(|worker| has_rank(&worker));
     let workers: Vec<_> = workers.iter().filter(|worker| !mpi || has_rank(worker)).collect();
     // The ranks of folded jobs share rows, so the balance between them is unknown.
     let is_folded = mpi && workers.iter().any(|worker| definitions.processes[worker.process].pid == 0);
-    if is_folded || run_ns == 0 || workers.is_empty() || workers.iter().any(|worker| worker.elapsed_ns == 0) {
+    let is_one_program = !is_folded && !job.is_plain && !job.is_rest;
+    if !is_one_program || run_ns == 0 || workers.iter().any(|worker| worker.elapsed_ns == 0) {
         return Efficiency::default();
     }
     // Where gaps hide some of a process's time, its shares of the rest stand for the whole.

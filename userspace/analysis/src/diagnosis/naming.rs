@@ -10,8 +10,9 @@ use weft_proto::*;
 use super::activity::{Activity, ratio};
 use super::delays::Delays;
 use super::profile::Paths;
-use super::quality::who;
+use super::quality::{some_of, who};
 use super::sums::Sums;
+use crate::names::plain_name;
 use crate::summary::{Cause, Site};
 
 /// Past this many, causes that differ only in their rank share a row.
@@ -23,11 +24,13 @@ const CALLER_MARGIN: f64 = 0.2;
 /// Time that one activity of one thread has cost.
 pub(crate) type Cost = (ThreadId, Activity, f64);
 
-/// Whether costs are delays relative to another thread, or plain time.
-#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+/// Whether costs are delays relative to another thread, plain time, or the time in page faults.
+#[derive(Clone, Copy, Default, PartialEq, Eq, Hash)]
 pub(crate) enum Sense {
     Excess,
+    #[default]
     Time,
+    Faults,
 }
 
 #[derive(Clone)]
@@ -35,7 +38,7 @@ struct Part {
     kind: &'static str,
     function: Option<String>,
     process: Option<String>,
-    site: Option<Site>,
+    path: Vec<Site>,
     share: f64,
 }
 
@@ -58,7 +61,9 @@ pub(crate) struct Namer<'a> {
 }
 
 impl<'a> Namer<'a> {
-    pub fn new(sums: &'a Sums, delays: &Delays, mut paths: Paths<'a>) -> Self {
+    pub fn new(sums: &'a Sums, delays: &Delays, definitions: &'a Definitions) -> Self {
+        let mut paths = Paths::new(definitions);
+        paths.find_kernels(&sums.profile);
         let mut contrasts: FxHashMap<_, Contrast> = FxHashMap::default();
         for (&(thread, stack), &(late, early)) in &delays.contrast {
             let (node, contrast) = (paths.of(stack), contrasts.entry(thread).or_default());
@@ -80,12 +85,15 @@ impl<'a> Namer<'a> {
         let (paths, contrast) = (&self.paths, self.contrasts.get(&thread).filter(|_| sense == Sense::Excess));
         let contrast = contrast
             .filter(|contrast| stacks.values().any(|(node, _)| excess(contrast.paths.get(node)) > 0.0));
-        let mut parts: BTreeMap<_, (f64, f64, StackId)> = BTreeMap::new();
+        // By kind and function, and then by line: the weight, and the heaviest stack with its own.
+        let mut parts: BTreeMap<_, BTreeMap<u32, (f64, f64, StackId)>> = BTreeMap::new();
         let in_kernel = stacks.values().map(|(_, counts)| counts.1).sum();
         let faults = self.sums.faults_explain(thread, in_kernel, paths.definitions);
         for (&stack, &(node, (count, in_kernel))) in &stacks {
             let faulting = if faults { in_kernel } else { 0 };
-            let mut function = paths.innermost_own(node);
+            // What makes one thread later than another is in how often, or with what, it calls a kernel.
+            let mut function =
+                if sense == Sense::Excess { paths.innermost_own(node) } else { paths.innermost_kernel(node) };
             if let Some(contrast) = contrast {
                 // A helper that all ranks call says less than the caller that only the late one spends time in.
                 let callers = paths.ancestry(node).map(|node| paths.nodes[node].function);
@@ -96,50 +104,69 @@ impl<'a> Namer<'a> {
                 }
             }
             let weight = contrast.map_or(1.0, |contrast| excess(contrast.paths.get(&node)));
-            for (kind, count) in [("compute", count - faulting), ("page_faults", faulting)] {
-                let (part, weight) = (parts.entry((kind, function)).or_default(), weight * count as f64);
-                part.0 += weight;
-                if weight > part.1 {
-                    (part.1, part.2) = (weight, stack);
+            let computing = if sense == Sense::Faults { 0 } else { count - faulting };
+            for (kind, count) in
+                [("compute", computing), ("page_faults", faulting)].into_iter().filter(|it| it.1 > 0)
+            {
+                let line = parts
+                    .entry((kind, function))
+                    .or_default()
+                    .entry(paths.line(stack, function))
+                    .or_default();
+                let weight = weight * count as f64;
+                line.0 += weight;
+                if weight > line.1 {
+                    (line.1, line.2) = (weight, stack);
                 }
             }
         }
-        let whole: f64 = parts.values().map(|part| part.0).sum();
-        let parts = parts.into_iter().filter(|(_, part)| part.0 > 0.0).map(
-            |((kind, function), (weight, _, stack))| Part {
+        let whole: f64 = parts.values().flat_map(BTreeMap::values).map(|line| line.0).sum();
+        let parts = parts.into_iter().filter_map(|((kind, function), lines)| {
+            let hottest = lines.values().max_by(|a, b| a.0.total_cmp(&b.0)).filter(|line| line.0 > 0.0)?;
+            Some(Part {
                 kind,
                 function: Some(paths.functions[function].name.clone()),
                 process: None,
-                site: paths.site(stack, function),
-                share: weight / whole,
-            },
-        );
+                path: paths.path(hottest.2, function),
+                share: lines.values().map(|line| line.0).sum::<f64>() / whole,
+            })
+        });
         parts.collect()
     }
 
     /// Where a thread slept longest in a system call.
-    pub fn sleep_site(&mut self, thread: ThreadId, syscall: FunctionId) -> Option<Site> {
-        let (&stack, _) = self
-            .sums
-            .profile
-            .sleeps
-            .get(&(thread, syscall))?
-            .iter()
-            .max_by_key(|(stack, ns)| (**ns, **stack))?;
+    pub fn sleep_path(&mut self, thread: ThreadId, syscall: FunctionId) -> Vec<Site> {
+        let sleeps = self.sums.profile.sleeps.get(&(thread, syscall)).into_iter().flatten();
+        let Some((&stack, _)) = sleeps.max_by_key(|(stack, ns)| (**ns, **stack)) else { return Vec::new() };
         let node = self.paths.of(stack);
-        self.paths.site(stack, self.paths.innermost_own(node))
+        self.paths.path(stack, self.paths.innermost_own(node))
+    }
+
+    /// The commands of a process of which only the limits are known, as in `one of read, stencil`.
+    fn unsure_commands(&self, process: ProcessId) -> String {
+        let commands = self.sums.devices.commands.keys();
+        let names =
+            commands.filter(|key| key.process == process && key.timing == Some(Timing::Bound)).map(|key| {
+                if key.name.is_some() {
+                    &self.paths.definitions.names[key.name].text
+                } else {
+                    key.kind.name()
+                }
+            });
+        format!("one of {}", some_of(std::collections::BTreeSet::from_iter(names).into_iter()))
     }
 
     fn parts(&mut self, thread: ThreadId, activity: Activity, sense: Sense) -> Vec<Part> {
         let definitions = self.paths.definitions;
         let name = |id: FunctionId| id.is_some().then(|| definitions.functions[id].name.clone());
-        let part = |kind, function| Part { kind, function, process: None, site: None, share: 1.0 };
+        let part = |kind, function| Part { kind, function, process: None, path: Vec::new(), share: 1.0 };
         vec![match activity {
             Activity::Compute { after, within } => {
                 match self.sampled(thread, Scope::Code { after, within }, sense) {
-                    parts if parts.is_empty() => {
-                        Part { site: Site::of(after, definitions), ..part("compute", name(within)) }
-                    }
+                    parts if parts.is_empty() => Part {
+                        path: Vec::from_iter(Site::of(after, definitions)),
+                        ..part("compute", name(within))
+                    },
                     parts => return parts,
                 }
             }
@@ -156,10 +183,10 @@ impl<'a> Namer<'a> {
                 part(kind, name(function))
             }
             Activity::Kernel(syscall) => {
-                Part { site: self.sleep_site(thread, syscall), ..part("system_call", name(syscall)) }
+                Part { path: self.sleep_path(thread, syscall), ..part("system_call", name(syscall)) }
             }
             Activity::Blocked(syscall) => {
-                Part { site: self.sleep_site(thread, syscall), ..part("blocked", name(syscall)) }
+                Part { path: self.sleep_path(thread, syscall), ..part("blocked", name(syscall)) }
             }
             Activity::Preempted(holder) => {
                 let process = holder.is_some().then(|| definitions.processes[holder].name.clone());
@@ -170,8 +197,43 @@ impl<'a> Namer<'a> {
                 part("device", Some(definitions.names[name].text.clone()))
             }
             Activity::Device(kind, _) => part("device", Some(kind.name().into())),
+            Activity::AnyCommand => {
+                part("device", Some(self.unsure_commands(definitions.process_of(thread))))
+            }
             Activity::Unknown => part("unknown", None),
         }]
+    }
+
+    fn known_parts(&mut self, thread: ThreadId, activity: Activity, sense: Sense) -> &[Part] {
+        if !self.known.contains_key(&(thread, activity, sense)) {
+            let parts = self.parts(thread, activity, sense);
+            self.known.insert((thread, activity, sense), parts);
+        }
+        &self.known[&(thread, activity, sense)]
+    }
+
+    /// The computation in `costs`, split by function, largest first. Page faults are left out.
+    pub fn by_function(&mut self, costs: &[Cost]) -> Vec<(Cause, Vec<Cost>)> {
+        // With the largest share of one cost, whose place the cause has.
+        let mut functions: BTreeMap<_, (Cause, Vec<Cost>, f64)> = BTreeMap::new();
+        for &(thread, activity, ns) in costs {
+            for part in
+                self.known_parts(thread, activity, Sense::Time).iter().filter(|it| it.kind == "compute")
+            {
+                let place = part.path.first().filter(|_| part.function.is_none()).cloned();
+                let (cause, costs, largest) = functions.entry((part.function.clone(), place)).or_default();
+                let ns = ns * part.share;
+                costs.push((thread, activity, ns));
+                cause.cost_ns = cause.cost_ns.saturating_add(ns as Nanos);
+                if ns > *largest {
+                    (cause.function, cause.site) = (part.function.clone(), part.path.first().cloned());
+                    (cause.path, *largest) = (part.path.clone(), ns);
+                }
+            }
+        }
+        let mut functions = Vec::from_iter(functions.into_values().map(|(cause, costs, _)| (cause, costs)));
+        functions.sort_by_key(|(cause, _)| Reverse(cause.cost_ns));
+        functions
     }
 
     /// The largest causes among `costs`, largest first.
@@ -179,20 +241,16 @@ impl<'a> Namer<'a> {
         let definitions = self.paths.definitions;
         let mut costs = costs.to_vec();
         costs.sort_by(|a, b| b.2.total_cmp(&a.2).then((a.0, a.1).cmp(&(b.0, b.1))));
-        let mut rows: BTreeMap<_, (f64, Option<Site>)> = BTreeMap::new();
+        let mut rows: BTreeMap<_, (f64, Vec<Site>)> = BTreeMap::new();
         for (thread, activity, cost) in costs {
-            if !self.known.contains_key(&(thread, activity, sense)) {
-                let parts = self.parts(thread, activity, sense);
-                self.known.insert((thread, activity, sense), parts);
-            }
-            for part in &self.known[&(thread, activity, sense)] {
+            for part in self.known_parts(thread, activity, sense) {
                 let key = (
                     part.kind,
                     part.function.clone(),
                     part.process.clone(),
                     Some(definitions.process_of(thread)),
                 );
-                rows.entry(key).or_insert_with(|| (0.0, part.site.clone())).0 += cost * part.share;
+                rows.entry(key).or_insert_with(|| (0.0, part.path.clone())).0 += cost * part.share;
             }
         }
         let mut sorted: Vec<_> = rows.into_iter().collect();
@@ -206,13 +264,14 @@ impl<'a> Namer<'a> {
                 (alike[0].0.filter(|_| alike.len() == 1), alike.iter().map(|(_, row)| row.0).sum());
             ((kind, function, process, owner), (cost, alike[0].1.1.clone()))
         }));
-        let causes = sorted.into_iter().map(|((kind, function, process, owner), (cost, site))| {
+        let causes = sorted.into_iter().map(|((kind, function, process, owner), (cost, path))| {
             let owned = owner.filter(|owner| owner.is_some()).map(|owner| &definitions.processes[owner]);
             let (rank, pid) = (owned.and_then(|owner| owner.rank), owned.map(|owner| owner.pid));
             // Shares are single precision, which can leave a cost a hair under a whole number.
             let cost_ns = (cost * (1.0 + 4e-7)).min(cost + 0.49) as Nanos;
+            let (site, text) = (path.first().cloned(), String::new());
             let mut cause =
-                Cause { kind: kind.into(), rank, pid, function, process, site, cost_ns, text: String::new() };
+                Cause { kind: kind.into(), rank, pid, function, process, site, path, cost_ns, text };
             let subject = owner.map_or("each of several others".into(), |owner| who(owner, definitions));
             cause.text = describe(&cause, &subject, sense);
             cause
@@ -227,7 +286,11 @@ impl<'a> Namer<'a> {
 fn describe(cause: &Cause, who: &str, sense: Sense) -> String {
     let longer = if sense == Sense::Excess { "longer" } else { "time" };
     let line = cause.site.as_ref().and_then(Site::place).map_or(String::new(), |place| format!(" ({place})"));
-    match (cause.kind.as_str(), &cause.function, &cause.site) {
+    let function = cause
+        .function
+        .as_deref()
+        .map(|name| if cause.site.is_some() { plain_name(name) } else { name.into() });
+    match (cause.kind.as_str(), function, cause.site.as_ref().map(Site::short)) {
         ("compute", None, Some(site)) => format!("{who} spends {longer} in the code that follows {site}"),
         ("compute", None, None) => format!("{who} spends {longer} in its own code"),
         ("preempted", ..) => match &cause.process {

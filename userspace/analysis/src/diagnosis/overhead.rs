@@ -4,11 +4,14 @@ use rustc_hash::FxHashMap;
 use weft_proto::*;
 
 use super::activity::ratio;
+use super::evidence::Evidence;
 use super::usage::{ThreadUsage, Usage};
 use crate::summary::Quality;
 
 /// A process that lives for less than this part of the longest life is a helper, which holds nothing up for long.
 const SHORT_LIFE: Nanos = 4;
+/// The share of a wrapper's cost that lies between its two readings of the clock.
+const INSIDE_CALLS: f64 = 0.5;
 
 /// The share of a thread's time that went to wrappers, probes and samples.
 fn direct_share(thread: &ThreadUsage, definitions: &Definitions) -> Option<f64> {
@@ -28,6 +31,17 @@ fn displaced_ns(thread: &ThreadUsage, definitions: &Definitions) -> Nanos {
     let by_recorder =
         preempted.filter(|(holder, _)| definitions.is_recorder(definitions.process_of(**holder)));
     by_recorder.map(|(_, (_, all_ns))| *all_ns).fold(0, Nanos::saturating_add)
+}
+
+impl Evidence<'_> {
+    /// The part of the time in `count` of a thread's calls that is the recording's own. A change to the program cannot
+    /// gain it, since a run without weft does not have it.
+    pub(crate) fn overhead_in(&self, thread: ThreadId, count: u64) -> f64 {
+        let usage = &self.sums.usage.threads[thread.index()];
+        let share = direct_share(usage, self.definitions).unwrap_or(0.0);
+        let all_ns = usage.life.map_or(0.0, |(from, to)| share * (to - from) as f64);
+        INSIDE_CALLS * all_ns * ratio(count, usage.library_calls).min(1.0)
+    }
 }
 
 impl Quality {

@@ -7,32 +7,15 @@ use serde::{Deserialize, Serialize};
 use weft_model::{Sample, Scope};
 use weft_proto::*;
 
+use super::callers::{MAX_PLACES, is_system, is_users};
 use super::folded::{add_pair, merge_maps, rekey, renamed};
+use super::jobs::Jobs;
 use super::tallies::add;
 use crate::summary::{CallNode, FunctionRow, Site};
 
 const MAX_FUNCTIONS: usize = 500;
 /// A call path with less than one part in this many is too thin to draw.
 const THINNEST_PATH: u64 = 5000;
-
-/// Libraries whose functions are never the answer to "which of mine?".
-const SYSTEM_LIBRARIES: &[&str] = &[
-    "libc.",
-    "libc-",
-    "libm.",
-    "libm-",
-    "libmvec",
-    "ld-",
-    "[vdso]",
-    "linux-vdso",
-    "libpthread",
-    "librt",
-    "libstdc++",
-    "libgcc_s",
-    "libgfortran",
-    "libopen-pal",
-    "libweft",
-];
 
 #[derive(Default, Serialize, Deserialize)]
 pub(crate) struct Profile {
@@ -83,7 +66,7 @@ impl Profile {
         self.last_syscall.retain(|thread, _| !folding.threads.contains_key(thread));
     }
 
-    pub fn tables(&self, paths: &mut Paths) -> (Vec<FunctionRow>, Vec<CallNode>) {
+    pub fn tables(&self, paths: &mut Paths, jobs: &Jobs) -> (Vec<FunctionRow>, Vec<CallNode>) {
         let mut own: FxHashMap<usize, Nanos> = FxHashMap::default();
         let mut sorted: Vec<_> = self
             .samples
@@ -93,9 +76,20 @@ impl Profile {
             })
             .collect();
         sorted.sort_unstable();
+        // By function and rank.
+        let mut by_rank: FxHashMap<usize, FxHashMap<ProcessId, Nanos>> = FxHashMap::default();
         for (stack, thread, count) in sorted {
-            let ns = count.saturating_mul(sample_period(thread, paths.definitions));
-            add(own.entry(paths.of(stack)).or_default(), ns);
+            let (ns, node) =
+                (count.saturating_mul(sample_period(thread, paths.definitions)), paths.of(stack));
+            add(own.entry(node).or_default(), ns);
+            add(
+                by_rank
+                    .entry(paths.nodes[node].function)
+                    .or_default()
+                    .entry(paths.definitions.process_of(thread))
+                    .or_default(),
+                ns,
+            );
         }
         let (mut totals, mut functions) =
             (vec![0; paths.nodes.len()], vec![(0, 0, usize::MAX); paths.functions.len()]);
@@ -110,14 +104,12 @@ impl Profile {
                 }
             }
         }
-        let rows = paths.functions.iter().zip(functions).filter(|(_, sums)| sums.1 > 0).map(
-            |(function, (self_ns, total_ns, _))| FunctionRow {
-                name: function.name.clone(),
-                module: paths.definitions.modules[function.module].file_name().into(),
-                self_ns,
-                total_ns,
-            },
-        );
+        let sampled = paths.functions.iter().zip(functions).enumerate().filter(|(_, (_, sums))| sums.1 > 0);
+        let rows = sampled.map(|(index, (function, (self_ns, total_ns, _)))| {
+            let [min_ns, mean_ns, max_ns] = over_ranks(&by_rank.remove(&index).unwrap_or_default(), jobs);
+            let module = paths.definitions.modules[function.module].file_name().into();
+            FunctionRow { name: function.name.clone(), module, self_ns, total_ns, min_ns, mean_ns, max_ns }
+        });
         let mut rows: Vec<_> = rows.collect();
         rows.sort_by_key(|row| Reverse(row.total_ns));
         rows.truncate(MAX_FUNCTIONS);
@@ -134,6 +126,17 @@ impl Profile {
     }
 }
 
+/// The least, the mean and the most of `times` over the ranks of the MPI jobs that have any.
+fn over_ranks(times: &FxHashMap<ProcessId, Nanos>, jobs: &Jobs) -> [Option<Nanos>; 3] {
+    let in_job = |(process, ns): (&ProcessId, &Nanos)| Some((jobs.of_process(*process)?, *ns));
+    let of_ranks = || times.iter().filter_map(in_job).filter(|(job, _)| jobs.all[*job].is_mpi);
+    let used = std::collections::BTreeSet::from_iter(of_ranks().map(|(job, _)| job));
+    let ranks: usize = used.into_iter().map(|job| jobs.all[job].workers.len()).sum();
+    let times = || of_ranks().map(|(_, ns)| ns);
+    let least = times().min().map(|least| if times().count() < ranks { 0 } else { least });
+    [least, times().fold(0, Nanos::saturating_add).checked_div(ranks as u64), times().max()]
+}
+
 pub(crate) fn sample_period(thread: ThreadId, definitions: &Definitions) -> Nanos {
     definitions.hosts[definitions.processes[definitions.process_of(thread)].host_id()].sample_period_ns
 }
@@ -143,6 +146,10 @@ pub(crate) struct Function {
     module: ModuleId,
     /// It has a name, and is not the system's, a runtime's, or a helper inlined from a header.
     pub own: bool,
+    /// It is the program's, and inlined from a header.
+    is_inlined: bool,
+    /// It is also what its one caller mostly does.
+    is_kernel: bool,
 }
 
 pub(crate) struct Node {
@@ -169,16 +176,21 @@ impl<'a> Paths<'a> {
     fn function(&mut self, name: &'a str, file: &str, inlined: bool, id: ModuleId) -> usize {
         *self.by_name.entry((name, id)).or_insert_with(|| {
             let module = &self.definitions.modules[id];
-            let system = module.runtime() != Api::Unknown
-                || SYSTEM_LIBRARIES.iter().any(|prefix| module.file_name().starts_with(prefix))
-                || file.starts_with("/usr/include/")
-                || inlined && [".h", ".hh", ".hpp", ".hxx"].iter().any(|ending| file.ends_with(ending));
+            let is_named = !name.is_empty() && !is_system(id, file, self.definitions);
+            let is_inlined =
+                is_named && inlined && [".h", ".hh", ".hpp", ".hxx"].iter().any(|it| file.ends_with(it));
             let shown = match (name, module.file_name()) {
                 ("", "") => "[unknown]".into(),
                 ("", module) => format!("[{}]", module.trim_matches(['[', ']'])),
                 _ => name.into(),
             };
-            self.functions.push(Function { name: shown, module: id, own: !system && !name.is_empty() });
+            self.functions.push(Function {
+                name: shown,
+                module: id,
+                own: is_named && !is_inlined,
+                is_inlined,
+                is_kernel: false,
+            });
             self.functions.len() - 1
         })
     }
@@ -221,6 +233,33 @@ impl<'a> Paths<'a> {
         })
     }
 
+    /// Finds the functions from headers that have one caller, and most of that one's time.
+    pub fn find_kernels(&mut self, profile: &Profile) {
+        let mut stacks =
+            Vec::from_iter(profile.samples.values().flatten().map(|(&stack, counts)| (stack, counts.0)));
+        stacks.sort_unstable();
+        let leaves = Vec::from_iter(stacks.into_iter().map(|(stack, count)| (self.of(stack), count)));
+        let (mut totals, mut callers) = (vec![0; self.functions.len()], vec![None; self.functions.len()]);
+        for (leaf, count) in leaves {
+            self.ancestry(leaf).for_each(|node| totals[self.nodes[node].function] += count);
+        }
+        for node in &self.nodes {
+            let caller = node.parent.map(|parent| self.nodes[parent].function);
+            let only = callers[node.function].get_or_insert(caller);
+            *only = caller.filter(|_| *only == caller);
+        }
+        // A caller has its place before what it calls.
+        for (index, caller) in callers.into_iter().enumerate() {
+            let Some((caller, calls)) =
+                caller.flatten().map(|caller| (&self.functions[caller], totals[caller]))
+            else {
+                continue;
+            };
+            let is_most = (caller.own || caller.is_kernel) && 2 * totals[index] > calls;
+            self.functions[index].is_kernel = self.functions[index].is_inlined && is_most;
+        }
+    }
+
     /// A node and its callers.
     pub fn ancestry(&self, node: usize) -> impl Iterator<Item = usize> {
         std::iter::successors(Some(node), |&node| self.nodes[node].parent).take(MAX_STACK_DEPTH)
@@ -232,10 +271,30 @@ impl<'a> Paths<'a> {
         functions.find(|&function| self.functions[function].own).unwrap_or(self.nodes[node].function)
     }
 
-    /// Where `stack` is within `function`.
-    pub fn site(&self, stack: StackId, function: usize) -> Option<Site> {
+    /// The same, or a [kernel](Self::find_kernels) inside that.
+    pub fn innermost_kernel(&self, node: usize) -> usize {
+        let mut functions = self.ancestry(node).map(|node| self.nodes[node].function);
+        let found =
+            functions.find(|&function| self.functions[function].own || self.functions[function].is_kernel);
+        found.unwrap_or(self.nodes[node].function)
+    }
+
+    /// Where `stack` is within `function`, and within each of the user's functions that led there.
+    pub fn path(&self, stack: StackId, function: usize) -> Vec<Site> {
+        let definitions = self.definitions;
+        let frames = definitions.frames_of(stack).map(|frame| &definitions.frames[frame]);
+        let mut locations = frames.flat_map(|frame| frame.locations.iter().map(|at| (frame.module_id(), at)));
+        let Some((_, own)) = locations.find(|(_, at)| at.function == self.functions[function].name) else {
+            return Vec::new();
+        };
+        let callers = locations.filter(|(module, at)| is_users(*module, at, definitions)).map(|(_, at)| at);
+        std::iter::once(own).chain(callers).take(MAX_PLACES).map(Site::at).collect()
+    }
+
+    /// The line of `function` that `stack` is at, or 0.
+    pub fn line(&self, stack: StackId, function: usize) -> u32 {
         let mut locations =
             self.definitions.frames_of(stack).flat_map(|frame| &self.definitions.frames[frame].locations);
-        locations.find(|at| at.function == self.functions[function].name).map(Site::at)
+        locations.find(|at| at.function == self.functions[function].name).map_or(0, |at| at.line)
     }
 }

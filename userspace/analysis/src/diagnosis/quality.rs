@@ -11,6 +11,7 @@ use crate::units;
 pub(crate) fn who(process: ProcessId, definitions: &Definitions) -> String {
     let process = &definitions.processes[process];
     match process.rank {
+        Some(rank) if process.spawned => format!("spawned rank {rank} (pid {})", process.pid),
         Some(rank) => format!("rank {rank}"),
         None if process.traced && process.pid == 0 => format!("{} (ended processes)", process.name),
         None => format!("{} (pid {})", process.name, process.pid),
@@ -38,7 +39,7 @@ pub(crate) fn overlaps(span: (Nanos, Nanos), gap: (Nanos, Nanos), shift: &ClockS
 }
 
 /// The first few of `names`, and how many more there are.
-fn some_of<'a>(names: impl ExactSizeIterator<Item = &'a str>) -> String {
+pub(crate) fn some_of<'a>(names: impl ExactSizeIterator<Item = &'a str>) -> String {
     const SHOWN: usize = 4;
     let (more, shown) = (names.len().saturating_sub(SHOWN), Vec::from_iter(names.take(SHOWN)).join(", "));
     if more > 0 { format!("{shown} and {more} more") } else { shown }
@@ -80,14 +81,21 @@ impl Quality {
             && self.thinned.is_empty()
             && self.unrecorded.is_empty();
         for (count, what) in
-            [(self.unmatched_messages, "message ends"), (self.unmatched_collectives, "collective calls")]
+            [(self.unmatched_messages, "message end"), (self.unmatched_collectives, "collective call")]
         {
             if count > 0 {
+                let (s, waits) = if count == 1 { ("", "its wait is") } else { ("s", "their waits are") };
                 self.notes.push(format!(
-                    "{} {what} could not be matched, so their waits are not counted.",
+                    "{} {what}{s} could not be matched, so {waits} not counted.",
                     units::count(count)
                 ));
             }
+        }
+        if self.unexplained_waits > 0 {
+            self.notes.push(format!(
+                "What {} calls waited for was not known within a second, so their waits may be too short.",
+                units::count(self.unexplained_waits)
+            ));
         }
         self.device_clock_error_ns = definitions.fits.iter().map(|(_, fit)| fit.error_ns).max();
         let mut notices: BTreeMap<String, BTreeSet<ProcessId>> = BTreeMap::new();

@@ -8,10 +8,12 @@ use weft_proto::schema::{Omission, Process, Thinning};
 use weft_proto::*;
 
 use super::activity::ratio;
+use super::callers::region_site;
+use super::jobs::Jobs;
 use super::quality::overlaps;
 use super::sums::Sums;
 use super::tallies::add;
-use super::usage::{ThreadUsage, Worker};
+use super::usage::ThreadUsage;
 use crate::summary::*;
 
 enum Scale {
@@ -24,6 +26,7 @@ enum Scale {
 /// What the tables are made from.
 pub(crate) struct Tables<'a> {
     sums: &'a Sums,
+    jobs: &'a Jobs,
     definitions: &'a Definitions,
     span: (Nanos, Nanos),
     /// For each process, the last program that it ran.
@@ -32,7 +35,7 @@ pub(crate) struct Tables<'a> {
 }
 
 impl<'a> Tables<'a> {
-    pub fn new(sums: &'a Sums, definitions: &'a Definitions, span: (Nanos, Nanos)) -> Self {
+    pub fn new(sums: &'a Sums, jobs: &'a Jobs, definitions: &'a Definitions, span: (Nanos, Nanos)) -> Self {
         let identity = |process: &Process| (process.host, process.pid, process.birth_ns);
         let mut last = FxHashMap::default();
         for (id, process) in definitions.processes.iter().filter(|(_, process)| process.traced) {
@@ -46,7 +49,7 @@ impl<'a> Tables<'a> {
         for thread in sums.usage.threads.iter().filter(|thread| thread.life.is_some()) {
             threads.entry(last_image[thread.process.index()]).or_default().push(thread);
         }
-        Self { sums, definitions, span, last_image, threads }
+        Self { sums, jobs, definitions, span, last_image, threads }
     }
 
     /// The pid, host and rank that a process's rows carry.
@@ -58,9 +61,18 @@ impl<'a> Tables<'a> {
         (own.pid, self.definitions.hosts[own.host_id()].name.clone(), last.rank.or(own.rank))
     }
 
-    pub fn processes(&self, workers: &[Worker], selects: impl Fn(ProcessId) -> bool) -> Vec<ProcessRow> {
-        let splits: FxHashMap<_, _> =
-            workers.iter().map(|worker| (self.last_image[worker.process.index()], &worker.split)).collect();
+    /// The threads of `process` that do no parallel work, in a trace where some do.
+    fn helpers(&self, process: ProcessId) -> impl Iterator<Item = &ThreadUsage> {
+        let has_workers = !self.jobs.all[self.jobs.largest].is_plain;
+        self.threads.get(&process).into_iter().flatten().copied().filter(move |it| has_workers && !it.works)
+    }
+
+    pub fn processes(&self, selects: impl Fn(ProcessId) -> bool) -> Vec<ProcessRow> {
+        let splits: FxHashMap<_, _> = self
+            .jobs
+            .parallel_workers()
+            .map(|worker| (self.last_image[worker.process.index()], &worker.split))
+            .collect();
         let listed = |&(id, process): &(ProcessId, &Process)| {
             process.traced && self.last_image[id.index()] == id && selects(id)
         };
@@ -92,6 +104,8 @@ impl<'a> Tables<'a> {
                 on_cpu_ns: sum(host.switches || host.wakes, |thread| thread.on_cpu_ns),
                 runnable_ns: sum(scheduled, |thread| thread.runnable_ns),
                 blocked_ns: sum(scheduled, |thread| thread.blocked_ns),
+                helpers_blocked_ns: scheduled
+                    .then(|| self.helpers(id).map(|thread| thread.blocked_ns).fold(0, u64::saturating_add)),
                 interrupt_ns: sum(host.interrupts, |thread| thread.interrupt_ns),
                 migrations: sum(host.switches || host.wakes, |thread| thread.migrations),
                 minor_faults: sum(faults, |thread| thread.minor_faults),
@@ -195,6 +209,12 @@ impl<'a> Tables<'a> {
                 add(&mut row.counted, tally.counted);
             }
         }
+        for (&(process, function), (_, row)) in rows.iter_mut().filter(|(_, (_, row))| row.is_syscall()) {
+            for &(count, ns) in self.helpers(process).filter_map(|thread| thread.syscalls.get(function)) {
+                add(&mut row.helpers_count, count);
+                add(&mut row.helpers_ns, ns);
+            }
+        }
         let scaled = |(scale, mut row): (Option<Scale>, CallRow)| {
             if let Some(scale) = scale {
                 let factor = match scale {
@@ -246,6 +266,15 @@ impl<'a> Tables<'a> {
         (rows.into_values().collect(), unmatched)
     }
 
+    pub fn message_sizes(&self) -> Vec<MessageSizes> {
+        let used = (0..).zip(&self.sums.tallies.message_sizes).filter(|(_, (count, _))| *count > 0);
+        let rows = used.map(|(bits, &(count, bytes)): (u32, _)| {
+            let max_bytes = u64::MAX.checked_shr(u64::BITS - bits).unwrap_or(0);
+            MessageSizes { min_bytes: max_bytes.div_ceil(2), max_bytes, count, bytes }
+        });
+        rows.collect()
+    }
+
     pub fn regions(&self) -> Vec<RegionRow> {
         let definitions = self.definitions;
         let rows = self.sums.tallies.regions.iter().map(|((process, body), tally)| {
@@ -259,22 +288,10 @@ impl<'a> Tables<'a> {
             });
             let mut per_thread: Vec<_> = members.collect();
             per_thread.sort_by_key(|thread| thread.tid);
-            // Compilers put the body's first instruction on the pragma's line, and the call anywhere near it.
-            let (call, pragma) =
-                (Site::of(tally.site, definitions), frame.locations.last().filter(|at| at.line != 0));
             let holder = frame.locations.last().map(|at| at.function.clone()).filter(|name| !name.is_empty());
-            let name = holder.unwrap_or_else(|| definitions.frame_name(body));
-            // GCC can tail-call the runtime, and then the call site is in the caller's caller.
-            let function = match (name.split_once("._omp_fn."), &call) {
-                (Some((outer, _)), _) => outer.to_owned(),
-                (None, Some(call)) => call.function.clone(),
-                (None, None) => name.clone(),
-            };
             RegionRow {
-                site: pragma
-                    .map(|at| Site { function, file: Some(at.file.clone()), line: Some(at.line) })
-                    .or(call),
-                name,
+                site: region_site(body, Site::of(tally.site, definitions), definitions),
+                name: holder.unwrap_or_else(|| definitions.frame_name(body)),
                 pid,
                 host,
                 rank,

@@ -5,6 +5,7 @@ use weft_model::*;
 use weft_proto::*;
 
 use super::devices::Devices;
+use super::ending::stops::Stops;
 use super::eviction::Plan;
 use super::folded::FoldCounts;
 use super::noise::Noise;
@@ -20,7 +21,9 @@ pub(crate) struct Sums {
     pub devices: Devices,
     pub profile: Profile,
     pub noise: Noise,
+    pub stops: Stops,
     pub lost_events: u64,
+    pub unexplained_waits: u64,
     #[serde(skip)]
     pub folded: FoldCounts,
 }
@@ -33,6 +36,9 @@ impl Observer for Sums {
         if !call.paused {
             self.tallies.call(call, definitions);
         }
+        if call.partial {
+            self.stops.call(call, definitions);
+        }
     }
 
     fn counted(&mut self, counted: &Counted, definitions: &Definitions) {
@@ -44,6 +50,7 @@ impl Observer for Sums {
 
     fn polls(&mut self, polls: &Polls, definitions: &Definitions) {
         self.usage.polls(polls, definitions);
+        self.stops.polls(polls, self.usage.thread(polls.origin.thread, definitions).library_calls);
         if !polls.paused {
             self.tallies.polls(polls, definitions);
         }
@@ -74,9 +81,14 @@ impl Observer for Sums {
     }
 
     fn sample(&mut self, sample: &Sample, _: &Definitions) {
+        self.stops.sample(sample);
         if !sample.paused {
             self.profile.sample(sample);
         }
+    }
+
+    fn unexplained(&mut self, _: &Origin, _: &Definitions) {
+        self.unexplained_waits += 1;
     }
 }
 
@@ -85,12 +97,16 @@ impl Sums {
     /// a system call looks the same.
     pub fn faults_explain(&self, thread: ThreadId, samples: u64, definitions: &Definitions) -> bool {
         const SLOW_FAULT_NS: Nanos = 5_000;
-        let faults = self
-            .usage
-            .threads
-            .get(thread.index())
-            .map_or(0, |thread| thread.minor_faults.max(thread.major_faults));
-        faults.saturating_mul(SLOW_FAULT_NS) >= samples.saturating_mul(sample_period(thread, definitions))
+        // A fault of a huge page, or one that a virtual machine's host has to serve.
+        const SLOWEST_FAULT_NS: Nanos = 1_000_000;
+        // Past this many system calls, the budget may have left some out.
+        const FEW_CALLS: u64 = 10_000;
+        let Some(usage) = self.usage.threads.get(thread.index()) else { return false };
+        let sampled_ns = samples.saturating_mul(sample_period(thread, definitions));
+        let calls = usage.syscalls.iter().fold(0, |sum: u64, (_, (count, _))| sum.saturating_add(*count));
+        let is_not_calls = calls < FEW_CALLS && calls * SLOW_FAULT_NS < sampled_ns;
+        let each_ns = if is_not_calls { SLOWEST_FAULT_NS } else { SLOW_FAULT_NS };
+        usage.minor_faults.max(usage.major_faults).saturating_mul(each_ns) >= sampled_ns
     }
 
     /// Whether [`Self::event`] does anything with such an event.
@@ -127,7 +143,9 @@ impl Sums {
         self.devices.absorb(shard.devices, ids, shift);
         self.profile.absorb(shard.profile, ids);
         self.noise.absorb(shard.noise, ids);
+        self.stops.absorb(shard.stops, ids, shift);
         add(&mut self.lost_events, shard.lost_events);
+        add(&mut self.unexplained_waits, shard.unexplained_waits);
     }
 
     /// Moves the sums of the threads and processes that `plan` folds to their aggregates.
@@ -137,6 +155,7 @@ impl Sums {
         self.devices.fold(&plan.folding);
         self.profile.fold(&plan.folding);
         self.noise.fold(&plan.folding);
+        self.stops.fold(&plan.folding);
         self.folded.threads += plan.counts.threads;
         self.folded.processes += plan.counts.processes;
         self.folded.bystanders += plan.counts.bystanders;

@@ -5,9 +5,12 @@ use weft_model::*;
 use weft_proto::*;
 
 use super::devices::TINY_TRANSFER_BYTES;
+use super::folded::add_pair;
 
 /// A message below this size costs its latency rather than its bytes.
 const SMALL_MESSAGE_BYTES: u64 = 1024;
+/// A message that is sent this soon after the last could have waited for it.
+const BURST_NS: Nanos = 20_000;
 
 #[derive(Clone, Copy, Default, Serialize, Deserialize)]
 pub(crate) struct CallTally {
@@ -28,6 +31,11 @@ pub(crate) struct MessageTally {
     pub bytes: u64,
     pub unknown_sizes: u64,
     pub unmatched: u64,
+    /// How many were small, and how many of those could have travelled with the one before.
+    pub small: u64,
+    pub repeats: u64,
+    /// When the last was sent, and received.
+    last: (Nanos, Nanos),
 }
 
 #[derive(Default, Serialize, Deserialize)]
@@ -47,6 +55,8 @@ pub(crate) struct Tallies {
     /// By the process that saw them, the peer, and whether that process sent them. A matched message is
     /// counted at its sender.
     pub messages: FlatMap<(ProcessId, WorldRank, bool), MessageTally>,
+    /// By how many bits their size has: the count and the bytes of the messages that were seen to be sent.
+    pub message_sizes: Vec<(u64, u64)>,
     pub regions: FlatMap<(ProcessId, FrameId), RegionTally>,
 }
 
@@ -78,6 +88,8 @@ impl MessageTally {
         add(&mut self.bytes, more.bytes);
         add(&mut self.unknown_sizes, more.unknown_sizes);
         add(&mut self.unmatched, more.unmatched);
+        add(&mut self.small, more.small);
+        add(&mut self.repeats, more.repeats);
     }
 }
 
@@ -162,6 +174,22 @@ impl Tallies {
         add(&mut tally.bytes, message.bytes.known().unwrap_or(0));
         tally.unknown_sizes += u64::from(message.bytes.known().is_none());
         tally.unmatched += u64::from(!message.is_matched());
+        let Some((send, bytes)) = message.send.zip(message.bytes.known()) else { return };
+        add_pair(grown(&mut self.message_sizes, (u64::BITS - bytes.leading_zeros()) as usize), (1, bytes));
+        let (sent, received) = std::mem::replace(&mut tally.last, (send.time, message.received));
+        if bytes >= SMALL_MESSAGE_BYTES {
+            return;
+        }
+        tally.small += 1;
+        if send.time < received {
+            tally.repeats += u64::from(send.time.abs_diff(sent) < BURST_NS);
+        } else if send.time.abs_diff(sent) < BURST_NS {
+            // It may answer a reply to the last.
+            let peer = definitions.process_of(message.receive.map_or(ThreadId::NONE, |it| it.thread));
+            if self.messages.get((peer, message.from, true)).is_none_or(|replies| replies.last.1 < sent) {
+                self.messages.entry(key).repeats += 1;
+            }
+        }
     }
 
     pub fn region(&mut self, region: &Region, definitions: &Definitions) {

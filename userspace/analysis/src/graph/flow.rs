@@ -39,6 +39,8 @@ pub(super) struct Node {
     pub body: FrameId,
     pub time: Profile,
     pub own_ns: u64,
+    /// When its first call began and its last ended.
+    pub span: Option<(Nanos, Nanos)>,
     pub sent_bytes: u64,
     pub team: Option<Team>,
     pub commands: Vec<(CommandKind, NameId, Command)>,
@@ -173,6 +175,7 @@ impl Flow {
             body: FrameId::NONE,
             time: Profile::default(),
             own_ns: 0,
+            span: None,
             sent_bytes: 0,
             team: None,
             commands: Vec::new(),

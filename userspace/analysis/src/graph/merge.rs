@@ -36,6 +36,15 @@ struct Member<'a> {
 
 /// The graph of the flows in `states` that `selected` accepts.
 pub(super) fn merge(states: &[State], selected: impl Fn(Option<u32>) -> bool) -> Graph {
+    merge_with(states, selected, |_, _| {})
+}
+
+/// The same. `placed` learns the index of each flow, and the id that each of its nodes has got.
+pub(super) fn merge_with(
+    states: &[State],
+    selected: impl Fn(Option<u32>) -> bool,
+    mut placed: impl FnMut(u32, &[Option<usize>]),
+) -> Graph {
     let mut places = Places::default();
     let (mut identities, mut known) = (Vec::new(), FxHashMap::default());
     let mut groups: BTreeMap<_, Vec<Member>> = BTreeMap::new();
@@ -75,6 +84,7 @@ pub(super) fn merge(states: &[State], selected: impl Fn(Option<u32>) -> bool) ->
         graph.add_group(members, &identities, &places.list);
     }
     let members: BTreeMap<_, _> = groups.iter().flatten().map(|m| ((m.file, m.index), m)).collect();
+    members.values().for_each(|member| placed(member.index, &member.nodes));
     graph.add_waits(&members);
     graph.add_messages(states, &members);
     graph

@@ -21,7 +21,7 @@ mod view;
 
 use std::path::PathBuf;
 
-use weft_proto::Trace;
+use weft_proto::{HostId, Nanos, Trace};
 
 pub use online::Online;
 pub use profile::Profile;
@@ -51,11 +51,39 @@ struct Nobody;
 
 impl weft_model::Observer for Nobody {}
 
+/// Follows the events of the hosts that are not `modelled`.
+fn follow(trace: &Trace, modelled: &[HostId]) -> (tracker::Tracker, state::State) {
+    let (definitions, (from, to)) = (trace.definitions(), trace.span());
+    let mut driver = online::Driver::new(weft_model::Model::for_trace(trace), from);
+    for event in trace.events().filter(|event| !modelled.contains(&event.host)) {
+        driver.push(&event, definitions, &mut Nobody);
+    }
+    driver.finish(to, definitions, &mut Nobody);
+    let state = driver.tracker.state(definitions, to - from, from > trace.whole_span().0);
+    (driver.tracker, state)
+}
+
+/// When the first call of the [main loop](Graph::main_loop) in the selected events begins, and its last ends.
+pub fn main_loop_span(trace: &Trace) -> Option<(Nanos, Nanos)> {
+    let ((tracker, state), mut spans) = (follow(trace, &[]), Vec::new());
+    let graph = merge::merge_with(
+        &[state],
+        |_| true,
+        |flow, ids| {
+            let nodes = ids.iter().zip(&tracker.flows[flow as usize].nodes);
+            spans.extend(nodes.filter_map(|(id, node)| id.zip(node.span)));
+        },
+    );
+    let nodes = &graph.main_loop()?.nodes;
+    let inside = spans.into_iter().filter(|(id, _)| nodes.contains(id));
+    inside.map(|(_, span)| span).reduce(|a, b| (a.0.min(b.0), a.1.max(b.1)))
+}
+
 impl Graph {
     /// The graph of the selected part of `trace`, from its events, or from its checkpoints where the events
     /// do not cover the run.
     pub fn of(trace: &Trace) -> Result<Self, Error> {
-        let (selection, (from, to)) = (trace.selection(), trace.span());
+        let (selection, (_, to)) = (trace.selection(), trace.span());
         let is_cut = selection.from.is_some() || selection.to.is_some();
         let (mut states, mut modelled) = (Vec::new(), Vec::new());
         for file in trace.files().iter().filter(|file| !file.checkpoints.is_empty()) {
@@ -70,13 +98,7 @@ impl Graph {
             }
         }
         if modelled.len() < trace.files().len() {
-            let (definitions, mut driver) =
-                (trace.definitions(), online::Driver::new(weft_model::Model::for_trace(trace), from));
-            for event in trace.events().filter(|event| !modelled.contains(&event.host)) {
-                driver.push(&event, definitions, &mut Nobody);
-            }
-            driver.finish(to, definitions, &mut Nobody);
-            states.push(driver.tracker.state(definitions, to - from, from > trace.whole_span().0));
+            states.push(follow(trace, &modelled).1);
         }
         let selected = |rank: Option<u32>| {
             selection.ranks.is_empty()

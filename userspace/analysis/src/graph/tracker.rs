@@ -332,6 +332,7 @@ impl Tracker {
         };
         let (flow, now) = (self.flow(thread, process, call.key), walker.mark(time));
         flow.nodes[node as usize].time.add(lasted);
+        flow.nodes[node as usize].span.get_or_insert((call.entered.time, time)).1 = time;
         if call.visits == walker.visits {
             grow(&mut flow.nodes[node as usize].own_ns, lasted);
             walker.begin_edge(now);

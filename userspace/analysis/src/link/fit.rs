@@ -9,6 +9,8 @@ const SMALL_BYTES: u64 = 1024;
 /// Only one at least this large shows the rate.
 const LARGE_BYTES: u64 = 16 << 10;
 const ASSUMED_LATENCY_NS: f64 = 1500.0;
+/// With this many copies of a size, the median is not the first.
+const LEAST_REPEATS: u64 = 2;
 const KEPT_PER_SIZE: usize = 512;
 
 /// A fair sample of the copies whose sizes are within a factor of two.
@@ -87,6 +89,15 @@ impl Copies {
             latency_ns,
             ns_per_byte: (bytes > 0.0).then(|| ns.max(0.0) / bytes),
         })
+    }
+
+    /// The share of the time that is in sizes with too few pageable copies to tell a first touch from the link's rate.
+    pub(crate) fn unrepeated_share(&self) -> f64 {
+        let time = |bucket: &Bucket| bucket.count as f64 * bucket.typical().1;
+        let rare =
+            self.buckets.iter().filter(|((_, pinned, _), bucket)| !pinned && bucket.count < LEAST_REPEATS);
+        rare.map(|(_, bucket)| time(bucket)).sum::<f64>()
+            / self.buckets.values().map(time).sum::<f64>().max(1.0)
     }
 
     /// The link that explains the copies.

@@ -1,5 +1,6 @@
-//! Answers "what if": replays a run with another link, device or network, or without a function.
+//! Answers "what if": replays a run with another link, device or network, without a function, or with its work balanced.
 
+mod balance;
 mod durations;
 mod study;
 mod survey;
@@ -10,9 +11,11 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use serde::Serialize;
 use weft_proto::{CommandKind, Nanos, Trace};
 
+use self::balance::Balance;
 use self::durations::{Case, Durations, Links};
 pub use self::study::{Application, Score, Study};
 use self::survey::Survey;
+use crate::diagnosis::naming::Cost;
 use crate::link::{Direction, Link};
 use crate::replay::{DeviceCommand, Network, Outcome, Recording, Scenario};
 use crate::units;
@@ -20,6 +23,8 @@ use crate::units;
 /// The share of any gain or loss that is doubted for what a replay leaves out: caches, clocks and
 /// contention for CPUs.
 const REPLAY_DOUBT: f64 = 0.05;
+/// The share of its gain that balancing may miss, since work comes in pieces and moving it costs time.
+const BALANCE_DOUBT: f64 = 0.25;
 
 /// Why a run cannot be projected.
 #[derive(Debug, thiserror::Error)]
@@ -102,11 +107,6 @@ impl Change {
             .map(|name| (format!("without {name}"), Self { without: vec![name.clone()], ..none() }));
         link.chain(device).chain(network).chain(without).collect()
     }
-
-    fn name(&self) -> String {
-        let names: Vec<_> = self.parts().into_iter().map(|(name, _)| name).collect();
-        if names.is_empty() { "nothing changed".into() } else { names.join(", ") }
-    }
 }
 
 /// Time of one kind, before and after.
@@ -174,6 +174,7 @@ pub struct Projector<'a> {
     recording: Recording<'a>,
     unchanged: Outcome,
     notes: Vec<String>,
+    balance: Option<Balance>,
 }
 
 impl<'a> Projector<'a> {
@@ -183,7 +184,26 @@ impl<'a> Projector<'a> {
         let notes = survey.check_trace(trace)?;
         let recording = Recording::of(trace)?;
         let unchanged = recording.replay(&Scenario::default())?;
-        Ok(Self { trace, survey, recording, unchanged, notes })
+        Ok(Self { trace, survey, recording, unchanged, notes, balance: None })
+    }
+
+    /// Adds to every change that the work is shared evenly: all of it, or that in `function`.
+    pub fn balanced(mut self, function: Option<&str>) -> Result<Self, Error> {
+        let balance = Balance::of(self.trace, function)?;
+        if balance.cuts.is_empty() {
+            self.notes.push("The run has no ranks or OpenMP threads that wait for each other, so balancing changes nothing.".into());
+        }
+        Ok(Self { balance: Some(balance), ..self })
+    }
+
+    /// Whether the run's own link can be fitted to its copies. A size that is copied only once may show page faults,
+    /// and not the link.
+    pub fn can_fit_link(&self) -> bool {
+        self.survey.copies().unrepeated_share() <= 0.5
+    }
+
+    fn cuts(&self) -> &[Cost] {
+        self.balance.as_ref().map_or(&[], |balance| &balance.cuts)
     }
 
     fn source(&self, change: &Change, staging_share: f64) -> Link {
@@ -206,7 +226,7 @@ impl<'a> Projector<'a> {
         change: &Change,
         command: &(dyn Fn(&DeviceCommand) -> Nanos + Sync),
     ) -> Result<Outcome, Error> {
-        Ok(self.recording.replay(&scenario(change, command))?)
+        Ok(self.recording.replay_with(&scenario(change, command), self.cuts())?)
     }
 
     /// The run's length with each part of `change` alone, and how far off sampling may have put the whole.
@@ -217,7 +237,7 @@ impl<'a> Projector<'a> {
         for (name, part) in change.parts() {
             let durations = self.durations(&part);
             let Outcome { measured_ns, projected_ns, removed_ns, .. } =
-                self.replay(&part, &|command| durations.of(command, Case::Expected))?;
+                self.recording.replay(&scenario(&part, &|command| durations.of(command, Case::Expected)))?;
             if let Some(function) = part.without.first().filter(|_| durations.removed_kernels.is_empty()) {
                 if removed_ns == 0 {
                     return Err(Error::NoSuchFunction(function.clone()));
@@ -233,7 +253,18 @@ impl<'a> Projector<'a> {
             }
             changes.push(Part { name, measured_ns, projected_ns });
         }
+        if let Some(Balance { name, cuts, .. }) = &self.balance {
+            let Outcome { measured_ns, projected_ns, .. } =
+                self.recording.replay_with(&Scenario::default(), cuts)?;
+            changes.push(Part { name: name.clone(), measured_ns, projected_ns });
+        }
         Ok((changes, variance.sqrt()))
+    }
+
+    fn name(&self, change: &Change) -> String {
+        let balance = self.balance.as_ref().map(|balance| balance.name.clone());
+        let names = Vec::from_iter(change.parts().into_iter().map(|(name, _)| name).chain(balance));
+        if names.is_empty() { "nothing changed".into() } else { names.join(", ") }
     }
 
     /// The run under `change`.
@@ -256,7 +287,13 @@ impl<'a> Projector<'a> {
         let device = parts(totals.map(|(name, [measured, projected])| (name, measured, projected)));
 
         let Outcome { measured_ns, projected_ns, .. } = expected;
+        let is_unfitted = change.link.is_some() && change.source.is_none() && !self.can_fit_link();
+        notes.extend(
+            is_unfitted
+                .then(|| "Its copies are too few to show its link, so the change may gain nothing.".into()),
+        );
         let extreme = |case| match change.link {
+            Some(_) if is_unfitted && case == Case::Worst && projected_ns < measured_ns => Ok(measured_ns),
             Some(_) => self.replay(change, &|command| durations.of(command, case)).map(|it| it.projected_ns),
             None => Ok(projected_ns),
         };
@@ -264,12 +301,17 @@ impl<'a> Projector<'a> {
         let doubt = REPLAY_DOUBT * measured_ns.abs_diff(projected_ns) as f64 + sampling_error;
         let doubt = (doubt as Nanos).saturating_add(measured_ns.abs_diff(replayed_ns));
         let (rank, host) = self.host_parts(&expected, &device);
+        let (beyond_ns, missed_ns) =
+            self.balance.as_ref().zip(changes.last()).map_or((0.0, 0.0), |(balance, alone)| {
+                let gain_ns = alone.measured_ns.saturating_sub(alone.projected_ns) as f64;
+                (balance.beyond_ns + (balance.known_ns - gain_ns).max(0.0), BALANCE_DOUBT * gain_ns)
+            });
         Ok(Projection {
-            scenario: change.name(),
+            scenario: self.name(change),
             measured_ns,
             projected_ns,
-            low_ns: extreme(Case::Best)?.min(projected_ns).saturating_sub(doubt),
-            high_ns: extreme(Case::Worst)?.max(projected_ns).saturating_add(doubt),
+            low_ns: extreme(Case::Best)?.min(projected_ns).saturating_sub(doubt + beyond_ns as Nanos),
+            high_ns: extreme(Case::Worst)?.max(projected_ns).saturating_add(doubt + missed_ns as Nanos),
             replayed_ns,
             changes,
             bottleneck: host.iter().max_by_key(|part| part.projected_ns).cloned(),
@@ -317,9 +359,9 @@ impl<'a> Projector<'a> {
     pub fn timeline(&self, change: &Change) -> Result<Trace, Error> {
         let durations = self.durations(change);
         let command = |command: &DeviceCommand| durations.of(command, Case::Expected);
-        let times = self.recording.timeline(&scenario(change, &command))?;
+        let times = self.recording.timeline_with(&scenario(change, &command), self.cuts())?;
         let end = self.trace.span().0.saturating_add(self.replay(change, &command)?.projected_ns);
-        Ok(timeline::retime(self.trace, &times, &change.name(), end)?)
+        Ok(timeline::retime(self.trace, &times, &self.name(change), end)?)
     }
 }
 

@@ -149,6 +149,23 @@ fn the_projected_timeline_is_a_trace_of_the_projected_length() {
 }
 
 #[test]
+fn one_pageable_copy_does_not_show_the_link() {
+    let (mut cold, pinned) = (Builder::default(), run(true, Timing::Device));
+    let trace = pinned.build();
+    assert!(Projector::new(&trace).unwrap().can_fit_link());
+    (cold.host, cold.definitions) = (pinned.host, pinned.definitions);
+    for mut event in trace.events() {
+        if let Kind::Enqueue { memory, .. } = &mut event.kind {
+            *memory = Memory::Pageable;
+        }
+        cold.event(event.time, event.thread, event.kind);
+    }
+    assert!(!Projector::new(&cold.build()).unwrap().can_fit_link());
+    let it = project(&cold, &link(10.0)).unwrap();
+    assert!(it.projected_ns < it.measured_ns && it.measured_ns <= it.high_ns, "{it:?}");
+}
+
+#[test]
 fn weights_are_shares_of_time() {
     let mut study = Study::default();
     for (weight, projected_ns) in [(3.0, 21 * MS), (1.0, 42 * MS)] {

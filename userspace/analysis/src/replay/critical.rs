@@ -59,7 +59,7 @@ impl Recording<'_> {
         Ok(segments)
     }
 
-    /// The path's length, and what its threads did on it.
+    /// The path's length, and what its threads did on it in the analysed run.
     pub(crate) fn path_profile(&self) -> io::Result<(Nanos, Vec<Cost>)> {
         let (path, timelines) = (self.path()?, &self.timelines);
         let (mut cursors, mut length) = (Cursors::new(timelines, |_| true), 0);
@@ -77,7 +77,7 @@ impl Recording<'_> {
             length += end - start;
         })?;
         timelines.check()?;
-        let strands = timelines.strands.iter().zip(on_path).filter(|(strand, ns)| *ns > 0 && !strand.paused);
+        let strands = timelines.strands.iter().zip(on_path).filter(|(it, ns)| *ns > 0 && it.is_analysed());
         let costs = strands.filter(|(strand, _)| strand.activity != Activity::Unknown);
         Ok((length, costs.map(|(strand, ns)| (strand.thread, strand.activity, ns as f64)).collect()))
     }

@@ -8,7 +8,9 @@ use super::clock::Clock;
 use super::lanes::Lanes;
 use super::log::{Record, SyncRecord};
 use super::stretching::{Clocks, Thread};
-use super::{Detail, DeviceCommand, Network, Outcome, ProcessTime, Recording, Scenario, Timeline, WhatIf};
+use super::{
+    Detail, DeviceCommand, Ends, Network, Outcome, ProcessTime, Recording, Scenario, Timeline, WhatIf,
+};
 use crate::diagnosis::activity::Activity;
 use crate::timeline::{Cursors, Life};
 
@@ -23,11 +25,15 @@ pub(super) struct Engine<'a, const N: usize> {
     cursors: Cursors<'a>,
     /// 1 where messages take their measured time, and 0 on another network.
     measured_transfers: Lanes<N>,
+    /// By [`WaitKind`]: before any time where no thread waits in that way, and otherwise 0.
+    unneeded: [Lanes<N>; WaitKind::ALL.len()],
     /// A network on which they take time.
     network: Option<Network>,
     /// The threads that are yet to start, and the time of the first.
     births: &'a [(Nanos, ThreadId, ThreadId)],
     next_birth: Nanos,
+    /// The measured and projected start of each thread that has started.
+    starts: FxHashMap<ThreadId, (Nanos, Lanes<N>)>,
     /// The projected last arrival and size of each recent collective.
     collectives: Vec<(Lanes<N>, usize)>,
     collective_count: u64,
@@ -56,9 +62,14 @@ impl<'a, const N: usize> Engine<'a, N> {
             measured_transfers: Lanes(
                 lanes.map(|it| f64::from(scenario.network.is_none() && !it.has_ideal_network)),
             ),
+            unneeded: std::array::from_fn(|kind| {
+                let is_unneeded = |lane: &WhatIf| lane.without_wait == Some(WaitKind::ALL[kind]);
+                Lanes(lanes.map(|lane| if is_unneeded(lane) { f64::NEG_INFINITY } else { 0.0 }))
+            }),
             network: scenario.network.filter(|network| *network != Network::IDEAL),
             births: &recording.births,
             next_birth: 0,
+            starts: FxHashMap::default(),
             collectives: Vec::new(),
             collective_count: 0,
             commands: Vec::new(),
@@ -75,8 +86,9 @@ impl<'a, const N: usize> Engine<'a, N> {
         {
             self.births = later;
             self.clocks.read_timeline(&mut self.cursors, parent, time);
-            let clock = Clock::new(time, self.clocks.threads[parent.index()].clock.at(time));
-            self.clocks.threads[id.index()] = Thread { clock, born: time };
+            let projected = self.clocks.threads[parent.index()].clock.at(time);
+            self.clocks.threads[id.index()] = Thread { clock: Clock::new(time, projected), born: time };
+            self.starts.insert(id, (time, projected));
         }
         self.next_birth = self.births.first().map_or(Nanos::MAX, |birth| birth.0);
     }
@@ -150,7 +162,8 @@ impl<'a, const N: usize> Engine<'a, N> {
                 _ => (self.end_of_command(id, &need), 0),
             };
             first_kind.get_or_insert(need.kind);
-            (measured, met) = (measured.max(need.met.time), met.max(time));
+            (measured, met) =
+                (measured.max(need.met.time), met.max(time + self.unneeded[need.kind as usize]));
             if let Some(network) = &self.network {
                 delivered = delivered.max(time + Lanes::splat(network.transfer_ns(&need, size)));
             }
@@ -235,13 +248,15 @@ impl<'a, const N: usize> Engine<'a, N> {
         self.clocks.threads[id.index()].clock.at(end).0.map(|time| self.timeline.on_trace(time))
     }
 
-    /// The run's projected length, in each lane.
-    pub fn lengths(&self) -> [Nanos; N] {
-        let Recording { enders, span, .. } = self.recording;
-        let measured_end = enders.iter().map(|(_, end)| *end).max().unwrap_or(0);
+    /// Those of each lane.
+    pub fn ends(&self) -> [Ends; N] {
         std::array::from_fn(|lane| {
-            let projected_end = enders.iter().map(|ender| self.projected_end(ender)[lane]).max().unwrap_or(0);
-            (span.1 - span.0).saturating_add(projected_end).saturating_sub(measured_end)
+            let spans = self.recording.enders.iter().filter_map(|ender @ &(id, end)| {
+                let (start, projected) = self.starts.get(&id)?;
+                let replayed = (self.timeline.on_trace(projected.0[lane]), self.projected_end(ender)[lane]);
+                Some((self.recording.definitions.process_of(id), [(*start, end), replayed]))
+            });
+            Ends(spans.collect())
         })
     }
 }
@@ -278,7 +293,10 @@ impl Engine<'_, 1> {
             .collect();
         processes.sort_by_key(|time| (time.process, std::cmp::Reverse(time.end)));
         processes.dedup_by_key(|time| time.process);
-        let (measured_ns, [projected_ns]) = (recording.span.1 - recording.span.0, self.lengths());
+        let measured_ns = recording.span.1 - recording.span.0;
+        let measured_end = recording.enders.iter().map(|(_, end)| *end).max().unwrap_or(0);
+        let projected_end = processes.iter().map(|process| process.end).max().unwrap_or(0);
+        let projected_ns = measured_ns.saturating_add(projected_end).saturating_sub(measured_end);
         Outcome { measured_ns, projected_ns, removed_ns: whole(self.clocks.removed_ns), processes }
     }
 

@@ -51,7 +51,7 @@ impl<'a, const N: usize> Factors<'a, N> {
                 }
             }
         }
-        for strand in timelines.strands.iter().filter(|strand| !strand.paused) {
+        for strand in timelines.strands.iter().filter(|strand| strand.is_analysed()) {
             cut.entry((strand.thread, strand.activity)).and_modify(|(_, total)| *total += strand.total_ns);
         }
         let named =
@@ -71,8 +71,8 @@ impl<'a, const N: usize> Factors<'a, N> {
                 _ if strand.paused => (whole, false),
                 _ if named(function) => (none, true),
                 (Activity::Kernel(call) | Activity::Blocked(call), _) if named(call) => (none, true),
-                (_, Some(&(ns, total))) => {
-                    ((whole - ns / Lanes::splat(total.max(1) as f64)).max(none).min(whole), false)
+                (_, Some(&(ns, total))) if strand.is_analysed() => {
+                    ((whole - ns / Lanes::splat(total.max(1) as f64)).max(none), false)
                 }
                 (Activity::Compute { .. } | Activity::Kernel(_), _) => {
                     (Lanes::splat(1.0 - ratio(hits, samples)), true)
@@ -111,7 +111,7 @@ impl<'a, const N: usize> Factors<'a, N> {
 }
 
 /// Whether `symbol` is the function `name`, perhaps with its parameters or a compiler's suffix.
-fn is_named(symbol: &str, name: &str) -> bool {
+pub(crate) fn is_named(symbol: &str, name: &str) -> bool {
     symbol
         .strip_prefix(name)
         .is_some_and(|rest| rest.is_empty() || rest == "_" || rest.starts_with(['(', '.', '<', ' ']))

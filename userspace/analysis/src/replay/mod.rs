@@ -27,6 +27,7 @@ pub(crate) use blocks::{Block, BlockReader, BlockWriter};
 use clock::Clock;
 pub use critical::PathSegment;
 use engine::Engine;
+pub(crate) use factors::is_named;
 pub(crate) use log::Log;
 
 /// A network that delivers a message after its latency plus its bytes' time.
@@ -78,14 +79,38 @@ pub struct Scenario<'a> {
 /// The changes of one replay, among several that share a pass.
 #[derive(Clone, Default)]
 pub(crate) struct WhatIf {
-    /// Time to take from threads' activities, in proportion from each of their slices.
+    /// Time to take from threads' activities in the analysed run, in proportion from each of their slices. Negative
+    /// time is added.
     pub cuts: Vec<Cost>,
     pub has_ideal_network: bool,
+    /// No thread waits in this way.
+    pub without_wait: Option<WaitKind>,
+}
+
+impl WhatIf {
+    pub fn is_empty(&self) -> bool {
+        self.cuts.is_empty() && !self.has_ideal_network && self.without_wait.is_none()
+    }
+}
+
+/// When the processes that can end the run start and end: as measured, and in one replay.
+pub(crate) struct Ends(Vec<(ProcessId, [(Nanos, Nanos); 2])>);
+
+impl Ends {
+    /// How much shorter the time is from the first start to the last end of the processes that are `wanted`.
+    pub fn gain(&self, wanted: impl Fn(ProcessId) -> bool) -> Nanos {
+        let [measured, replayed] = [0, 1].map(|run| {
+            let spans = self.0.iter().filter(|(process, _)| wanted(*process)).map(|(_, spans)| spans[run]);
+            spans.reduce(|a, b| (a.0.min(b.0), a.1.max(b.1))).map_or(0, |(from, to)| to.saturating_sub(from))
+        });
+        measured.saturating_sub(replayed)
+    }
 }
 
 impl Scenario<'_> {
-    fn what_if(&self) -> WhatIf {
-        WhatIf { has_ideal_network: self.network == Some(Network::IDEAL), ..Default::default() }
+    fn what_if(&self, cuts: &[Cost]) -> WhatIf {
+        let has_ideal_network = self.network == Some(Network::IDEAL);
+        WhatIf { cuts: cuts.into(), has_ideal_network, without_wait: None }
     }
 }
 
@@ -234,35 +259,45 @@ impl<'a> Recording<'a> {
 
     /// The run's length under `scenario`.
     pub fn replay(&self, scenario: &Scenario) -> Result<Outcome, Error> {
+        self.replay_with(scenario, &[])
+    }
+
+    /// The same, with the [`WhatIf::cuts`] on top.
+    pub(crate) fn replay_with(&self, scenario: &Scenario, cuts: &[Cost]) -> Result<Outcome, Error> {
         self.begin_replays("Replaying", 1);
-        Ok(self.run(Engine::new(self, scenario, [&scenario.what_if()], Detail::Times))?.outcome())
+        Ok(self.run(Engine::new(self, scenario, [&scenario.what_if(cuts)], Detail::Times))?.outcome())
     }
 
     /// Every event's time under `scenario`.
     pub fn timeline(&self, scenario: &Scenario) -> Result<Timeline, Error> {
-        self.begin_replays("Replaying", 1);
-        Ok(self.run(Engine::new(self, scenario, [&scenario.what_if()], Detail::Timeline))?.into_timeline())
+        self.timeline_with(scenario, &[])
     }
 
-    /// How much shorter the run is with each of `changes`.
-    pub(crate) fn gains(&self, changes: &[WhatIf]) -> Result<Vec<Nanos>, Error> {
+    /// The same, with the [`WhatIf::cuts`] on top.
+    pub(crate) fn timeline_with(&self, scenario: &Scenario, cuts: &[Cost]) -> Result<Timeline, Error> {
+        self.begin_replays("Replaying", 1);
+        let engine = Engine::new(self, scenario, [&scenario.what_if(cuts)], Detail::Timeline);
+        Ok(self.run(engine)?.into_timeline())
+    }
+
+    /// Replays the run with each of `changes`.
+    pub(crate) fn ends(&self, changes: &[&WhatIf]) -> Result<Vec<Ends>, Error> {
         if changes.len() <= 4 * parallel::cores() {
-            self.gains_in_lanes::<4>(changes)
+            self.ends_in_lanes::<4>(changes)
         } else {
-            self.gains_in_lanes::<8>(changes)
+            self.ends_in_lanes::<8>(changes)
         }
     }
 
-    fn gains_in_lanes<const N: usize>(&self, changes: &[WhatIf]) -> Result<Vec<Nanos>, Error> {
+    fn ends_in_lanes<const N: usize>(&self, changes: &[&WhatIf]) -> Result<Vec<Ends>, Error> {
         let (passes, scenario, nothing) =
             (Vec::from_iter(changes.chunks(N)), Scenario::default(), WhatIf::default());
         self.begin_replays("Replaying", passes.len());
-        let lengths = parallel::map(passes.len(), parallel::cores(), |pass| {
-            let lanes = std::array::from_fn::<_, N, _>(|lane| passes[pass].get(lane).unwrap_or(&nothing));
-            Ok(self.run(Engine::new(self, &scenario, lanes, Detail::Length))?.lengths())
+        let ends = parallel::map(passes.len(), parallel::cores(), |pass| {
+            let lanes = std::array::from_fn::<_, N, _>(|lane| *passes[pass].get(lane).unwrap_or(&&nothing));
+            Ok(self.run(Engine::new(self, &scenario, lanes, Detail::Length))?.ends())
         });
-        let lengths = lengths.into_iter().collect::<Result<Vec<_>, Error>>()?.concat();
-        let gain = |&length: &Nanos| (self.span.1 - self.span.0).saturating_sub(length);
-        Ok(lengths[..changes.len()].iter().map(gain).collect())
+        let ends = ends.into_iter().collect::<Result<Vec<_>, Error>>()?;
+        Ok(ends.into_iter().flatten().take(changes.len()).collect())
     }
 }

@@ -22,8 +22,11 @@ fn each_lane_gains_what_it_would_alone() {
         let cuts = [every(1, 0.3), Vec::new(), every(2, 1.0), every(3, 0.7), Vec::new()];
         let mut changes = cuts.map(|cuts| WhatIf { cuts, ..Default::default() });
         changes[4].has_ideal_network = true;
-        let together = recording.gains(&changes).unwrap();
-        let alone = changes.map(|change| recording.gains(&[change]).unwrap()[0]);
+        changes[3].without_wait = Some(WaitKind::OmpBarrier);
+        let gains = |changes: &[&WhatIf]| {
+            Vec::from_iter(recording.ends(changes).unwrap().iter().map(|ends| ends.gain(|_| true)))
+        };
+        let (together, alone) = (gains(&changes.each_ref()), changes.map(|change| gains(&[&change])[0]));
         assert!(together == alone && together[0] > 0 && together[1] == 0, "{job}: {together:?}, {alone:?}");
     }
 }

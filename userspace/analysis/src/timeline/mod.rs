@@ -32,7 +32,15 @@ pub(crate) struct Strand {
     pub activity: Activity,
     pub scope: Scope,
     pub paused: bool,
+    /// It lies before `MPI_Init` returned, or after `MPI_Finalize` was called.
+    pub is_outside: bool,
     pub total_ns: Nanos,
+}
+
+impl Strand {
+    pub fn is_analysed(&self) -> bool {
+        !self.paused && !self.is_outside
+    }
 }
 
 /// One thread's timeline, in the ids and the clock of its file.

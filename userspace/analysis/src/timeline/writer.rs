@@ -8,7 +8,7 @@ use super::{LONG_SLICE_PERIODS, Strand, Timeline, record};
 use crate::diagnosis::activity::Activity;
 use crate::diagnosis::delays::may_synchronise;
 use crate::diagnosis::profile::sample_period;
-use crate::diagnosis::usage::starts_run;
+use crate::diagnosis::usage::{ends_run, starts_run};
 use crate::store::Store;
 
 /// Small, because a replay holds a block of every thread.
@@ -19,6 +19,9 @@ const BLOCK_BYTES: usize = 4000;
 struct Look([u64; 3]);
 
 impl Look {
+    /// That of no slice.
+    const NONE: Self = Self([u64::MAX; 3]);
+
     /// `==` would go through memory.
     #[inline(always)]
     fn is(&self, Self([first, second, third]): Self) -> bool {
@@ -58,6 +61,8 @@ struct Open {
     followers: Vec<(Look, u32)>,
     timeline: Timeline,
     indices: FxHashMap<(Activity, Scope, bool), u32>,
+    /// Its process has left `MPI_Finalize`.
+    has_finalised: bool,
     /// The samples in the next slice.
     samples: Vec<StackId>,
     pooled: FxHashMap<(u32, StackId), u64>,
@@ -76,9 +81,10 @@ impl Open {
         self.timeline.span.get_or_insert((slice.from, slice.to));
         let strand = *self.indices.entry((activity, scope, paused)).or_insert_with(|| {
             let strand = self.timeline.strands.len() as u32;
-            self.timeline.works |=
-                matches!(scope, Scope::Call(function) if definitions.functions[function].role() != Role::Other);
-            self.timeline.strands.push(Strand { thread, activity, scope, paused, total_ns: 0 });
+            let function = if let Scope::Call(id) = scope { Some(&definitions.functions[id]) } else { None };
+            self.timeline.works |= function.is_some_and(|function| function.role() != Role::Other);
+            let is_outside = self.has_finalised || function.is_some_and(|it| starts_run(it) || ends_run(it));
+            self.timeline.strands.push(Strand { thread, activity, scope, paused, is_outside, total_ns: 0 });
             self.followers.extend([(look, strand); 2]);
             strand
         });
@@ -126,6 +132,19 @@ impl<'a> TimelineWriter<'a> {
             open.end_block(self.store);
         }
         open
+    }
+
+    /// Gives the later slices of a process's threads new strands, as the analysed run begins or `has_ended`.
+    #[cold]
+    fn change_phase(&mut self, process: ProcessId, has_ended: bool, definitions: &Definitions) {
+        let own =
+            (0..).zip(&mut self.threads).filter(|(id, _)| definitions.process_of(ThreadId(*id)) == process);
+        for open in own.filter_map(|(_, open)| open.as_mut()) {
+            open.has_finalised = has_ended;
+            open.indices.clear();
+            open.followers.fill((Look::NONE, 0));
+            open.timeline.strands.iter_mut().for_each(|strand| strand.is_outside |= !has_ended);
+        }
     }
 
     pub fn finish(self) -> Vec<Timeline> {
@@ -188,6 +207,13 @@ impl Observer for TimelineWriter<'_> {
             }
             if starts_run(function) {
                 open.put_long(record::INITIALISED, 0, call.exit);
+            }
+            if starts_run(function) || ends_run(function) {
+                self.change_phase(
+                    definitions.process_of(call.origin.thread),
+                    ends_run(function),
+                    definitions,
+                );
             }
         }
     }

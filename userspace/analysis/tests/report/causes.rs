@@ -64,7 +64,7 @@ fn page_faults_are_not_blamed_on_the_code() {
     run.trace.event(500, run.ranks[0], Kind::Faults { minor: 9, major: 0 });
     assert_eq!(run.causes("wait_at_barrier"), ["500 rank 0 takes page faults in fill (solver.c:7)"]);
     assert!(
-        run.report().findings.iter().any(|finding| (&*finding.kind, finding.cost_ns) == ("page_faults", 490))
+        run.report().findings.iter().any(|finding| (&*finding.kind, finding.cost_ns) == ("page_faults", 500))
     );
 }
 

@@ -61,10 +61,25 @@ fn check_bounds(trace: &Trace, seed: u64) -> weft_analysis::summary::Report {
     for finding in &report.findings {
         let caused: Nanos = finding.causes.iter().map(|cause| cause.cost_ns).sum();
         assert!(
-            caused <= finding.cost_ns && finding.gain_ns <= Some(report.duration_ns),
+            caused <= finding.cost_ns && finding.gain_ns <= Some(report.analysed_ns),
             "seed {seed}: {finding:#?}"
         );
     }
+    for action in &report.actions {
+        let bounds = [0, action.low_ns, action.gain_ns, action.high_ns, report.analysed_ns];
+        assert!(bounds.is_sorted() && action.low_ns > 0, "seed {seed}: {action:#?}");
+    }
+    assert!(report.actions.is_sorted_by_key(|action| std::cmp::Reverse(action.gain_ns)), "seed {seed}");
+    let on_path: Nanos = report.critical_path.profile.iter().map(|cause| cause.cost_ns).sum();
+    let rounding = report.critical_path.profile.len() as Nanos;
+    assert!(on_path <= report.analysed_ns + rounding, "seed {seed}: {:#?}", report.critical_path);
+    let product = |parts: &[Option<f64>]| parts.iter().flatten().product::<f64>();
+    let it = &report.efficiency;
+    assert!(
+        (product(&[it.load_balance, it.communication, it.thread]) - product(&[it.parallel])).abs() < 1e-9
+            && (product(&[it.serialisation, it.transfer]) - product(&[it.communication])).abs() < 1e-9,
+        "seed {seed}: {it:?}"
+    );
     let shares = serde_json::to_value(&report.efficiency).unwrap();
     assert!(
         shares
@@ -105,6 +120,28 @@ fn costs_stay_within_waits_and_the_path_spans_the_run() {
             assert!(last.insert(event.thread, time) <= Some(time), "seed {seed}: {event:?} runs backwards");
         }
     }
+}
+
+/// `run` at a millionth of its speed, which makes it long enough for actions.
+fn slowed(run: Builder) -> Trace {
+    const FACTOR: u64 = 1_000_000;
+    let (mut slow, trace) = (Builder::default(), run.build());
+    (slow.host, slow.definitions) = (run.host, run.definitions);
+    slow.host.sample_period_ns *= FACTOR;
+    for mut event in trace.events() {
+        if let Kind::Executed { queued, submit, start, end, .. } = &mut event.kind {
+            [queued, submit, start, end].into_iter().for_each(|time| time.0 *= FACTOR);
+        }
+        slow.event(event.time * FACTOR, event.thread, event.kind);
+    }
+    slow.build()
+}
+
+#[test]
+fn no_gain_exceeds_the_time_analysed() {
+    let reports = (0..300).map(|seed| check_bounds(&slowed(program(&mut Rng::with_seed(seed)).trace), seed));
+    let kinds = std::collections::BTreeSet::from_iter(reports.flat_map(|it| it.actions).map(|it| it.kind));
+    assert!(["balance", "optimise", "overlap"].iter().all(|kind| kinds.contains(*kind)), "{kinds:?}");
 }
 
 #[test]

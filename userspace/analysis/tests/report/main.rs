@@ -1,5 +1,6 @@
 //! Small traces written by hand, and the exact figures that they must give.
 
+mod actions;
 mod causes;
 mod gaps;
 mod invariants;

@@ -1,6 +1,7 @@
 //! `weft record`.
 
 mod destination;
+mod ending;
 mod keep;
 mod missed;
 mod node;
@@ -308,6 +309,9 @@ impl<'a> Session<'a> {
         let mut lines = [outcome.notices.clone(), self.output.summary()].concat();
         lines.extend(outcome.missed.as_ref().and_then(|missed| missed::note(missed, &command)));
         let next = format!("\nNext: weft report {}", self.args.output.display());
+        // A launcher kills the ranks of every node alike, so one node says that.
+        let failure = ending::failure(&outcome, self.destination.path());
+        lines.extend(failure.filter(|it| self.advises || it.kind != "killed").map(|ending| ending.text));
         lines.push(summary(&outcome, &self.destination) + if self.advises { &next } else { "" });
         Ok(lines)
     }

@@ -25,6 +25,8 @@ pub struct Comm {
     /// Its Cartesian grid: each dimension's length, and whether that is periodic.
     pub dimensions: Vec<(i32, bool)>,
     pub neighbors: Option<Neighbors>,
+    /// The ranks that its neighbourhood collectives receive from.
+    pub sources: Vec<i32>,
     pub origin: CommOrigin,
     /// It is `MPI_COMM_WORLD` or a duplicate of that, so its ranks are the world's.
     pub is_like_world: bool,

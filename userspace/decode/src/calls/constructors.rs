@@ -113,6 +113,7 @@ impl Mpi {
         returned: &Returned,
     ) -> Option<()> {
         if op == CommOp::Free {
+            // A group stays, since MPI hands out the same handle for it more than once.
             let freed = self.comms.remove(&old_handle(self.abi, call)?)?;
             return (freed.origin == CommOrigin::Made).then(|| self.lineages.free(freed.lineage));
         }
@@ -152,7 +153,8 @@ impl Mpi {
                 let degrees =
                     Neighbors::Graph { sources: call.at(1) as u32, destinations: call.at(4) as u32 };
                 let neighbors = call.row.name.ends_with("_adjacent").then_some(degrees);
-                let comm = Comm { neighbors, ..intra(parent.members.local.clone())? };
+                let sources = Vec::from_iter(neighbors.iter().flat_map(|_| ints(call.memory(2))));
+                let comm = Comm { neighbors, sources, ..intra(parent.members.local.clone())? };
                 (call.at(reorder.into()) as i32 == 0).then_some(comm)
             }
             // Open MPI and MPICH keep the order of a grid even when allowed to change it. If another does

@@ -8,6 +8,7 @@ mod mpi;
 mod openmp;
 mod requests;
 mod sites;
+mod windows;
 
 use weft_apis::{Api, BODY, Function, OmpOp, Op};
 use weft_proto::{Entry, FrameId, Kind, Nanos, Outcome, RequestId, StackId, TeamId};

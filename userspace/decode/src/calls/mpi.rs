@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
 use weft_apis::{Abi, Api, Arg, CommOp, Item, MpiOp, Shape, Status};
-use weft_proto::{ANY_TAG, Kind, RequestId, WorldRank};
+use weft_proto::{ANY_TAG, Kind, RequestId, WorldRank, step};
 use weft_wire::mpi::{Collective, CollectiveArgs, Group, Lineages, Members, mix};
 use weft_wire::neighbors::Neighbors;
 use weft_wire::note::CommOrigin;
@@ -25,6 +25,8 @@ pub struct Placement {
     pub size: Option<u32>,
     /// The same for all that share this world.
     pub job: String,
+    /// Another job has spawned this one.
+    pub spawned: bool,
 }
 
 /// One process's MPI objects.
@@ -157,8 +159,10 @@ impl Mpi {
         let in_grid = rank.filter(|_| !comm.dimensions.is_empty());
         let neighbors =
             in_grid.map_or(comm.neighbors, |rank| Neighbors::in_grid(&comm.dimensions, rank as i32));
+        let sources =
+            in_grid.map_or(comm.sources, |rank| Neighbors::ranks_in_grid(&comm.dimensions, rank as i32));
         let key = mix([self.job_key(), comm.lineage]);
-        shared.communicators.define(out, Comm { rank, key, neighbors, ..comm })
+        shared.communicators.define(out, Comm { rank, key, neighbors, sources, ..comm })
     }
 
     /// Takes the library's own word on the world rank or size, over the launcher's.
@@ -243,6 +247,12 @@ impl Mpi {
             MpiOp::ErrorHandler => self.has_error_handler = true,
             _ if self.abi == Abi::Unknown => {}
             MpiOp::Transfer | MpiOp::Collective(_) => {
+                if op == MpiOp::Collective(Shape::Neighbor) {
+                    let comm = self.comm(call.get(Arg::Comm).unwrap_or(0));
+                    for peer in comm.sources.iter().map(|&rank| comm.peer(rank)) {
+                        cx.emit(call.time, Kind::Probed { comm: comm.id, peer, tag: step::NEIGHBOUR });
+                    }
+                }
                 return self.requests.start(cx, call.time, &self.operation(op, call), blocking);
             }
             MpiOp::Start => {
@@ -256,11 +266,12 @@ impl Mpi {
             MpiOp::Wait | MpiOp::Test => {
                 self.requests.completing = self.requests.completing.saturating_add(1)
             }
-            MpiOp::OneSided | MpiOp::File if call.row.position(Arg::Type).is_some() => {
-                cx.emit(
-                    call.time,
-                    Kind::Moved { bytes: self.datatypes.bytes(self.abi, call, Arg::Elements, Arg::Type) },
-                );
+            MpiOp::OneSided | MpiOp::File => {
+                if call.row.position(Arg::Type).is_some() {
+                    let bytes = self.datatypes.bytes(self.abi, call, Arg::Elements, Arg::Type);
+                    cx.emit(call.time, Kind::Moved { bytes });
+                }
+                self.begin_synchronisation(cx, call);
             }
             MpiOp::Communicator(op) if op.makes_communicator() => {
                 self.begin_constructor(&mut shared.pending, op, call);
@@ -306,6 +317,10 @@ impl Mpi {
                     .map_or((ids[1], None), |(id, it)| (id, Some(it)));
             }
             MpiOp::Communicator(op) => drop(self.end_constructor(shared, cx.out, op, call, returned)),
+            MpiOp::OneSided | MpiOp::File => {
+                self.end_synchronisation(shared, cx.out, call, returned);
+                return;
+            }
             MpiOp::Wait | MpiOp::Test => return self.complete(cx, call, returned),
             MpiOp::Rank | MpiOp::Size => return self.check(shared, cx.out, op, call, returned),
             _ => return self.exit_rare(cx, op, call, returned, status()),

@@ -120,7 +120,7 @@ impl Details {
                     packets.known("sent_bytes", sent.known()).known("received_bytes", received.known());
                 }
             }
-            Some(Kind::Probed { peer, tag, .. }) => {
+            Some(Kind::Probed { peer, tag: tag @ ANY_TAG.., .. }) => {
                 _ = packets.known("found_from", peer.known()).number("found_tag", tag)
             }
             Some(Kind::Moved { bytes }) => _ = packets.known("bytes", bytes.known()),

@@ -69,7 +69,7 @@ fn probed(Thread { log, mpi, .. }: &mut Thread, open: &Open, args: Args, time: u
     let channel = mpi.channels.get(call.library, call.handle(Arg::Comm)?);
     let mut receive = call.receive(channel.comm())?;
     (receive.peer, receive.tag, _) = receive.resolve(call.status(0));
-    channel.probed(log, time, &receive);
+    channel.probed(log, time, receive.peer, receive.tag);
     let (message, id) = (call.handle_at(Arg::NewHandle, 0)?, mpi.ids.take());
     channel.post(log, &receive, id);
     let claimed = &mut objects::lock().claimed;

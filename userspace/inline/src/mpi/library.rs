@@ -12,6 +12,8 @@ use crate::session::KeepErrno;
 
 /// Every query takes integers and pointers, and ignores those past its own.
 type Query = extern "C" fn(u64, u64, u64, u64, u64) -> i32;
+/// `MPI_Dist_graph_neighbors`, which has more.
+type ListNeighbors = extern "C" fn(u64, u32, *mut i32, *mut i32, u32, *mut i32, *mut i32) -> i32;
 
 /// One loaded MPI library, of a known ABI.
 pub struct Library {
@@ -37,6 +39,9 @@ pub struct Library {
     dimensions: Option<Query>,
     shift: Option<Query>,
     degrees: Option<Query>,
+    list_neighbors: Option<ListNeighbors>,
+    parent: Option<Query>,
+    remote_size: Option<Query>,
 }
 
 /// Calls `query` for one result.
@@ -86,6 +91,11 @@ impl Library {
             dimensions: query("PMPI_Cartdim_get"),
             shift: query("PMPI_Cart_shift"),
             degrees: query("PMPI_Dist_graph_neighbors_count"),
+            // SAFETY: that is its type.
+            list_neighbors: (object.address_of("PMPI_Dist_graph_neighbors"))
+                .map(|address| unsafe { std::mem::transmute::<usize, ListNeighbors>(address) }),
+            parent: query("PMPI_Comm_get_parent"),
+            remote_size: query("PMPI_Comm_remote_size"),
         })
     }
 
@@ -99,6 +109,16 @@ impl Library {
     pub fn is_concurrent(&self) -> bool {
         // Open MPI and MPICH number the levels from 0 to 3. Another numbering only makes weft more careful.
         ask_state(self.thread_level).is_none_or(|level| level >= 3)
+    }
+
+    /// The inter-communicator to the ranks that spawned this process. It has a [`Self::place`].
+    pub fn parent(&self) -> Option<u64> {
+        let (_errno, mut handle) = (KeepErrno::new(), 0u64);
+        (self.parent?(&raw mut handle as u64, 0, 0, 0, 0) == 0 && handle != self.null).then_some(handle)
+    }
+
+    pub fn remote_size(&self, comm: u64) -> Option<u32> {
+        ask(self.remote_size?, comm).map(|size| size as u32)
     }
 
     pub fn type_size(&self, datatype: u64) -> Option<u64> {
@@ -115,26 +135,36 @@ impl Library {
         Some(Members { local, remote })
     }
 
-    /// This process's neighbours in `comm`, if the constructor `op` has given that a topology.
-    pub fn neighbors(&self, op: CommOp, comm: u64) -> Option<Neighbors> {
+    /// This process's neighbours in `comm`, if the constructor `op` has given that a topology, and the
+    /// ranks that it receives from.
+    pub fn neighbors(&self, op: CommOp, comm: u64) -> Option<(Neighbors, Vec<i32>)> {
         let _errno = KeepErrno::new();
         match op {
             CommOp::Cart | CommOp::CartSub => {
-                let mut are_there = Vec::new();
+                let mut ranks = Vec::new();
                 for dimension in 0..ask(self.dimensions?, comm)? {
                     let (mut before, mut after) = (0i32, 0i32);
                     let code = self.shift?(comm, dimension, 1, &raw mut before as u64, &raw mut after as u64);
                     (code == 0).then_some(())?;
-                    are_there.extend([before, after].map(|rank| rank != self.abi.proc_null()));
+                    ranks.extend([before, after]);
                 }
-                Some(Neighbors::Grid(are_there))
+                let are_there = ranks.iter().map(|rank| *rank != self.abi.proc_null()).collect();
+                ranks.retain(|rank| *rank != self.abi.proc_null());
+                Some((Neighbors::Grid(are_there), ranks))
             }
             CommOp::Graph(_) => {
                 let (mut sources, mut destinations, mut is_weighted) = (0u32, 0u32, 0u32);
                 let [first, second, third] =
                     [&raw mut sources, &raw mut destinations, &raw mut is_weighted].map(|it| it as u64);
-                let code = self.degrees?(comm, first, second, third, 0);
-                (code == 0).then_some(Neighbors::Graph { sources, destinations })
+                (self.degrees?(comm, first, second, third, 0) == 0).then_some(())?;
+                // One more each, since an empty vector's address would pass for `MPI_UNWEIGHTED` or the like.
+                let mut lists =
+                    [sources, sources, destinations, destinations].map(|count| vec![0; count as usize + 1]);
+                let [from, from_weights, to, to_weights] = lists.each_mut().map(|list| list.as_mut_ptr());
+                let code =
+                    self.list_neighbors?(comm, sources, from, from_weights, destinations, to, to_weights);
+                let ranks = lists[0][..if code == 0 { sources as usize } else { 0 }].to_vec();
+                Some((Neighbors::Graph { sources, destinations }, ranks))
             }
             _ => None,
         }
@@ -146,8 +176,15 @@ impl Library {
 
     /// The world ranks of the group that `query` gives for `comm`.
     fn world_ranks(&self, query: Query, comm: u64, world_size: u32) -> Option<Group> {
-        let _errno = KeepErrno::new();
-        let (group, world) = (ask(query, comm)?, ask(self.group, self.world)?);
+        let (_errno, group) = (KeepErrno::new(), ask(query, comm)?);
+        let members = self.group_members(group, world_size);
+        self.free_group(group);
+        members
+    }
+
+    /// The world ranks of `group`.
+    pub fn group_members(&self, group: u64, world_size: u32) -> Option<Group> {
+        let (_errno, world) = (KeepErrno::new(), ask(self.group, self.world)?);
         let size = ask(self.group_size, group).unwrap_or(0) as u32;
         let among = |ranks: &[i32], target: u64| {
             let mut found = vec![Abi::UNDEFINED; ranks.len()];
@@ -175,7 +212,7 @@ impl Library {
             Abi::Mpich => translate(&Vec::from_iter(0..size as i32), None),
             _ => translate::in_windows(size, world_size, translate),
         };
-        [group, world].into_iter().for_each(|group| self.free_group(group));
+        self.free_group(world);
         Some(Group::of(ranks.into_iter().map(|rank| rank.try_into().ok())))
     }
 }

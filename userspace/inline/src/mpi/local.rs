@@ -5,7 +5,7 @@ use std::sync::atomic::Ordering::Acquire;
 
 use weft_apis::Status;
 use weft_wire::log::{Cell, Finished, Log};
-use weft_wire::mpi::{ANY_RANK, ANY_TAG, Collective, UNKNOWN_BYTES};
+use weft_wire::mpi::{ANY_RANK, ANY_TAG, Collective, Pattern, UNKNOWN_BYTES, step};
 use weft_wire::note::{COMMS, MAX_EXTRA_WORDS, Note, Template};
 
 use super::Library;
@@ -96,14 +96,24 @@ impl Channel {
         log.event(&mut self.post, time, fields, describe);
     }
 
-    pub fn probed(&mut self, log: &mut Log, time: u64, receive: &Receive) {
+    pub fn probed(&mut self, log: &mut Log, time: u64, peer: i32, tag: i32) {
         let numbered = &mut self.numbered;
         let describe = move |log: &mut Log| Template::Probed { comm: numbered.tell(log, time) };
-        log.event(&mut self.probed, time, [receive.peer as u64, receive.tag as u64], describe);
+        log.event(&mut self.probed, time, [peer as u64, tag as u64], describe);
+    }
+
+    /// Names the ranks that the neighbourhood collective which starts next receives from.
+    #[cold]
+    fn sources(&mut self, log: &mut Log) {
+        let (comm, time) = (self.comm().clone(), log.time());
+        comm.sources.iter().for_each(|&rank| self.probed(log, time, comm.peer(rank), step::NEIGHBOUR));
     }
 
     #[inline(always)]
     pub fn collective(&mut self, log: &mut Log, collective: Collective, request: u32) {
+        if collective.pattern == Pattern::Other && collective != Collective::ON_OBJECT {
+            self.sources(log);
+        }
         let fields = self.collective_event(collective, request).1;
         let (numbered, time) = (&mut self.numbered, log.time());
         let describe = move |log: &mut Log| Template::Collective { comm: numbered.tell(log, time) };

@@ -10,6 +10,7 @@ mod setup;
 mod signature;
 mod transfers;
 mod translate;
+mod windows;
 
 use weft_apis::{Abi, Api, Arg, CommOp, Function, MpiOp, Shape, TypeOp};
 
@@ -21,6 +22,7 @@ pub use self::pending::Pending;
 use self::setup::{Control, Object, Place};
 use self::signature::{ALLREDUCE, COMMON, Common, General, IRECV, ISEND, RECV, SEND, TEST, WAIT, WAITALL};
 use self::transfers::{Collective, MatchedReceive, Move, Prepare, Start, Transfer};
+use self::windows::Synchronise;
 use crate::call::{Plain, Wrapper};
 
 const BUDGET_BIT: u32 = weft_wire::buffer::budget_bit(Api::Mpi);
@@ -86,6 +88,7 @@ fn general_wrapper(row: &Function, op: MpiOp, is_known: bool) -> Wrapper {
         MpiOp::RequestFree => Wrapper::logged::<Abandon<true>>(),
         MpiOp::Communicator(op) if op.makes_communicator() || op == CommOp::Free => object,
         MpiOp::Datatype(TypeOp::Commit | TypeOp::Size | TypeOp::Free | TypeOp::Product(0)) => object,
+        _ if row.synchronisation.is_some() => Wrapper::logged::<Synchronise>(),
         MpiOp::OneSided | MpiOp::File if has(Arg::Type) => Wrapper::logged::<Move>(),
         _ => Wrapper::logged::<Plain>(),
     }

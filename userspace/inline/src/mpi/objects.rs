@@ -8,7 +8,7 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use rustc_hash::FxHashMap;
 use weft_apis::CommOp;
-use weft_wire::mpi::{Group, Lineages, Members};
+use weft_wire::mpi::{Group, Lineages, Members, foreign_rank};
 use weft_wire::neighbors::Neighbors;
 use weft_wire::note::CommOrigin;
 
@@ -27,6 +27,10 @@ pub struct Comm {
     /// Its groups one after the other, as the recorder is told them.
     pub runs: Vec<u64>,
     pub neighbors: Option<Neighbors>,
+    /// The ranks that its neighbourhood collectives receive from.
+    pub sources: Vec<i32>,
+    /// If its remote group is another job's: the index of the first of those, and whether they are parents.
+    foreign: Option<(u32, bool)>,
     /// Each peer below this has the same rank in the world.
     plain_peers: u32,
 }
@@ -42,13 +46,21 @@ impl Comm {
             _ => 0,
         };
         let rank = members.local.position(world_rank);
-        Self { rank, members, origin, lineage, runs, neighbors: None, plain_peers }
+        Self { rank, members, origin, lineage, runs, plain_peers, ..Self::default() }
     }
 
     /// The stored form of the world rank of a peer.
     #[inline(always)]
     pub fn peer(&self, rank: i32) -> i32 {
-        if (rank as u32) < self.plain_peers { rank } else { self.members.peer(rank) }
+        if (rank as u32) < self.plain_peers { rank } else { self.other_peer(rank) }
+    }
+
+    #[inline(always)]
+    fn other_peer(&self, rank: i32) -> i32 {
+        match self.foreign.zip(u32::try_from(rank).ok()) {
+            Some(((first, are_parents), rank)) => foreign_rank(first.saturating_add(rank), are_parents),
+            None => self.members.peer(rank),
+        }
     }
 }
 
@@ -62,6 +74,10 @@ pub struct Objects {
     /// The world rank and the world's size, once MPI has started.
     place: Option<(u32, u32)>,
     comms: FxHashMap<u64, Arc<Comm>>,
+    /// The groups that one-sided epochs have named.
+    pub groups: FxHashMap<u64, Group>,
+    /// How many processes it has spawned.
+    children: u32,
     lineages: Lineages,
     sizes: FxHashMap<u64, u64>,
 }
@@ -164,7 +180,10 @@ pub fn place(library: &Library) -> Option<(u32, u32)> {
     let intra = |local| Members { local, remote: None };
     let world = Comm::new(intra(Group::Leading(Some(size))), rank, CommOrigin::World, Lineages::WORLD);
     let own = Comm::new(intra(Group::of([Some(rank)])), rank, CommOrigin::Own, Lineages::of_self(rank));
+    let parent =
+        library.parent().map(|handle| (handle, Comm { foreign: Some((0, true)), ..Comm::default() }.into()));
     let mut objects = lock();
+    objects.comms.extend(parent);
     objects.comms.extend([(library.world, world.into()), (library.own, own.into())]);
     objects.place = Some((rank, size));
     with_requests(|requests| requests.is_serial = !is_concurrent);
@@ -196,15 +215,46 @@ pub fn add_comm(library: &Library, op: CommOp, parent: Option<u64>, handle: u64)
     // A duplicate has its parent's members, and one that does not block cannot be asked about yet.
     let members = if op == CommOp::Dup { parent.members.clone() } else { library.members(handle, size)? };
     let lineage = lock().lineages.make(op, parent.lineage, &members);
-    let neighbors = if op == CommOp::Dup { parent.neighbors.clone() } else { library.neighbors(op, handle) };
-    let comm = Comm { neighbors, ..Comm::new(members, rank, CommOrigin::Made, lineage) };
+    let (neighbors, sources) = match op {
+        CommOp::Dup => (parent.neighbors.clone(), parent.sources.clone()),
+        _ => library
+            .neighbors(op, handle)
+            .map_or((None, Vec::new()), |(neighbors, ranks)| (Some(neighbors), ranks)),
+    };
+    let comm = Comm { neighbors, sources, ..Comm::new(members, rank, CommOrigin::Made, lineage) };
     lock().comms.insert(handle, comm.into());
     changed(&COMM_CHANGES);
     Some(())
 }
 
+/// A spawn has made the inter-communicator `handle`.
+pub fn add_children(library: &Library, handle: u64) {
+    let (count, mut objects) = (library.remote_size(handle).unwrap_or(0), lock());
+    let first = objects.children;
+    objects.children = first.saturating_add(count);
+    objects.comms.insert(handle, Comm { foreign: Some((first, false)), ..Comm::default() }.into());
+    changed(&COMM_CHANGES);
+}
+
+/// Learns the members of a group that MPI has just accepted.
+pub fn add_group(library: &Library, handle: u64) {
+    if let Some((_, size)) = place(library).filter(|_| !lock().groups.contains_key(&handle)) {
+        let group = library.group_members(handle, size).unwrap_or_default();
+        lock().groups.insert(handle, group);
+    }
+}
+
+/// Whether `handle` is a communicator, window or file that it has seen.
+pub fn is_known(handle: u64) -> bool {
+    lock().comms.contains_key(&handle)
+}
+
+/// Forgets a communicator, window, file or group.
 pub fn free_comm(handle: u64) {
     let mut objects = lock();
+    if objects.groups.remove(&handle).is_some() || !objects.comms.contains_key(&handle) {
+        return;
+    }
     if let Some(comm) = objects.comms.remove(&handle).filter(|comm| comm.origin == CommOrigin::Made) {
         objects.lineages.free(comm.lineage);
     }

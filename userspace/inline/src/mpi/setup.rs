@@ -68,7 +68,10 @@ impl<const REQUEST: bool> Logged for Object<REQUEST> {
             Op::Mpi(MpiOp::Communicator(op)) => {
                 let _timer = Timer::start(&thread.log);
                 if let Some(handle) = new.filter(|handle| *handle != call.library.null) {
-                    objects::add_comm(call.library, op, call.handle(Arg::Comm), handle);
+                    match call.slot.row.name.starts_with("MPI_Comm_spawn") {
+                        true => objects::add_children(call.library, handle),
+                        false => _ = objects::add_comm(call.library, op, call.handle(Arg::Comm), handle),
+                    }
                 }
             }
             Op::Mpi(MpiOp::Datatype(TypeOp::Commit)) => learn_size(old),

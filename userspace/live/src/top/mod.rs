@@ -6,5 +6,5 @@ mod stack;
 mod watch;
 
 pub use diagnosis::who;
-pub use snapshot::{Call, Finding, Hot, Process, Rate, Shares, Snapshot};
+pub use snapshot::{Action, Call, Finding, Hot, Process, Rate, Shares, Snapshot};
 pub use watch::Watch;

@@ -22,6 +22,8 @@ pub struct Snapshot {
     pub calls: Vec<Hot>,
     /// Device kernels, hottest first.
     pub kernels: Vec<Hot>,
+    /// The one that would have gained most since the attach.
+    pub action: Option<Action>,
     /// The costliest since the attach.
     pub finding: Option<Finding>,
     /// What the reader should know about its quality.
@@ -130,6 +132,19 @@ pub struct Finding {
     pub cost_ns: u64,
 }
 
+/// An action of the report so far.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+#[non_exhaustive]
+pub struct Action {
+    /// Such as `balance`.
+    pub kind: String,
+    /// What to do, and why.
+    pub text: String,
+    /// Its estimated gain, as a share of the run.
+    pub gain: f64,
+}
+
 /// Sums the rows with one name, hottest first.
 pub(super) fn hottest(rows: impl IntoIterator<Item = Hot>) -> Vec<Hot> {
     let mut rows: Vec<_> = rows.into_iter().filter(|row| row.count > 0).collect();
@@ -156,6 +171,7 @@ impl Snapshot {
             job.main_loop = job.main_loop.or(node.main_loop);
             job.calls.extend(node.calls);
             job.kernels.extend(node.kernels);
+            job.action = job.action.into_iter().chain(node.action).max_by(|a, b| a.gain.total_cmp(&b.gain));
             job.finding = job.finding.into_iter().chain(node.finding).max_by_key(|finding| finding.cost_ns);
             node.notes.into_iter().for_each(|note| job.note(note));
         }

@@ -12,7 +12,7 @@ use weft_proto::{
     ThreadId,
 };
 
-use super::snapshot::{Call, Finding, Hot, Process, Rate, Shares, Snapshot, hottest};
+use super::snapshot::{Action, Call, Finding, Hot, Process, Rate, Shares, Snapshot, hottest};
 use super::stack;
 
 /// How many incomplete stacks in a row it takes to believe that a thread has left its call.
@@ -135,6 +135,15 @@ impl Watch {
             },
             cost_ns: finding.cost_ns,
         });
+        let action = report.actions.first().map(|action| {
+            let run_ns =
+                report.jobs.get(action.job as usize).map_or(report.analysed_ns, |job| job.analysed_ns);
+            Action {
+                kind: action.kind.clone(),
+                text: action.text.clone(),
+                gain: action.gain_ns as f64 / run_ns.max(1) as f64,
+            }
+        });
         let mut snapshot = Snapshot {
             schema: 1,
             watched_ns: self.latest.time.saturating_sub(self.online.start()),
@@ -161,6 +170,7 @@ impl Watch {
                 });
                 hottest(timed)
             }),
+            action,
             finding,
             notes: Vec::new(),
         };

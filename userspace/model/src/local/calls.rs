@@ -77,6 +77,9 @@ impl<P: Peers> Local<P> {
         if role == Role::Finalize && api == Api::Mpi {
             self.threads_of(process).into_iter().for_each(|worker| self.end_idle(worker, origin.time));
         }
+        if role == Role::WorkShare {
+            self.enter_work_share(origin, definitions);
+        }
         let partial = entry == Entry::AlreadyOpen;
         self.push_frame(Frame { origin, api, role, partial, ..Default::default() }, definitions);
         if role == Role::Finalize && api == Api::Mpi && !partial {
@@ -216,21 +219,22 @@ impl<P: Peers> Local<P> {
             self.processes[process.index()].begun = Some(exit);
             self.peers.initialised(definitions);
         }
-        if acted || matches!(role, Role::TeamBarrier | Role::TaskWait) {
+        let handed_over = if role == Role::WorkShare { self.handover(&frame, definitions) } else { None };
+        if acted || matches!(role, Role::TeamBarrier | Role::TaskWait) || handed_over.is_some() {
             let sound = !frame.partial && !failed && !self.processes[process.index()].has_gap_in(frame.api);
             let team_need = match role {
                 Role::TeamBarrier if sound => Some(self.leave_barrier(process, &frame)),
                 Role::TaskWait if sound => Some(self.processes[process.index()].last_task_end)
                     .filter(|end| end.thread != id && end.time > frame.resumed)
                     .map(|end| Dependency::on_thread(WaitKind::OmpTaskWait, end, 0)),
-                _ => None,
+                _ => handed_over.filter(|_| sound),
             };
             let ops = self.threads[id.index()].ops.get(frame.first_op..).unwrap_or_default();
             let is_local = team_need.is_some() || ops.iter().any(|op| !matches!(op, Op::Mpi { .. }));
             let sync = if sound && is_local { self.buffer.open(&pending) } else { None };
             team_need.into_iter().for_each(|need| self.buffer.depend(sync, need));
             self.settle(&frame, &pending, failed, sound && !is_local, sync, definitions);
-            if matches!(role, Role::TeamBarrier | Role::TaskWait | Role::LockAcquire) {
+            if matches!(role, Role::TeamBarrier | Role::TaskWait | Role::LockAcquire | Role::WorkShare) {
                 let need = self.buffer.pending(sync).and_then(|pending| pending.needs.first().copied());
                 self.openmp.book(process, &frame, exit, need);
             }

@@ -5,6 +5,7 @@
 mod calls;
 mod device;
 mod gaps;
+mod handovers;
 mod openmp;
 mod plain_call;
 mod polls;
@@ -164,6 +165,7 @@ impl<P: Peers> Local<P> {
         folding.processes.keys().for_each(|id| *grown(&mut self.processes, id.index()) = Process::default());
         folding.processes.values().for_each(|id| grown(&mut self.processes, id.index()).excluded = true);
         for process in &mut self.processes {
+            process.last_handover.thread = folding.thread(process.last_handover.thread);
             process.last_task_end.thread = folding.thread(process.last_task_end.thread);
         }
         self.openmp.fold(folding);
@@ -363,7 +365,11 @@ impl<P: Peers> Local<P> {
             }
             Kind::Sample { stack, in_kernel, .. } => {
                 let (thread, owner) = (&self.threads[id.index()], &self.processes[process.index()]);
-                let scope = if owner.has_gap() { Scope::Unknown } else { thread.scope() };
+                let scope = match (thread.scope(), thread.syscall) {
+                    _ if owner.has_gap() => Scope::Unknown,
+                    (Scope::Code { .. }, Some(syscall)) => Scope::Call(syscall.function),
+                    (scope, _) => scope,
+                };
                 let faulting =
                     in_kernel && thread.syscall.is_none() && definitions.hosts[thread.host].syscalls;
                 self.buffer.push(Item::Sample(Sample {

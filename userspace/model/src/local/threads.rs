@@ -130,6 +130,8 @@ pub(crate) struct Process {
     pub workers: u32,
     pub most_workers: u32,
     pub last_task_end: Point,
+    /// The last call that could let another thread out of a doacross wait, a `copyprivate` or a reduction.
+    pub last_handover: Point,
 }
 
 impl Process {

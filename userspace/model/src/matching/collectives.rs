@@ -8,7 +8,7 @@ use std::collections::VecDeque;
 
 use rustc_hash::FxHashMap;
 use weft_proto::schema::RankRun;
-use weft_proto::{CommId, FunctionId, Pattern, RequestId, WorldRank};
+use weft_proto::{CommId, FunctionId, Pattern, RequestId, Role, WorldRank};
 
 use super::messages::Context;
 use super::ranks::Slot;
@@ -46,6 +46,8 @@ pub(crate) struct Place {
 struct Instance {
     function: FunctionId,
     pattern: Pattern,
+    /// The role of a call on a window or a file, which may or may not hold its members until all have come.
+    on_object: Option<Role>,
     /// In communicator order. The thread is none until the member arrives.
     members: Vec<Origin>,
     absent: usize,
@@ -59,6 +61,31 @@ struct Instance {
 }
 
 impl Instance {
+    /// Gives a call with no fixed pattern what it needed. It cannot have waited for a member that came after it left.
+    #[inline(never)]
+    fn depend_on_arrived(&self, sources: &[usize], sync: SyncId, buffer: &mut ReorderBuffer) {
+        let Some(pending) = buffer.pending(sync) else { return };
+        let Some(role) = self.on_object else {
+            let arrived =
+                sources.iter().map(|&member| self.members[member].point()).filter(|it| it.thread.is_some());
+            return pending
+                .needs
+                .extend(arrived.map(|met| Dependency::on_thread(WaitKind::LateSender, met, 0)));
+        };
+        if self.absent == 0 {
+            pending.needs.push(Dependency {
+                kind: WaitKind::WaitAtNxn,
+                met: self.latest,
+                source: self.source,
+                bytes: 0,
+            });
+            // The rest of the call is the file system's time, which no faster network would save.
+            if role == Role::FileIo {
+                pending.to = self.latest.time.clamp(pending.from, pending.to);
+            }
+        }
+    }
+
     /// What the member waits for, or `Err` if that has not happened yet.
     #[inline(always)]
     fn need(&self, place: &Place, comm: CommId) -> Result<Option<Dependency>, ()> {
@@ -97,6 +124,8 @@ struct Group {
     /// The sequence number of the first instance.
     first: u64,
     instances: VecDeque<Instance>,
+    /// For each member, those that its neighbourhood collectives receive from.
+    sources: Vec<Vec<usize>>,
 }
 
 impl Group {
@@ -139,6 +168,8 @@ pub(crate) struct Collectives {
     /// For each slot, the group of its last collective.
     seats: Vec<Option<Seat>>,
     requests: FxHashMap<(Slot, RequestId), Place>,
+    /// For each slot, the call that is about to start a neighbourhood collective, and its sources so far.
+    sources: FxHashMap<Slot, (Point, Vec<Slot>)>,
     spare_members: Vec<Origin>,
     pub unmatched: u64,
 }
@@ -200,7 +231,19 @@ impl Collectives {
             other.pattern != start.pattern
                 || (group.ambiguous || group.unsynced) && other.function != start.origin.function
         });
-        let resynchronises = start.blocking && matches!(start.pattern, Pattern::Barrier | Pattern::AllToAll);
+        let mut on_object = None;
+        if start.pattern == Pattern::Other {
+            std::hint::cold_path();
+            let role = context.definitions.functions[start.origin.function].role();
+            on_object = matches!(role, Role::OneSided | Role::FileIo).then_some(role);
+            if let Some((_, slots)) = self.sources.remove(&slot) {
+                let members = slots.iter().filter_map(|slot| group.index.get(slot).copied());
+                *crate::grown(&mut group.sources, member) =
+                    members.filter(|&other| other != member).collect();
+            }
+        }
+        let meets_all = matches!(start.pattern, Pattern::Barrier | Pattern::AllToAll) || on_object.is_some();
+        let resynchronises = start.blocking && meets_all;
         let crowded = group.instances.len() * size.max(8) > MAX_PLACES;
         if differs || crowded || group.unsynced && (!resynchronises || group.sequence(member) > 0) {
             group.lose_count(buffer);
@@ -222,6 +265,7 @@ impl Collectives {
             group.instances.push_back(Instance {
                 function: start.origin.function,
                 pattern: start.pattern,
+                on_object,
                 members,
                 absent: size,
                 unfinished: size,
@@ -249,7 +293,9 @@ impl Collectives {
                 }
                 buffer.release(sync);
             }
-            instance.source = buffer.collective(group.comm, start.pattern, instance.members.iter().copied());
+            let is_together = instance.on_object.is_some() && instance.unfinished == size;
+            let pattern = if is_together { Pattern::AllToAll } else { start.pattern };
+            instance.source = buffer.collective(group.comm, pattern, instance.members.iter().copied());
             group.unsynced = false;
         }
         Some(place)
@@ -268,6 +314,13 @@ impl Collectives {
         };
         let instance = &mut group.instances[at];
         instance.unfinished -= 1;
+        if instance.pattern == Pattern::Other {
+            instance.depend_on_arrived(
+                group.sources.get(place.member).map_or(&[], Vec::as_slice),
+                sync,
+                buffer,
+            );
+        }
         match instance.need(place, group.comm) {
             Ok(Some(need)) => buffer.depend(sync, need),
             Ok(None) => {}
@@ -284,6 +337,15 @@ impl Collectives {
             group.instances.pop_front();
             group.first += 1;
         }
+    }
+
+    /// The neighbourhood collective that the rank at `slot` starts in `call` receives from `source`.
+    pub fn add_source(&mut self, slot: Slot, call: Point, source: Option<Slot>) {
+        let (own, sources) = self.sources.entry(slot).or_default();
+        if std::mem::replace(own, call) != call {
+            sources.clear();
+        }
+        sources.extend(source);
     }
 
     pub fn remember(&mut self, slot: Slot, request: RequestId, place: Place) {
@@ -337,6 +399,23 @@ impl Collectives {
             let arrivals = group.instances.iter().flat_map(|instance| &instance.members);
             used.threads.extend(arrivals.map(|arrival| arrival.thread));
         }
+    }
+
+    /// Each member's call in a communicator's first incomplete collective, with some of the ranks that are absent.
+    pub fn open(&self) -> impl Iterator<Item = (Origin, WorldRank, bool)> {
+        const NAMED: usize = 16;
+        let first = self
+            .groups
+            .iter()
+            .filter_map(|group| Some((group, group.instances.iter().find(|it| it.absent > 0)?)));
+        first.flat_map(|(group, instance)| {
+            let absent =
+                instance.members.iter().zip(&group.members).filter(|(call, _)| !call.thread.is_some());
+            let arrived = instance.members.iter().filter(|call| call.thread.is_some());
+            absent
+                .take(NAMED)
+                .flat_map(move |(_, &rank)| arrived.clone().map(move |&call| (call, rank, false)))
+        })
     }
 
     /// The members that the one at `place` still awaits.

@@ -480,6 +480,17 @@ impl Messages {
         }
     }
 
+    /// Each send with no receive and each receive with no send: its call, its peer, and whether it receives.
+    pub fn open<'a>(&'a self, ranks: &'a Ranks) -> impl Iterator<Item = (Origin, WorldRank, bool)> + 'a {
+        self.mailboxes.iter().zip(&ranks.all).flat_map(|(mailbox, rank)| {
+            mailbox.channels.iter().flat_map(|(envelope, Channel { sends, receives, .. })| {
+                let unsent = receives.iter().skip(sends.len()).filter(|(_, arrival)| arrival.is_none());
+                let unsent = unsent.filter_map(move |(post, _)| Some((post.origin?, envelope.source, true)));
+                sends.iter().skip(receives.len()).map(|send| (send.origin, rank.world, false)).chain(unsent)
+            })
+        })
+    }
+
     /// Adds the ids that the unmatched sends and receives name.
     pub fn mark(&self, used: &mut InUse) {
         for mailbox in &self.mailboxes {

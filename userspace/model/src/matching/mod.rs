@@ -5,17 +5,21 @@ mod collectives;
 mod mailbox;
 mod messages;
 mod ranks;
+mod spawns;
+mod windows;
 
 use std::ops::Range;
 
-use rustc_hash::FxHashSet;
+use rustc_hash::{FxHashMap, FxHashSet};
 use weft_proto::*;
 
 use self::collectives::{Collectives, Place, Start};
 use self::mailbox::{Arrival, Envelope, Outgoing, Post, Request};
 use self::messages::{Context, Messages, unreceived, unsent};
-pub(crate) use self::ranks::Ranks;
 use self::ranks::Slot;
+pub(crate) use self::ranks::{FIRST_FOREIGN, Ranks};
+use self::spawns::Spawns;
+use self::windows::{Step, Windows};
 use crate::grown;
 use crate::in_use::InUse;
 use crate::mpi_event::{CallEnd, MpiEvent, MpiKind};
@@ -43,6 +47,7 @@ enum Op {
     Completed(RequestId),
     Probed(Envelope),
     Collective(Place),
+    Window(Step),
     /// A rank that is awaited, and that the trace does not hold.
     Elsewhere(WorldRank),
 }
@@ -55,6 +60,8 @@ pub(crate) struct Matcher {
     pub repeats_calls: bool,
     messages: Messages,
     collectives: Collectives,
+    windows: Windows,
+    spawns: Spawns,
     /// By thread.
     callers: Vec<Caller>,
 }
@@ -70,6 +77,11 @@ struct Caller {
 fn world_rank(process: ProcessId, definitions: &Definitions) -> WorldRank {
     let rank = definitions.processes[process].rank.and_then(|rank| i32::try_from(rank).ok());
     rank.map_or(WorldRank::UNKNOWN, WorldRank)
+}
+
+#[inline(never)]
+fn is_spawn(function: FunctionId, definitions: &Definitions) -> bool {
+    definitions.functions[function].name.starts_with("MPI_Comm_spawn")
 }
 
 impl Matcher {
@@ -91,7 +103,7 @@ impl Matcher {
                 return self.defer(event, || Op::Received { request, peer, tag, bytes });
             }
             MpiKind::Completed { request } => return self.defer(event, || Op::Completed(request)),
-            MpiKind::Probed { comm, peer, tag } => {
+            MpiKind::Probed { comm, peer, tag: tag @ ANY_TAG.. } => {
                 return self.defer(event, || Op::Probed(Envelope { comm, source: peer, tag }));
             }
             MpiKind::Gap(process) => self.ranks.slot(process, definitions),
@@ -101,11 +113,15 @@ impl Matcher {
                 _ => self.find_slot(origin.thread, definitions),
             },
         };
-        let Self { ranks, messages, collectives, .. } = self;
+        let Self { ranks, messages, collectives, spawns, .. } = self;
         let context = &mut Context { ranks, buffer, definitions };
         match (event.kind, slot) {
             (MpiKind::Send { comm, peer, tag, bytes, request }, Some(slot)) => {
-                let envelope = Envelope { comm, source: context.ranks.all[slot].world, tag };
+                let (source, peer) = match peer < WorldRank::UNKNOWN {
+                    true => (Ranks::foreign(slot), spawns.resolve(Some(slot), peer)),
+                    false => (context.ranks.all[slot].world, peer),
+                };
+                let envelope = Envelope { comm, source, tag };
                 match messages.send(slot, unreceived(peer, envelope, origin, bytes, paused), context) {
                     Some(send) if request.is_some() => {
                         let kept = messages.request(slot, request);
@@ -127,7 +143,12 @@ impl Matcher {
                 self.defer(event, || Op::Nothing);
             }
             (MpiKind::Post { comm, peer, tag, request }, Some(slot)) => {
-                let post = messages.post(slot, Envelope { comm, source: peer, tag }, origin, context);
+                let post = messages.post(
+                    slot,
+                    Envelope { comm, source: spawns.named(Some(slot), peer), tag },
+                    origin,
+                    context,
+                );
                 if !request.is_some() {
                     return self.defer(event, || Op::Receiving(post));
                 }
@@ -136,6 +157,9 @@ impl Matcher {
                 self.defer(event, || Op::Started(request));
             }
             (MpiKind::Collective { comm, pattern, root, bytes, request }, Some(slot)) if comm.is_some() => {
+                if pattern == Pattern::AllToAll && bytes == 0 && is_spawn(origin.function, definitions) {
+                    spawns.spawn(slot, comm, origin.time, context.ranks, definitions);
+                }
                 let start = Start { origin, comm, pattern, root, bytes, blocking: !request.is_some() };
                 match collectives.start(slot, &start, context) {
                     Some(place) if request.is_some() => {
@@ -156,7 +180,10 @@ impl Matcher {
                 let place = collectives.start(slot, &start, context);
                 self.defer(event, || place.map_or(Op::Nothing, Op::Collective));
             }
-            (MpiKind::Post { .. } | MpiKind::Finalize, None) => self.defer(event, || Op::Nothing),
+            (MpiKind::Probed { comm, peer, tag }, Some(slot)) => self.step(event, slot, comm, peer, tag),
+            (MpiKind::Post { .. } | MpiKind::Finalize | MpiKind::Probed { .. }, None) => {
+                self.defer(event, || Op::Nothing)
+            }
             (MpiKind::Dropped { request, cancelled }, Some(slot)) => {
                 if !messages.drop_request(slot, request, cancelled, context)
                     && let Some(place) = collectives.recall(slot, request)
@@ -171,6 +198,18 @@ impl Matcher {
             (MpiKind::End(end), _) => self.end_call(event, &end, slot, buffer, definitions),
             _ => {}
         }
+    }
+
+    /// Takes one of the [`step`]s of a neighbourhood collective or a one-sided call.
+    #[inline(never)]
+    fn step(&mut self, event: &MpiEvent, slot: Slot, window: CommId, peer: WorldRank, tag: i32) {
+        if tag == step::NEIGHBOUR {
+            self.collectives.add_source(slot, event.origin.point(), self.ranks.peer(slot, peer));
+            return self.defer(event, || Op::Nothing);
+        }
+        let step = Step { window, rank: self.ranks.all[slot].world, peer, tag, entry: event.origin.point() };
+        self.windows.begin(&step);
+        self.defer(event, || Op::Window(step));
     }
 
     #[inline(never)]
@@ -210,7 +249,7 @@ impl Matcher {
         let pending =
             PendingSync { origin, from, to: time, earlier, paused, call_bytes, ..Default::default() };
         let sync: SyncId = if end.can_wait { buffer.open(&pending) } else { None };
-        let Self { ranks, messages, collectives, callers, .. } = self;
+        let Self { ranks, messages, collectives, windows, spawns, callers, .. } = self;
         let context = &mut Context { ranks, buffer, definitions };
         let ops = callers.get(origin.thread.index()).map_or(&[][..], |caller| &caller.ops);
         let first = event.position as usize;
@@ -218,9 +257,11 @@ impl Matcher {
         for op in ops.get(first..first + end.count as usize).or(ops.get(first..)).unwrap_or_default() {
             match (op, slot) {
                 (Op::Collective(place), _) => collectives.finish(place, sync, context.buffer),
+                (Op::Window(step), _) => windows.end(step, |need| context.buffer.depend(sync, need)),
                 (Op::Receiving(post), _) => posted = Some(post),
                 (&Op::Received { request, peer, tag, bytes }, _) => {
-                    let arrival = Arrival { origin, time, peer, tag, bytes, sync, paused };
+                    let arrival =
+                        Arrival { origin, time, peer: spawns.named(slot, peer), tag, bytes, sync, paused };
                     let Some(slot) = slot else {
                         let to = world_rank(definitions.process_of(origin.thread), definitions);
                         let envelope = Envelope { comm: CommId::NONE, source: peer, tag };
@@ -254,6 +295,7 @@ impl Matcher {
                     }
                 },
                 (&Op::Probed(envelope), Some(slot)) => {
+                    let envelope = Envelope { source: spawns.named(Some(slot), envelope.source), ..envelope };
                     messages.probe(slot, envelope, origin.time, sync, context.buffer)
                 }
                 _ => {}
@@ -266,6 +308,25 @@ impl Matcher {
         if has_received && !context.ranks.all[slot].uncertain {
             messages.mark_wrong_order(slot, sync, context.buffer);
         }
+    }
+
+    /// The operations that still lack their peers.
+    pub fn open_operations(&self) -> Vec<OpenOperation> {
+        let mut latest = FxHashMap::default();
+        let open = self.messages.open(&self.ranks).chain(self.collectives.open());
+        for (origin, peer, is_receive) in open.filter(|(_, peer, _)| peer.0 < FIRST_FOREIGN) {
+            let time: &mut Nanos = latest.entry((origin.thread, peer, is_receive)).or_default();
+            *time = origin.time.max(*time);
+        }
+        let open = latest.into_iter().map(|((thread, peer, is_receive), time)| OpenOperation {
+            thread,
+            peer,
+            is_receive,
+            time,
+        });
+        let mut open = Vec::from_iter(open);
+        open.sort_unstable();
+        open
     }
 
     /// Gives up all that is still on its way.
@@ -293,6 +354,7 @@ impl Matcher {
     /// Forgets a communicator, and gives up the collectives that are open on it.
     pub fn forget_communicator(&mut self, comm: CommId, buffer: &mut ReorderBuffer) {
         self.collectives.remove_communicator(comm, buffer);
+        self.windows.remove(comm);
     }
 
     /// Gives up the messages that are on their way on `communicators`.
@@ -311,6 +373,7 @@ impl Matcher {
         self.ranks.mark(used);
         self.messages.mark(used);
         self.collectives.mark(used);
+        self.windows.mark(used);
     }
 
     /// Forgets the threads and processes that `folding` has replaced.
@@ -345,6 +408,7 @@ impl Matcher {
             ranks.extend(self.messages.requests(slot).map(rank_of));
             ranks.extend(self.collectives.requests(slot).flat_map(|place| self.collectives.awaited(place)));
         }
+        ranks.retain(|rank| rank.0 < FIRST_FOREIGN);
         ranks
     }
 }

@@ -9,6 +9,9 @@ use crate::in_use::InUse;
 /// An index into [`Ranks::all`].
 pub(crate) type Slot = usize;
 
+/// The matcher calls a rank of another job by this plus its slot. No job has so many ranks.
+pub(crate) const FIRST_FOREIGN: i32 = 1 << 30;
+
 pub(crate) struct Rank {
     /// 0 in a free slot.
     pub job: u32,
@@ -134,6 +137,11 @@ impl Ranks {
         slots
     }
 
+    /// What the ranks of other jobs call the one at `slot`.
+    pub fn foreign(slot: Slot) -> WorldRank {
+        WorldRank(FIRST_FOREIGN.saturating_add(slot as i32))
+    }
+
     /// The slot of the rank `peer` in the job of `slot`, if the trace holds it.
     #[inline(always)]
     pub fn peer(&self, slot: Slot, peer: WorldRank) -> Option<Slot> {
@@ -142,6 +150,9 @@ impl Ranks {
         let guess = slot.wrapping_add_signed(peer.0 as isize - own.world.0 as isize);
         match self.all.get(guess) {
             Some(other) if (other.job, other.world) == (own.job, peer) && own.job != 0 => Some(guess),
+            _ if peer.0 >= FIRST_FOREIGN => {
+                Some((peer.0 - FIRST_FOREIGN) as Slot).filter(|&it| it < self.all.len())
+            }
             _ => self.slots.get(&(own.job, peer)).copied(),
         }
     }

@@ -15,7 +15,7 @@ use self::writer::SyncWriter;
 use crate::local::{Local, Peers, is_cut};
 use crate::matching::{Matcher, Ranks};
 use crate::mpi_event::MpiEvent;
-use crate::output::{Call, Collective, Command, Message, Observer, Region, Slice};
+use crate::output::{Call, Collective, Command, Observer, Region, Slice, Unmatched};
 use crate::reorder::{Item, MpiObserver, PendingSync, ReorderBuffer, SyncObserver};
 
 /// The fields that all records from one place in the program share: their kind, and these flags.
@@ -142,15 +142,6 @@ impl<'a, O: Observer, F: FnMut(&[u8])> ShardModel<'a, O, F> {
     }
 }
 
-struct OnMessage<F>(F);
-
-impl<F: FnMut(&Message)> Observer for OnMessage<F> {
-    #[inline(always)]
-    fn message(&mut self, message: &Message, _: &Definitions) {
-        self.0(message);
-    }
-}
-
 /// An observer of results that have no MPI event left among them.
 struct Matched<'a, O>(&'a mut O);
 
@@ -172,18 +163,17 @@ impl<O: SyncObserver> SyncObserver for Matched<'_, O> {
     }
 }
 
-/// The second step, over the logs of all shards of `trace`. Returns the number of collective calls whose other members
-/// could not be identified.
+/// The second step, over the logs of all shards of `trace`.
 ///
-/// `on_message` gets every message, and `observer` the rest. An interval that has waited for another rank
-/// [gives](PendingSync::give) its call once more, with no depth.
+/// `messages` learns of every message and unexplained interval, and `observer` of the rest. An interval that has waited
+/// for another rank [gives](PendingSync::give) its call once more, with no depth.
 pub fn match_logs<'a, B: FnMut(&mut Vec<u8>)>(
     trace: &Trace,
     logs: impl ExactSizeIterator<Item = SyncLog<'a, B>>,
-    on_message: impl FnMut(&Message),
+    messages: &mut impl Observer,
     observer: &mut impl SyncObserver,
-) -> u64 {
-    let (messages, log) = (&mut OnMessage(on_message), &mut Matched(observer));
+) -> Unmatched {
+    let log = &mut Matched(observer);
     let (definitions, shards) = (trace.definitions(), logs.len());
     let mut readers: Vec<_> = logs.map(|log| SyncReader::new(log, shards)).collect();
     let mut matcher = Matcher::new(Ranks::of(trace, is_cut(trace)));
@@ -209,7 +199,8 @@ pub fn match_logs<'a, B: FnMut(&mut Vec<u8>)>(
         }
     }
     let Receivers { mut matcher, mut buffer, .. } = to;
+    let open = matcher.open_operations();
     matcher.finish(&mut buffer, definitions);
     buffer.deliver_with(Nanos::MAX, definitions, messages, log);
-    matcher.unmatched_collectives()
+    Unmatched { collectives: matcher.unmatched_collectives(), open }
 }

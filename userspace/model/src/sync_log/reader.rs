@@ -255,9 +255,10 @@ impl Fields<'_, '_> {
                             cancelled: self.input.number() != 0,
                         },
                     ),
-                    head::PROBED => {
-                        (now, MpiKind::Probed { comm: self.id(), peer: self.rank(), tag: self.tag() })
-                    }
+                    head::PROBED => (
+                        self.earlier(),
+                        MpiKind::Probed { comm: self.id(), peer: self.rank(), tag: self.tag() },
+                    ),
                     head::FINALIZE => (self.earlier(), MpiKind::Finalize),
                     _ => (now, MpiKind::Gap(self.id())),
                 };

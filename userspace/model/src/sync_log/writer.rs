@@ -198,7 +198,9 @@ impl<F: FnMut(&[u8])> MpiObserver for SyncWriter<F> {
                 fields.out.put(cancelled);
             }
             MpiKind::Probed { comm, peer, tag } => {
-                self.begin_step(head::PROBED, false, event).envelope(comm, peer, tag)
+                let mut fields = self.begin_step(head::PROBED, false, event);
+                fields.earlier(entry);
+                fields.envelope(comm, peer, tag);
             }
             MpiKind::Finalize => self.begin_step(head::FINALIZE, false, event).earlier(entry),
             MpiKind::Gap(process) => self.begin_step(head::GAP, false, event).out.put(process.0),

@@ -17,7 +17,7 @@ use crate::budget::{Budget, Parts};
 use crate::control::Control;
 use crate::injection::Injector;
 use crate::outlet::Inlet;
-use crate::pacing::{Pace, Pacer};
+use crate::pacing::{Pace, Pacer, SETTLED};
 use crate::probes::ProbeManager;
 use crate::recording::Recording;
 use crate::sources::Sources;
@@ -25,7 +25,7 @@ use crate::sources::kernel::Kernel;
 use crate::table::buffers::Shards;
 use crate::table::{Ended, Ending, ProcessTable};
 use crate::writer::TraceWriter;
-use crate::{Options, Outcome, Target, clock, procfs};
+use crate::{Options, Outcome, Target, clock, privileges, procfs};
 
 /// This many traced threads for each CPU are a crowd.
 const CROWD: usize = 24;
@@ -87,7 +87,12 @@ impl Session {
                 break;
             }
             let left = Duration::from_nanos(deadline.min(self.writer.next_flush()).saturating_sub(now));
-            self.control.wait(self.pause(fill).min(left));
+            let pause = self.pause(fill);
+            if pause == SETTLED && !self.is_crowded() {
+                privileges::rest(|| self.control.wait(pause.min(left)));
+            } else {
+                self.control.wait(pause.min(left));
+            }
         }
         self.finish(&inlet)
     }
@@ -150,11 +155,14 @@ impl Session {
         self.brace_for_crowd();
     }
 
+    fn is_crowded(&self) -> bool {
+        let threads: usize = self.table.processes.values().map(|process| process.threads.len()).sum();
+        threads >= CROWD * self.recording.host.cpus.len()
+    }
+
     /// Among many runnable threads, the recorder can be kept waiting for longer than the rings last.
     fn brace_for_crowd(&mut self) {
-        let threads: usize = self.table.processes.values().map(|process| process.threads.len()).sum();
-        let is_crowded =
-            threads >= CROWD * self.recording.host.cpus.len() && !matches!(self.options.target, Target::All);
+        let is_crowded = self.is_crowded() && !matches!(self.options.target, Target::All);
         if is_crowded && self.sources.kernel.as_mut().is_some_and(Kernel::grow_rings) {
             // A ring that has no alarm is still read in each round.
             let _ = self.control.watch(self.sources.alarms());
@@ -217,6 +225,7 @@ impl Session {
         (self.sources.perf, self.sources.rendezvous) = (None, None);
         let known = self.options.door.as_ref().map_or(self.recording.host.exit_status, RankListener::status);
         self.recording.host.exit_status = self.control.command_status().or(known);
+        let has_survivors = !self.table.pids().is_empty();
         for pid in self.table.pids() {
             self.table.end(&mut self.recording, pid, end, Ending::Recording);
         }
@@ -234,6 +243,8 @@ impl Session {
             events: 0,
             lost: out.lost.saturating_add(host.lost_samples),
             has_unrecorded: out.has_unrecorded,
+            has_failures: self.table.has_failures || host.exit_status.is_some_and(|status| status != 0),
+            has_survivors,
             missed: self.arrivals.missed(&self.options),
             notices: self.new_notices(),
         };

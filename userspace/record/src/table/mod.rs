@@ -47,6 +47,8 @@ pub struct ProcessTable {
     pub modules: Modules,
     /// How many processes there have been.
     pub count: u64,
+    /// One that made library calls, or had a fault, has ended with a status other than 0.
+    pub has_failures: bool,
     /// Whether the inline library can reach the recorder.
     pub has_rendezvous: bool,
     pub ended: Vec<Ended>,

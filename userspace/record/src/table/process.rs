@@ -254,6 +254,7 @@ impl Process {
             let placement = &mpi.placement;
             (self.about.rank, self.about.world_size) = (placement.rank, placement.size.unwrap_or(0));
             self.about.job.clone_from(&placement.job);
+            self.about.spawned = placement.spawned;
             self.about.joined_late = !mpi.saw_init && (self.about.joined_late || self.calls.used_uprobes);
         }
         if !self.calls.inline_apis.is_empty() {

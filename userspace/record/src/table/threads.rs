@@ -95,7 +95,10 @@ pub fn on_counted_syscalls(
     }
 }
 
-/// A sample, or the stack of a long sleep. With `syscalls_hidden`, being in the kernel says nothing of page faults.
+/// A handler that reports a fault raises its signal again within this time.
+const HANDLER_NS: Nanos = 2_000_000_000;
+
+/// A sample, or the stack of a long sleep or a signal. With `syscalls_hidden`, being in the kernel says nothing of page faults.
 pub fn on_stack(
     table: &mut ProcessTable,
     recording: &mut Recording,
@@ -119,6 +122,13 @@ pub fn on_stack(
     let (Some(thread), calls) = (process.threads.get_mut(&tid), &mut process.calls) else { return };
     let Recording { out, shared, clock, host, .. } = recording;
     let mut stack = calls.sites.unwind(&mut shared.code, out, record, false, thread.calls.probed_returns());
+    if record.head.extra == layout::STACK_OF_SIGNAL {
+        let (about, is_fault) = (&mut process.about, record.word(4) != 0);
+        if is_fault || time.saturating_sub(about.signal_ns) > HANDLER_NS {
+            (about.signal_stack, about.signal_ns) = (stack.0, time);
+        }
+        return;
+    }
     if calls.sites.space.locate(record.word(0)).is_some() {
         let cx = &mut Context { out, streams: &mut thread.streams, clock, lane: Lane::Uprobe };
         calls.reconcile(shared, &mut thread.calls, cx, (stack, record.word(1)), host.start_ns, time);

@@ -122,13 +122,18 @@ impl Content {
         let times = format!("{} → {}", duration(before_ns), duration(after_ns));
         let (by, noise) = (percent(change.abs()), duration(noise_ns));
         self.section("Run time");
+        let is_scatter = before_ns.abs_diff(after_ns) <= noise_ns;
         self.sentence(match difference.verdict {
             Verdict::Unchanged => format!("No change: {times} is within the noise of {noise}."),
             Verdict::Slower => format!("Slower: {times} (+{by})."),
             Verdict::Faster => format!("Faster: {times} (-{by})."),
+            Verdict::Disturbed if is_scatter => {
+                format!("Inconclusive: {times}, but the repeats scatter so much that a change must exceed {noise}.")
+            }
             Verdict::Disturbed => format!("Inconclusive: {times}, which the machine's load can explain."),
         });
-        if disturbance_ns.unsigned_abs() > noise_ns || difference.verdict == Verdict::Disturbed {
+        if disturbance_ns.unsigned_abs() > noise_ns || difference.verdict == Verdict::Disturbed && !is_scatter
+        {
             let (side, longer) =
                 (if disturbance_ns > 0 { "after" } else { "before" }, disturbance_ns.unsigned_abs());
             let warning =

@@ -100,6 +100,13 @@ impl Words<'_> {
             node.path.iter().rev().take(8).map(|at| format!("from {}", place(at))).collect();
         tip.insert(0, format!("{}: {}", node.name, spread(&node.time)));
         let mut detail = node.site.as_ref().map(place).unwrap_or_default();
+        // The calls of a wrapper differ only in its callers.
+        let is_twin = |other: &Node| other.site == node.site && other.path != node.path;
+        if let [.., caller, _] = &node.path[..]
+            && self.graph.nodes.iter().any(|other| other.group == node.group && is_twin(other))
+        {
+            detail = format!("{detail} ← {}", plain_name(&caller.function));
+        }
         if let Some(team) = &node.team {
             tip.push(format!("{} threads; their shares: {}", team.threads, spread(&team.work)));
             detail = format!("{} threads, {detail}", team.threads);

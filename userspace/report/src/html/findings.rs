@@ -1,14 +1,16 @@
 //! What cost time, where in the source, and why.
 
+use weft_analysis::names::plain_name;
 use weft_analysis::summary::{Cause, Finding, Report, Site};
 
 use super::chart::{self, Bar};
 use super::{Page, escape, meter, put, share, sum};
-use crate::units;
+use crate::{advice, units};
 
 /// The rest start folded.
 const OPEN_FINDINGS: usize = 3;
 const MAX_FINDINGS: usize = 40;
+const MAX_PLACES: usize = 4;
 const MAX_CAUSES: usize = 6;
 const MAX_PATH_ENTRIES: usize = 12;
 
@@ -18,13 +20,13 @@ pub(super) fn section(page: &mut Page, report: &Report) {
         page.paragraph("Nothing in this recording cost enough time to make a finding.");
     }
     for (index, finding) in report.findings.iter().take(MAX_FINDINGS).enumerate() {
-        page.markup(&card(finding, report, index < OPEN_FINDINGS));
+        page.markup(&card(index, finding, report));
     }
     page.rest(report.findings.len(), MAX_FINDINGS, "smaller findings");
     if !report.findings.is_empty() {
         page.note(
             "The figure on the left is a finding's cost as a share of all the threads' time. \
-             A predicted gain comes from replaying the run without the causes, and gains do not add up.",
+             Its gain is that of a run in which its causes have vanished, which few changes achieve.",
         );
     }
 }
@@ -34,11 +36,16 @@ fn source(site: &Site) -> String {
     format!(
         "<code title=\"{}\">{}</code>",
         escape(site.file.as_deref().unwrap_or_default()),
-        escape(&site.to_string())
+        escape(&site.short())
     )
 }
 
-fn card(finding: &Finding, report: &Report, open: bool) -> String {
+/// Each place after the one that it calls.
+pub(super) fn path(places: &[Site]) -> String {
+    Vec::from_iter(places.iter().take(MAX_PLACES).map(source)).join(" ← ")
+}
+
+fn card(index: usize, finding: &Finding, report: &Report) -> String {
     let level = if finding.severity >= 0.15 {
         "poor"
     } else if finding.severity >= 0.05 {
@@ -47,16 +54,20 @@ fn card(finding: &Finding, report: &Report, open: bool) -> String {
         "slight"
     };
     let mut html = format!(
-        "<details class=\"finding {level}\"{}><summary><b>{}</b><span>{}</span></summary>\n<p class=\"facts\">",
-        if open { " open" } else { "" },
+        "<details class=\"finding {level}\" id=\"finding-{}\"{}><summary><b>{}</b><span>{}{}</span></summary>\n<p class=\"facts\">",
+        index + 1,
+        if index < OPEN_FINDINGS { " open" } else { "" },
         escape(&units::percent(finding.severity)),
+        advice::job_label(report, finding.job),
         escape(&sentence(&finding.title)),
     );
     let call = finding.call.as_ref().map(|call| format!("in <code>{}</code>", escape(call)));
-    let site = finding.site.as_ref().map(|site| format!("at {}", source(site)));
+    let site = finding.site.as_ref().map(|site| {
+        format!("at {}", if finding.path.is_empty() { source(site) } else { path(&finding.path) })
+    });
     let gain = finding.gain_ns.filter(|&gain| gain > 0).map(|gain| {
-        let part = units::percent(share(gain, report.analysed_ns));
-        format!("predicted gain <b>{}</b> ({} of the run)", units::duration(gain), escape(&part))
+        let part = units::percent(share(gain, advice::run_ns(report, finding.job)));
+        format!("without its causes, <b>{}</b> shorter ({} of the run)", units::duration(gain), escape(&part))
     });
     let facts = [
         call,
@@ -76,10 +87,8 @@ fn card(finding: &Finding, report: &Report, open: bool) -> String {
         for (_, (cause, part)) in
             (0..MAX_CAUSES).zip(causes).filter(|(index, (_, part))| *index == 0 || *part >= 0.01)
         {
-            let site = cause
-                .site
-                .as_ref()
-                .filter(|site| site.line.is_some() && !cause.text.contains(&site.to_string()));
+            let site =
+                cause.site.as_ref().filter(|site| site.line.is_some() && !cause.text.contains(&site.short()));
             put!(
                 html,
                 "{}<span class=\"figure\">{}</span><span>because {} {}</span>\n",
@@ -91,7 +100,13 @@ fn card(finding: &Finding, report: &Report, open: bool) -> String {
         }
         html.push_str("</div>");
     }
-    put!(html, "<p class=\"advice\">{}</p></details>\n", escape(&finding.advice));
+    let pointer =
+        advice::action_of(report, index).map(|it| format!("See <a href=\"#action-{it}\">action {it}</a>."));
+    put!(
+        html,
+        "<p class=\"advice\">{}</p></details>\n",
+        pointer.unwrap_or_else(|| escape(&finding.advice).to_string())
+    );
     html
 }
 
@@ -105,7 +120,8 @@ pub(super) fn critical_path(page: &mut Page, report: &Report) {
     if path.profile.is_empty() {
         return;
     }
-    let total = sum(path.profile.iter().map(|cause| cause.cost_ns));
+    let listed = sum(path.profile.iter().map(|cause| cause.cost_ns));
+    let total = report.analysed_ns.max(listed);
     let bar = |label: String, cost_ns| Bar {
         label,
         values: vec![cost_ns as f64],
@@ -114,7 +130,7 @@ pub(super) fn critical_path(page: &mut Page, report: &Report) {
     };
     let label = |cause: &Cause| {
         let rank = cause.rank.map(|rank| format!("rank {rank}: ")).unwrap_or_default();
-        match (cause.function.as_ref().or(cause.process.as_ref()), cause.kind.as_str()) {
+        match (cause.function.as_deref().map(plain_name).or(cause.process.clone()), cause.kind.as_str()) {
             (Some(what), "compute" | "communication" | "runtime") => format!("{rank}{what}"),
             (Some(what), "preempted") => format!("{rank}preempted by {what}"),
             (Some(what), kind) => format!("{rank}{kind}, {what}"),
@@ -123,15 +139,14 @@ pub(super) fn critical_path(page: &mut Page, report: &Report) {
     };
     let mut bars: Vec<_> =
         path.profile.iter().take(MAX_PATH_ENTRIES).map(|cause| bar(label(cause), cause.cost_ns)).collect();
-    let rest = sum(path.profile.iter().skip(MAX_PATH_ENTRIES).map(|cause| cause.cost_ns));
+    let rest = total - sum(path.profile.iter().take(MAX_PATH_ENTRIES).map(|cause| cause.cost_ns));
     if rest > 0 {
         bars.push(bar("all the rest".into(), rest));
     }
     let caption = format!(
         "The chain of work that set the run's length. Only shortening these shortens the run. \
-         They are {} of the chain's {}.",
-        units::duration(total),
-        units::duration(path.length_ns)
+         Shares are of the {} that were analysed.",
+        units::duration(total)
     );
     page.section("Critical path").figure(&chart::bars(&[], &bars), &caption);
 }

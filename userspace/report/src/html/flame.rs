@@ -2,6 +2,7 @@
 
 use std::cmp::Reverse;
 
+use weft_analysis::names::plain_name;
 use weft_analysis::summary::{CallNode, FunctionRow, Report};
 
 use super::chart::{self, LETTER, WIDTH};
@@ -24,10 +25,23 @@ pub(super) fn section(page: &mut Page, report: &Report) {
     page.section("Code").figure(&graph(&report.call_tree, total), caption);
     let cells = |row: &FunctionRow| {
         let [own, all] = [row.self_ns, row.total_ns].map(|time| units::percent(share(time, total)));
-        [chart::shorten(&row.name, 160), row.module.clone(), units::duration(row.self_ns), own, all]
+        let [min, mean, max] =
+            [row.min_ns, row.mean_ns, row.max_ns].map(|ns| ns.map(units::duration).unwrap_or_default());
+        let name = chart::shorten(&plain_name(&row.name), 160);
+        [name, row.module.clone(), units::duration(row.self_ns), own, all, min, mean, max]
     };
-    let headers = ["Function", "Module", ">Own time", ">Own share", ">With callees"];
-    page.table(&headers, report.functions.iter().take(MAX_FUNCTIONS).map(cells));
+    let headers = [
+        "Function",
+        "Module",
+        ">Own time",
+        ">Own share",
+        ">With callees",
+        ">Least on a rank",
+        ">Mean",
+        ">Most",
+    ];
+    let columns = if report.functions.iter().any(|row| row.min_ns != row.max_ns) { 8 } else { 5 };
+    page.table(&headers[..columns], report.functions.iter().take(MAX_FUNCTIONS).map(cells));
     page.rest(report.functions.len(), MAX_FUNCTIONS, "functions");
 }
 

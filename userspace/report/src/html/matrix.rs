@@ -3,10 +3,10 @@
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
-use weft_analysis::summary::{MessageRow, Report};
+use weft_analysis::summary::{MessageRow, MessageSizes, Report};
 
 use super::chart::{self, WIDTH};
-use super::{Page, put, sum};
+use super::{Page, put, share, sum};
 use crate::units;
 
 /// With more ranks than this, a cell stands for a block of them.
@@ -108,5 +108,25 @@ impl Matrix {
         for (place, anchor, value) in [(0.0, "start", 0), (0.5, "middle", most / 4), (1.0, "end", most)] {
             chart::label(svg, (left + place * self.side, y + 24.0), anchor, &unit(value));
         }
+    }
+}
+
+pub(super) fn sizes(page: &mut Page, report: &Report) {
+    let all = sum(report.message_sizes.iter().map(|row| row.count));
+    let bar = |row: &MessageSizes| chart::Bar {
+        label: row.range(),
+        values: vec![row.count as f64],
+        range: None,
+        text: format!(
+            "{} ({}), {}",
+            units::count(row.count),
+            units::percent(share(row.count, all)),
+            units::bytes(row.bytes)
+        ),
+    };
+    if all > 0 {
+        let bars = Vec::from_iter(report.message_sizes.iter().map(bar));
+        page.heading("Message sizes")
+            .figure(&chart::bars(&[], &bars), "How many messages had each size, and their bytes.");
     }
 }

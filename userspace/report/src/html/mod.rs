@@ -1,5 +1,6 @@
 //! Offline HTML: the page and charts that every verb shares, and the report itself.
 
+mod actions;
 mod activity;
 pub mod chart;
 mod findings;
@@ -21,6 +22,7 @@ const GOOD: f64 = 0.8;
 /// The whole report as one file. `activity_graph` is an `<svg>` element. Parts with no data are left out.
 pub fn report(report: &Report, activity_graph: Option<&str>) -> String {
     let mut page = Page::new(&title(report), &report.command.join(" "));
+    actions::ending(&mut page, report);
     page.section("Summary").markup(&tiles(report));
     if !report.quality.complete {
         page.warning(
@@ -28,11 +30,14 @@ pub fn report(report: &Report, activity_graph: Option<&str>) -> String {
         );
     }
     report.quality.notes.iter().for_each(|note| _ = page.warning(note));
+    actions::section(&mut page, report);
     findings::section(&mut page, report);
+    actions::jobs(&mut page, report);
     efficiency(&mut page, &report.efficiency);
     processes::section(&mut page, report);
     findings::critical_path(&mut page, report);
     matrix::section(&mut page, report);
+    matrix::sizes(&mut page, report);
     flame::section(&mut page, report);
     tables::regions(&mut page, report);
     activity::section(&mut page, report);
@@ -75,7 +80,7 @@ fn tiles(report: &Report) -> String {
     let ranks = report.processes.iter().filter(|process| process.rank.is_some()).count() as u64;
     let threads = sum(working().map(|(_, time)| time.threads.into()));
     let hosts: std::collections::BTreeSet<_> = report.processes.iter().map(|process| &process.host).collect();
-    let gain = report.findings.iter().filter_map(|finding| finding.gain_ns).max().filter(|&gain| gain > 0);
+    let gain = report.actions.first().map(|action| action.gain_ns);
     let counted = |count: u64, least| (count >= least).then(|| units::count(count));
     let tiles = [
         ("recorded", Some(units::duration(report.duration_ns))),
@@ -85,7 +90,7 @@ fn tiles(report: &Report) -> String {
         ("processes", counted(report.processes.len() as u64, 2).filter(|_| ranks < 2)),
         ("working threads", counted(threads, ranks.max(1) + 1)),
         ("parallel efficiency", report.efficiency.parallel.map(units::percent)),
-        ("largest predicted gain", gain.map(units::duration)),
+        ("gain of the first action", gain.map(units::duration)),
         ("estimated overhead", report.quality.estimated_overhead.map(units::percent)),
         ("recorder's CPU time", report.quality.recorder_cpu_ns.map(units::duration)),
     ];

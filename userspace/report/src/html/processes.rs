@@ -126,7 +126,7 @@ fn scheduler(page: &mut Page, report: &Report) {
             row.threads.to_string(),
             time(row.on_cpu_ns),
             time(row.runnable_ns),
-            time(row.blocked_ns),
+            time(row.workers_blocked_ns()),
             count(row.migrations),
             count(row.minor_faults.zip(row.major_faults).map(|(minor, major)| minor.saturating_add(major))),
         ]

@@ -4,7 +4,8 @@
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
-use weft_analysis::summary::{CallRow, NoiseRow, RegionRow, Report, WaitRow};
+use weft_analysis::names::plain_name;
+use weft_analysis::summary::{CallRow, NoiseRow, RegionRow, Report, Site, WaitRow};
 
 use super::{Page, share, sum, who};
 use crate::units;
@@ -33,8 +34,8 @@ pub(super) fn regions(page: &mut Page, report: &Report) {
     let cells = |(rows, total): &(Vec<&RegionRow>, u64)| {
         let (work, wait) = (sum(rows.iter().map(|row| row.work_ns)), sum(rows.iter().map(|row| row.wait_ns)));
         [
-            rows[0].name.clone(),
-            rows[0].site.as_ref().map(ToString::to_string).unwrap_or_default(),
+            plain_name(&rows[0].name),
+            rows[0].site.as_ref().map(Site::short).unwrap_or_default(),
             units::count(sum(rows.iter().map(|row| row.instances))),
             rows.iter().map(|row| row.threads).max().unwrap_or(0).to_string(),
             units::duration(*total),
@@ -63,7 +64,8 @@ pub(super) fn calls(page: &mut Page, report: &Report) {
     }
     page.section("Calls");
     let wait = |row: &WaitRow| {
-        let site = row.site.as_ref().map(ToString::to_string).unwrap_or_default();
+        let site = Vec::from_iter(row.site.iter().chain(row.path.iter().skip(1).take(1)).map(Site::short))
+            .join(" ← ");
         let ranks = if row.ranks.is_empty() { String::new() } else { units::ranks(&row.ranks) };
         [
             row.kind.replace('_', " "),
@@ -102,8 +104,9 @@ pub(super) fn calls(page: &mut Page, report: &Report) {
             unless_none(sum(rows.iter().map(|row| row.bytes)), units::bytes),
         ]
     };
-    let groups = grouped(&report.calls, |row| (&row.api, &row.name), |row| row.total_ns);
-    let (system, library): (Vec<_>, _) = groups.into_iter().partition(|(rows, _)| rows[0].api == "syscall");
+    let calls = Vec::from_iter(report.calls.iter().map(CallRow::of_workers).filter(|row| row.count > 0));
+    let groups = grouped(&calls, |row| (&row.api, &row.name), |row| row.total_ns);
+    let (system, library): (Vec<_>, _) = groups.into_iter().partition(|(rows, _)| rows[0].is_syscall());
     for (heading, groups, columns) in [("Library calls", library, 6), ("System calls", system, 4)] {
         if !groups.is_empty() {
             let headers = ["Function", ">Count", ">Time", ">Most in one process", ">Waiting", ">Bytes"];

@@ -103,7 +103,11 @@ pub(super) fn stacks(snapshot: &Snapshot) -> Vec<[String; 2]> {
 /// What most deserves attention.
 pub(super) fn verdicts(snapshot: &Snapshot) -> Vec<String> {
     let finding = snapshot.finding.as_ref().map(|finding| format!("Top finding: {}.", finding.text));
-    snapshot.diagnosis().into_iter().chain(finding).map(|line| safe(&line)).collect()
+    let diagnosis = snapshot.diagnosis();
+    // A job that is held up needs no tuning.
+    let action = snapshot.action.as_ref().filter(|_| diagnosis.is_empty());
+    let action = action.map(|it| format!("To gain about {}: {}", units::percent(it.gain), it.text));
+    diagnosis.into_iter().chain(action).chain(finding).map(|line| safe(&line)).collect()
 }
 
 pub(super) fn notes(snapshot: &Snapshot) -> Vec<String> {

@@ -2,22 +2,14 @@
 
 use weft_proto::*;
 
-use super::{Evidence, Property};
+use super::Property;
 use crate::diagnosis::activity::{Activity, ratio};
 use crate::diagnosis::devices::{TINY_TRANSFER_BYTES, is_transfer};
+use crate::diagnosis::evidence::Evidence;
 use crate::diagnosis::tallies::CallTally;
 use crate::summary::Site;
 
 impl Evidence<'_> {
-    /// Each worker's calls by function and site, under its first thread.
-    pub(super) fn calls(&self) -> impl Iterator<Item = (ThreadId, FunctionId, FrameId, &CallTally)> {
-        self.workers.iter().flat_map(|worker| {
-            let calls =
-                self.sums.tallies.calls.get(worker.process.index()).into_iter().flat_map(|it| it.iter());
-            calls.map(|((function, site), tally)| (worker.threads[0], function, site, tally))
-        })
-    }
-
     /// A property made of what `part` counts of each call site: how many calls, and their cost.
     pub(super) fn of_calls(
         &self,
@@ -38,7 +30,8 @@ impl Evidence<'_> {
 
     fn place(&self, property: &mut Property, function: FunctionId, site: FrameId) {
         property.name = self.definitions.functions[function].name.clone();
-        (property.call, property.site) = (Some(property.name.clone()), Site::of(site, self.definitions));
+        property.call = Some(property.name.clone());
+        property.path = Vec::from_iter(Site::of(site, self.definitions));
     }
 
     pub(super) fn device(&self) -> [Property; 5] {

@@ -2,28 +2,28 @@
 
 mod device;
 mod expression;
+mod memory;
 mod patterns;
 mod rules;
 mod system;
 mod waits;
 
-use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
 
 use weft_model::WaitKind;
 use weft_proto::*;
 
+use self::expression::Facts;
+pub use self::rules::{Rules, RulesError};
+pub(crate) use self::waits::wait_name;
+use crate::diagnosis::actions::Proposal;
 use crate::diagnosis::activity::{Activity, ratio};
-use crate::diagnosis::delays::Delays;
+use crate::diagnosis::evidence::Evidence;
 use crate::diagnosis::naming::{Cost, Namer, Sense};
 use crate::diagnosis::quality::{ranks_of, who_all};
-use crate::diagnosis::sums::Sums;
 use crate::diagnosis::tallies::add;
-use crate::diagnosis::usage::Worker;
 use crate::summary::{Finding, Report, Site};
 use crate::units;
-use expression::Facts;
-pub use rules::{Rules, RulesError};
 
 /// The properties that are no wait state.
 const PROPERTIES: [&str; 20] = [
@@ -49,24 +49,60 @@ const PROPERTIES: [&str; 20] = [
     "region",
 ];
 
-/// Each finding costs a replay, and nobody acts on more than these at once.
-const MAX_FINDINGS: usize = 20;
+/// The properties that are wait states.
+fn wait_states() -> impl Iterator<Item = &'static str> {
+    WaitKind::ALL.iter().map(|kind| kind.name()).chain(waits::BY_CALL)
+}
 
 /// Something that was measured, whether or not it matters.
 #[derive(Default)]
-struct Property {
-    kind: &'static str,
-    name: String,
+pub(crate) struct Property {
+    pub kind: &'static str,
+    pub name: String,
     call: Option<String>,
-    site: Option<Site>,
+    /// Where in the user's code, innermost first.
+    pub path: Vec<Site>,
     count: u64,
     /// What it cost each thread.
     victims: BTreeMap<ThreadId, Nanos>,
-    causes: Vec<Cost>,
-    /// The causes are delays relative to other threads.
-    relative: bool,
+    pub causes: Vec<Cost>,
+    sense: Sense,
     /// What removing the causes takes from whom.
-    cuts: Vec<Cost>,
+    pub cuts: Vec<Cost>,
+}
+
+/// What is kept of a finding's property, for its replay and for the action that gathers it.
+pub(crate) struct Symptom {
+    pub job: u32,
+    pub property: &'static str,
+    pub is_wait: bool,
+    pub cost_ns: f64,
+    pub causes: Vec<Cost>,
+    pub cuts: Vec<Cost>,
+    /// The user has written its advice, so no action's replaces that.
+    pub has_own_advice: bool,
+}
+
+/// A finding whose causes have no names yet.
+pub(crate) struct Found {
+    pub finding: Finding,
+    symptom: Symptom,
+    sense: Sense,
+    /// The action of its rule.
+    proposal: Option<Proposal>,
+}
+
+impl Found {
+    pub fn explained(self, namer: &mut Namer) -> (Finding, Symptom, Option<Proposal>) {
+        let mut causes = namer.causes(&self.symptom.causes, self.sense);
+        // Rounding must not lift the causes above what they explain.
+        let mut left = self.finding.cost_ns;
+        for cause in &mut causes {
+            cause.cost_ns = cause.cost_ns.min(left);
+            left -= cause.cost_ns;
+        }
+        (Finding { causes, ..self.finding }, self.symptom, self.proposal)
+    }
 }
 
 impl Property {
@@ -74,8 +110,16 @@ impl Property {
         Self { kind, ..Default::default() }
     }
 
-    fn cost(&self) -> Nanos {
+    pub fn cost(&self) -> Nanos {
         self.victims.values().fold(0, |sum, ns| sum.saturating_add(*ns))
+    }
+
+    pub fn most_for_a_thread(&self) -> Nanos {
+        self.victims.values().copied().max().unwrap_or(0)
+    }
+
+    pub fn ranks(&self, definitions: &Definitions) -> Vec<u32> {
+        ranks_of(self.victims.keys().map(|&id| definitions.process_of(id)), definitions)
     }
 
     fn charge(&mut self, thread: ThreadId, ns: Nanos) {
@@ -92,87 +136,35 @@ impl Property {
     }
 }
 
-/// What properties are measured from.
-pub(crate) struct Evidence<'a> {
-    sums: &'a Sums,
-    delays: &'a Delays,
-    workers: &'a [Worker],
-    definitions: &'a Definitions,
-    run_ns: Nanos,
-    threads: u64,
-}
-
-impl<'a> Evidence<'a> {
-    pub fn new(
-        sums: &'a Sums,
-        delays: &'a Delays,
-        workers: &'a [Worker],
-        report: &Report,
-        definitions: &'a Definitions,
-    ) -> Self {
-        let threads = workers.iter().map(|worker| u64::from(worker.split.threads)).sum::<u64>().max(1);
-        Self { sums, delays, workers, definitions, run_ns: report.analysed_ns, threads }
-    }
-
-    fn worker(&self, process: ProcessId) -> Option<&Worker> {
-        self.workers
-            .binary_search_by_key(&process, |worker| worker.process)
-            .ok()
-            .map(|index| &self.workers[index])
-    }
-
-    fn working_threads(&self) -> impl Iterator<Item = (ThreadId, &crate::diagnosis::usage::ThreadUsage)> {
-        self.workers
-            .iter()
-            .flat_map(|worker| &worker.threads)
-            .map(|&id| (id, &self.sums.usage.threads[id.index()]))
-    }
-
-    /// Fills in the report's waits and findings, and returns each finding's cuts.
-    pub fn judge(&self, report: &mut Report, rules: &Rules, namer: &mut Namer) -> Vec<Vec<Cost>> {
+impl Evidence<'_> {
+    /// The job's properties. Its waits also go into `report`.
+    pub(crate) fn measure(&self, report: &mut Report, rules: &Rules, namer: &mut Namer) -> Vec<Property> {
         let mut properties = self.waits(&mut report.waits);
         properties.extend(self.system(namer));
+        properties.push(self.page_faults(namer));
         properties.extend(self.device());
         properties.extend(self.patterns(report));
         properties.extend(self.plain(rules, namer));
-        let mut found: Vec<_> =
-            properties.iter().flat_map(|property| self.apply(rules, property, report)).collect();
-        let explains = |kind: &str| {
-            ["small_messages", "noisy_neighbour", "oversubscription", "shared_core"].contains(&kind)
-                || WaitKind::ALL.iter().any(|wait| wait.name() == kind && *wait != WaitKind::DeviceWait)
-        };
-        let explained =
-            found.iter().filter(|(_, property)| explains(property.kind)).map(|(finding, _)| finding.cost_ns);
-        let rest = self.low_efficiency(report, explained.fold(0, Nanos::saturating_add));
-        found.extend(rest.iter().flat_map(|property| self.apply(rules, property, report)));
-        found.sort_by_key(|(finding, _)| Reverse(finding.cost_ns));
-        // A finding with no cost of its own is a warning, which must not be crowded out.
-        let kept = found
-            .into_iter()
-            .enumerate()
-            .filter(|(index, (finding, _))| *index < MAX_FINDINGS || finding.cost_ns == 0);
-        let named = kept.map(|(_, (finding, property))| {
-            let mut causes =
-                namer.causes(&property.causes, if property.relative { Sense::Excess } else { Sense::Time });
-            // Rounding must not lift the causes above what they explain.
-            let mut left = finding.cost_ns;
-            for cause in &mut causes {
-                cause.cost_ns = cause.cost_ns.min(left);
-                left -= cause.cost_ns;
-            }
-            (Finding { causes, ..finding }, property.cuts.clone())
-        });
-        let cuts;
-        (report.findings, cuts) = named.unzip();
-        cuts
+        properties
     }
 
-    fn apply<'p>(
-        &self,
-        rules: &Rules,
-        property: &'p Property,
-        report: &Report,
-    ) -> Vec<(Finding, &'p Property)> {
+    /// The findings that `rules` make of `properties`.
+    pub(crate) fn judge(&self, properties: &[Property], report: &Report, rules: &Rules) -> Vec<Found> {
+        let parallel = report.jobs.get(self.index).and_then(|job| job.efficiency.parallel);
+        let mut found = Vec::from_iter(properties.iter().flat_map(|it| self.apply(rules, it, parallel)));
+        let explains = |symptom: &&Symptom| {
+            ["small_messages", "noisy_neighbour", "oversubscription", "shared_core"]
+                .contains(&symptom.property)
+                || symptom.is_wait && symptom.property != WaitKind::DeviceWait.name()
+        };
+        let explained_ns = found.iter().map(|it| &it.symptom).filter(explains).map(|it| it.cost_ns).sum();
+        let rest = parallel.and_then(|parallel| self.low_efficiency(parallel, explained_ns));
+        found.extend(rest.iter().flat_map(|property| self.apply(rules, property, parallel)));
+        found
+    }
+
+    /// `parallel` is the job's efficiency.
+    fn apply(&self, rules: &Rules, property: &Property, parallel: Option<f64>) -> Vec<Found> {
         let (cost_ns, seconds) = (property.cost(), |ns: Nanos| ns as f64 / 1e9);
         if property.victims.is_empty() {
             return Vec::new();
@@ -181,21 +173,20 @@ impl<'a> Evidence<'a> {
         let count = |id: &ThreadId| self.sums.usage.threads.get(id.index()).map_or(1, |it| it.count().max(1));
         let most = property.victims.iter().map(|(id, ns)| ns / count(id)).max().unwrap_or(0);
         let hit: Vec<_> = property.victims.iter().filter(|(id, ns)| *ns / count(id) >= most / 10).collect();
-        let hit_threads = hit.iter().map(|(id, _)| count(id)).sum::<u64>().min(self.threads);
+        let hit_threads = hit.iter().map(|(id, _)| count(id)).sum::<u64>().min(self.threads());
         let share =
-            (hit.iter().map(|(_, ns)| ratio(**ns, self.run_ns)).sum::<f64>() / hit_threads as f64).min(1.0);
+            (hit.iter().map(|(_, ns)| ratio(**ns, self.run_ns())).sum::<f64>() / hit_threads as f64).min(1.0);
         let processes: BTreeSet<_> = hit.iter().map(|(id, _)| self.definitions.process_of(**id)).collect();
-        let (site, count, parallel) =
-            (property.site.clone().unwrap_or_default(), property.count as f64, report.efficiency.parallel);
+        let (site, count) = (property.path.first().cloned().unwrap_or_default(), property.count as f64);
         let facts = Facts {
             numbers: [
                 seconds(cost_ns),
-                seconds(self.run_ns),
-                self.threads as f64,
-                (ratio(cost_ns, self.run_ns) / self.threads as f64).min(1.0),
+                seconds(self.run_ns()),
+                self.threads() as f64,
+                (ratio(cost_ns, self.run_ns()) / self.threads() as f64).min(1.0),
                 share,
                 count,
-                count / seconds(self.run_ns) / hit_threads as f64,
+                count / seconds(self.run_ns()) / hit_threads as f64,
                 seconds(cost_ns) / count,
                 parallel.unwrap_or(f64::NAN),
             ],
@@ -217,7 +208,7 @@ impl<'a> Evidence<'a> {
                     "cost" => units::duration(cost_ns),
                     "count" => units::count(property.count),
                     "name" => property.name.clone(),
-                    "site" => site.to_string(),
+                    "site" => site.short(),
                     "efficiency" => parallel.map_or("unknown".into(), units::percent),
                     _ => return text + "{" + piece,
                 };
@@ -229,20 +220,44 @@ impl<'a> Evidence<'a> {
             .0
             .iter()
             .filter(|rule| rule.enabled && rule.property == property.kind && rule.condition.holds(&facts));
-        let findings = matching.map(|rule| Finding {
-            kind: rule.kind.clone(),
-            title: fill(&rule.title),
-            cost_ns,
-            gain_ns: None,
-            severity: unit(rule.severity.value(&facts)),
-            confidence: unit(rule.confidence.value(&facts)),
-            count: property.count,
-            ranks: ranks_of(processes.iter().copied(), self.definitions),
-            call: property.call.clone(),
-            site: property.site.clone(),
-            advice: fill(&rule.advice),
-            causes: Vec::new(),
+        let found = matching.map(|rule| {
+            let finding = Finding {
+                kind: rule.kind.clone(),
+                title: fill(&rule.title),
+                cost_ns,
+                gain_ns: None,
+                severity: unit(rule.severity.value(&facts)),
+                confidence: unit(rule.confidence.value(&facts)),
+                // A sampled function's count is of its samples, and not of how often anything happened.
+                count: if property.kind == "function" { 0 } else { property.count },
+                ranks: ranks_of(processes.iter().copied(), self.definitions),
+                job: self.index as u32,
+                call: property.call.clone(),
+                site: property.path.first().cloned(),
+                path: property.path.clone(),
+                advice: fill(&rule.advice),
+                causes: Vec::new(),
+            };
+            let symptom = Symptom {
+                job: finding.job,
+                property: property.kind,
+                is_wait: wait_states().any(|kind| kind == property.kind),
+                cost_ns: cost_ns as f64,
+                causes: property.causes.clone(),
+                cuts: property.cuts.clone(),
+                has_own_advice: rule.has_own_advice,
+            };
+            let proposal = rule.action.as_ref().map(|kind| {
+                Proposal::of_rule(
+                    kind,
+                    &finding,
+                    property.cuts.clone(),
+                    unit(rule.gain.value(&facts)),
+                    hit_threads,
+                )
+            });
+            Found { finding, symptom, sense: property.sense, proposal }
         });
-        findings.map(|finding| (finding, property)).collect()
+        found.collect()
     }
 }

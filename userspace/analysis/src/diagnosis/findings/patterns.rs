@@ -5,9 +5,11 @@ use std::collections::{BTreeMap, BTreeSet};
 use weft_model::{Scope, WaitKind};
 use weft_proto::*;
 
-use super::{Evidence, Property, Rules};
+use super::{Property, Rules};
 use crate::diagnosis::activity::{Activity, ratio};
-use crate::diagnosis::naming::Namer;
+use crate::diagnosis::callers::user_path;
+use crate::diagnosis::evidence::Evidence;
+use crate::diagnosis::naming::{Namer, Sense};
 use crate::diagnosis::profile::sample_period;
 use crate::diagnosis::quality::who;
 use crate::summary::{Report, Site};
@@ -18,8 +20,8 @@ impl Evidence<'_> {
         let small = self.of_calls("small_messages", |function, calls| {
             mpi(function).then_some((calls.small, calls.small_ns))
         });
-        let one_job = report.messages.iter().all(|row| row.job == report.messages[0].job);
-        let rows = report.messages.iter().filter(|row| one_job && row.from != row.to);
+        let job = self.workers().first().map(|worker| &self.definitions.processes[worker.process].job);
+        let rows = report.messages.iter().filter(|row| Some(&row.job) == job && row.from != row.to);
         let links: Vec<_> = rows.map(|row| (row.from, row.to)).collect();
         [Some(small), self.master(&links), self.pipeline(&links).filter(|_| report.quality.complete)]
             .into_iter()
@@ -35,12 +37,12 @@ impl Evidence<'_> {
             .filter(|&&(from, to)| from == hub && links.binary_search(&(to, from)).is_ok())
             .count();
         let master = self
-            .workers
+            .workers()
             .iter()
             .find(|worker| self.definitions.processes[worker.process].rank == Some(hub))?;
         let mut property = Property {
             name: who(master.process, self.definitions),
-            relative: true,
+            sense: Sense::Excess,
             ..Property::new("master_bottleneck")
         };
         let mut own_ns = 0;
@@ -51,17 +53,18 @@ impl Evidence<'_> {
                 _ => {}
             }
         }
-        let (mut costs, mut all_ns, mut largest) = (BTreeMap::new(), 0, (0, FrameId::NONE));
-        for (key, tally) in self.delays.tallies.iter().filter(|(key, _)| key.0 <= WaitKind::LateReceiver) {
-            tally.costs.iter().for_each(|(id, cost)| *costs.entry(id).or_default() += cost);
-            crate::diagnosis::tallies::add(&mut all_ns, tally.total_ns);
-            (property.count, largest) = (property.count + tally.count, largest.max((tally.total_ns, key.2)));
+        let (mut costs, mut all_ns, mut largest) = (BTreeMap::new(), 0, (0, FrameId::NONE, StackId::NONE));
+        for (place, tally) in self.delays.tallies.iter().filter(|(it, _)| it.kind <= WaitKind::LateReceiver) {
+            let (count, ns) = tally.sums(|thread| self.has(thread));
+            self.add_costs(&mut costs, tally);
+            crate::diagnosis::tallies::add(&mut all_ns, ns);
+            (property.count, largest) = (property.count + count, largest.max((ns, place.site, place.stack)));
         }
         let share = ratio(property.cost(), all_ns);
         costs.values_mut().for_each(|cost: &mut f64| *cost *= share);
-        property.site = Site::of(largest.1, self.definitions);
+        property.path = user_path(largest.1, largest.2, self.definitions);
         self.attribute(&mut property, &costs);
-        (served >= 2 && ratio(own_ns, self.run_ns) < 0.25).then_some(property)
+        (served >= 2 && ratio(own_ns, self.run_ns()) < 0.25).then_some(property)
     }
 
     /// Messages flow one way through at least three ranks, and each waits for its first.
@@ -75,15 +78,19 @@ impl Evidence<'_> {
                 property.charge(id, ns);
             }
         }
-        let streams = self.sums.tallies.messages.iter().all(|(_, tally)| tally.count > 1);
+        let streams = self
+            .sums
+            .tallies
+            .messages
+            .iter()
+            .all(|(key, tally)| tally.count > 1 || self.worker(key.0).is_none());
         (forwards && streams && links.iter().any(|link| receivers.contains(&link.0))).then_some(property)
     }
 
     /// The lost time that other findings leave unexplained.
-    pub(super) fn low_efficiency(&self, report: &Report, explained_ns: Nanos) -> Option<Property> {
-        let parallel =
-            report.efficiency.parallel.filter(|_| self.workers.iter().all(|worker| worker.hidden_ns == 0))?;
-        let rest = (1.0 - parallel) * self.run_ns as f64 * self.threads as f64 - explained_ns as f64;
+    pub(super) fn low_efficiency(&self, parallel: f64, explained_ns: f64) -> Option<Property> {
+        self.workers().iter().all(|worker| worker.hidden_ns == 0).then_some(())?;
+        let rest = (1.0 - parallel) * self.run_ns() as f64 * self.threads() as f64 - explained_ns;
         let mut property = self.of_calls("low_efficiency", |function, calls| {
             let function = &self.definitions.functions[function];
             let overhead = !matches!(function.role(), Role::Init | Role::Finalize | Role::Parallel);
@@ -113,27 +120,30 @@ impl Evidence<'_> {
         calls.sort_by_key(|&(_, _, site, tally)| (tally.total_ns, site));
         for (thread, function, site, tally) in calls {
             let property = entry(&mut found, "call", self.definitions.functions[function].name.clone());
-            (property.call, property.site) = (Some(property.name.clone()), Site::of(site, self.definitions));
+            property.call = Some(property.name.clone());
+            property.path = Vec::from_iter(Site::of(site, self.definitions));
             property.count = property.count.saturating_add(tally.count);
             property.blame(thread, Activity::Library(function), tally.total_ns);
         }
         for ((process, body), tally) in self.sums.tallies.regions.iter().filter(|_| wanted("region")) {
+            let Some(worker) = self.worker(process) else { continue };
             let property = entry(&mut found, "region", self.definitions.frame_name(body));
-            (property.count, property.site) =
-                (property.count + tally.instances, Site::of(tally.site, self.definitions));
-            self.worker(process)
-                .into_iter()
-                .for_each(|worker| property.charge(worker.threads[0], tally.total_ns));
+            property.count += tally.instances;
+            property.path = Vec::from_iter(Site::of(tally.site, self.definitions));
+            property.charge(worker.threads[0], tally.total_ns);
         }
-        for (&(thread, scope), stacks) in self.sums.profile.samples.iter().filter(|_| wanted("function")) {
+        let samples = self.sums.profile.samples.iter();
+        for (&(thread, scope), stacks) in
+            samples.filter(|((thread, _), _)| wanted("function") && self.has(*thread))
+        {
             let Scope::Code { after, within } = scope else { continue };
             for (&stack, &(count, _)) in stacks {
                 let (node, ns) =
                     (namer.paths.of(stack), count.saturating_mul(sample_period(thread, self.definitions)));
                 let function = namer.paths.innermost_own(node);
                 let property = entry(&mut found, "function", namer.paths.functions[function].name.clone());
-                (property.count, property.site) =
-                    (property.count + count, property.site.take().max(namer.paths.site(stack, function)));
+                property.count += count;
+                property.path = std::mem::take(&mut property.path).max(namer.paths.path(stack, function));
                 property.charge(thread, ns);
                 property.cuts.push((thread, Activity::Compute { after, within }, ns as f64));
             }

@@ -2,10 +2,9 @@
 
 use serde::Deserialize;
 use toml::Spanned;
-use weft_model::WaitKind;
 
-use super::PROPERTIES;
 use super::expression::Expression;
+use super::{PROPERTIES, wait_states};
 
 /// What titles and advice can name in braces.
 pub(super) const PLACEHOLDERS: [&str; 8] =
@@ -46,6 +45,8 @@ struct Written {
     confidence: Option<Spanned<toml::Value>>,
     title: Option<Spanned<String>>,
     advice: Option<Spanned<String>>,
+    action: Option<String>,
+    gain: Option<Spanned<toml::Value>>,
     enabled: Option<bool>,
 }
 
@@ -58,6 +59,11 @@ pub(super) struct Rule {
     pub confidence: Expression,
     pub title: String,
     pub advice: String,
+    /// A user's file gave the advice.
+    pub has_own_advice: bool,
+    /// The kind of action that its advice is, and the share of the finding's causes that following it removes.
+    pub action: Option<String>,
+    pub gain: Expression,
     pub enabled: bool,
 }
 
@@ -69,6 +75,7 @@ impl Default for Rules {
     fn default() -> Self {
         let mut rules = Self(Vec::new());
         rules.extend(Self::BUILT_IN).expect("the built-in rules are valid");
+        rules.0.iter_mut().for_each(|rule| rule.has_own_advice = false);
         rules
     }
 }
@@ -114,7 +121,7 @@ impl Rules {
                 None => Ok(written.get_ref().clone()),
             }
         };
-        let known: Vec<_> = WaitKind::ALL.iter().map(|kind| kind.name()).chain(PROPERTIES).collect();
+        let known: Vec<_> = wait_states().chain(PROPERTIES).collect();
         let mut rules = self.0.clone();
         for written in file.rule {
             let (kind, at) = (written.kind.get_ref(), written.kind.span().start);
@@ -132,6 +139,9 @@ impl Rules {
                     confidence: Expression::Number(1.0),
                     title: "{who} spend{s} {share} of the run in {name}".into(),
                     advice: String::new(),
+                    has_own_advice: false,
+                    action: None,
+                    gain: Expression::Number(1.0),
                     enabled: true,
                 });
             }
@@ -152,9 +162,12 @@ impl Rules {
                 (&mut rule.condition, written.condition),
                 (&mut rule.severity, written.severity),
                 (&mut rule.confidence, written.confidence),
+                (&mut rule.gain, written.gain),
             ] {
                 *field = written.map_or_else(|| Ok(field.clone()), formula)?;
             }
+            rule.has_own_advice |= written.advice.is_some();
+            rule.action = written.action.or(rule.action.take()).filter(|kind| !kind.trim().is_empty());
             for (field, written) in [(&mut rule.title, written.title), (&mut rule.advice, written.advice)] {
                 *field = written.map_or_else(|| Ok(field.clone()), template)?;
             }

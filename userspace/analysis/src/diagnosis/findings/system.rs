@@ -2,13 +2,12 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use weft_model::Scope;
 use weft_proto::*;
 
-use super::{Evidence, Property};
+use super::Property;
 use crate::diagnosis::activity::{Activity, ratio};
+use crate::diagnosis::evidence::Evidence;
 use crate::diagnosis::naming::Namer;
-use crate::diagnosis::profile::sample_period;
 
 /// System calls whose sleep is a wait for data or for storage, by how their names start.
 const IO_CALLS: &[&str] = &[
@@ -28,8 +27,8 @@ const IO_CALLS: &[&str] = &[
 
 impl Evidence<'_> {
     pub(super) fn system(&self, namer: &mut Namer) -> Vec<Property> {
-        let [mut moves, mut stalls, mut interrupts, mut faults] =
-            ["migrations", "io_stall", "interrupts", "page_faults"].map(Property::new);
+        let [mut moves, mut stalls, mut interrupts] =
+            ["migrations", "io_stall", "interrupts"].map(Property::new);
         let mut longest = (0, ThreadId::NONE, FunctionId::NONE);
         for (id, thread) in self.working_threads() {
             if thread.migrations > 0 {
@@ -50,54 +49,18 @@ impl Evidence<'_> {
                 .iter()
                 .for_each(|(&name, &ns)| interrupts.blame(id, Activity::Interrupt(name), ns));
         }
-        stalls.site = namer.sleep_site(longest.1, longest.2);
+        stalls.path = namer.sleep_path(longest.1, longest.2);
         stalls.name = self.definitions.functions[longest.2].name.clone();
-        let working: BTreeSet<_> = self.working_threads().map(|(id, _)| id).collect();
-        let mut busiest = (0, StackId::NONE);
-        for (&(id, scope), stacks) in
-            self.sums.profile.samples.iter().filter(|((id, _), _)| working.contains(id))
-        {
-            let Scope::Code { after, within } = scope else { continue };
-            let count = stacks.values().map(|counts| counts.1).sum();
-            if count > 0 && self.sums.faults_explain(id, count, self.definitions) {
-                let ns = count.saturating_mul(sample_period(id, self.definitions));
-                faults.count += count;
-                faults.charge(id, ns);
-                faults.cuts.push((id, Activity::Compute { after, within }, ns as f64));
-                busiest = stacks.iter().map(|(&stack, counts)| (counts.1, stack)).fold(busiest, Ord::max);
-            }
-        }
-        if busiest.0 > 0 {
-            let node = namer.paths.of(busiest.1);
-            faults.site = namer.paths.site(busiest.1, namer.paths.innermost_own(node));
-        }
-        [moves, stalls, interrupts, faults]
-            .into_iter()
-            .chain(self.preemptions())
-            .chain(self.duplicates())
-            .collect()
-    }
-
-    /// The CPUs that a thread is confined to, if that is fewer than its host has.
-    fn pinning(&self, id: ThreadId) -> Option<(HostId, &[u32])> {
-        let (thread, process) =
-            (&self.definitions.threads[id], &self.definitions.processes[self.definitions.process_of(id)]);
-        let binding = if thread.binding.is_empty() { &process.binding } else { &thread.binding };
-        (1..self.definitions.hosts[process.host_id()].cpus.len())
-            .contains(&binding.len())
-            .then_some((process.host_id(), binding))
+        [moves, stalls, interrupts].into_iter().chain(self.preemptions()).chain(self.duplicates()).collect()
     }
 
     fn preemptions(&self) -> [Property; 3] {
         let [mut crowded, mut pinned, mut noisy] =
             ["oversubscription", "shared_core", "noisy_neighbour"].map(Property::new);
-        let (mut sharers, mut cpus) = (BTreeMap::<_, usize>::new(), BTreeSet::new());
-        self.working_threads()
-            .filter_map(|(id, _)| self.pinning(id))
-            .for_each(|pinning| *sharers.entry(pinning).or_default() += 1);
+        let (crowded_pinnings, mut cpus) = (self.crowded_pinnings(), BTreeSet::new());
         for (id, thread) in self.working_threads() {
-            let host = &self.definitions.hosts[self.definitions.processes[thread.process].host_id()];
-            let shared = self.pinning(id).filter(|pinning| sharers[pinning] > pinning.1.len());
+            let host = self.host_of(id);
+            let shared = self.pinning(id).filter(|pinning| crowded_pinnings.contains_key(pinning));
             // Losing the CPU costs nothing while there is only a wait to spin in.
             let (time, waits) = (thread.analysed.time, thread.analysed.waits);
             let in_calls = time.iter().filter(|(api, _)| *api != Api::Unknown);
@@ -125,7 +88,7 @@ impl Evidence<'_> {
             }
         }
         pinned.name = cpus.iter().take(8).map(u32::to_string).collect::<Vec<_>>().join(", ");
-        noisy.cuts.iter_mut().for_each(|cut| cut.2 = f64::INFINITY);
+        noisy.cuts.iter_mut().for_each(|cut| cut.2 = self.work.on(cut.0, cut.1));
         [crowded, pinned, noisy]
     }
 
@@ -135,7 +98,7 @@ impl Evidence<'_> {
         for (id, thread) in
             (0..).map(ThreadId).zip(&self.sums.usage.threads).filter(|(_, thread)| thread.life.is_some())
         {
-            if !seen.insert(thread.process) {
+            if !self.has(id) || !seen.insert(thread.process) {
                 continue;
             }
             let modules = self.definitions.processes[thread.process]

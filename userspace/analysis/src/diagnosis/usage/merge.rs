@@ -2,7 +2,7 @@
 
 use rustc_hash::FxHashMap;
 use weft_model::grown;
-use weft_proto::{ClockShift, Definitions, ProcessId, ThreadId, Translation};
+use weft_proto::{ClockShift, Definitions, Nanos, ProcessId, ThreadId, Translation};
 
 use super::{Analysed, Phase, ThreadUsage, Usage, most_at_once};
 use crate::diagnosis::eviction::Plan;
@@ -16,6 +16,7 @@ impl Usage {
         {
             thread.life = thread.life.map(|(from, to)| (shift.apply(from), shift.apply(to)));
             thread.analysed = thread.analysed.translated(ids);
+            thread.syscalls.rekey(|syscall| Some(ids.id(syscall)), add_pair);
             self.thread(ids.id(id), definitions).merge(thread);
         }
         for (id, Phase { begun, ended }) in (0..).map(ProcessId).zip(shard.phases) {
@@ -36,6 +37,17 @@ impl Usage {
             } else if !plan.superseded.contains(&process) {
                 *most = most.saturating_add(at_once);
             }
+        }
+        let mut longest: FxHashMap<_, Nanos> = FxHashMap::default();
+        for (id, &aggregate) in &folding.threads {
+            let Some(thread) = self.threads.get(id.index()) else { continue };
+            let ns = longest.entry((thread.process, aggregate)).or_default();
+            *ns = thread.analysed.figures().elapsed_ns.max(*ns);
+        }
+        for ((_, aggregate), ns) in
+            longest.into_iter().filter(|(key, _)| folding.processes.contains_key(&key.0))
+        {
+            add(&mut self.thread(aggregate, definitions).aggregate.get_or_insert_default().processes_ns, ns);
         }
         for (id, &aggregate) in &folding.threads {
             let thread = std::mem::take(grown(&mut self.threads, id.index()));
@@ -86,6 +98,7 @@ impl ThreadUsage {
         add(&mut self.library_calls, more.library_calls);
         add(&mut self.migrations, more.migrations);
         add(&mut self.migration_ns, more.migration_ns);
+        self.syscalls.absorb(more.syscalls, Some, add_pair);
         self.analysed.merge(more.analysed);
     }
 }

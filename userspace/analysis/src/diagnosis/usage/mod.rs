@@ -8,6 +8,7 @@ use weft_model::*;
 use weft_proto::*;
 
 use crate::diagnosis::activity::Activity;
+use crate::diagnosis::folded::add_pair;
 use crate::diagnosis::tallies::add;
 use crate::summary::TimeSplit;
 
@@ -112,6 +113,8 @@ pub(crate) struct Aggregate {
     threads: u64,
     /// The most that were alive at one time, with the others of their process. Summed over processes.
     at_once: u32,
+    /// The analysed times of the processes that they ended with, summed.
+    pub processes_ns: Nanos,
 }
 
 #[derive(Default, Serialize, Deserialize)]
@@ -126,6 +129,8 @@ pub(crate) struct ThreadUsage {
     pub minor_faults: u64,
     pub major_faults: u64,
     pub library_calls: u64,
+    /// How often and how long it was in each system call.
+    pub syscalls: FlatMap<FunctionId, (u64, Nanos)>,
     /// It has taken part in the work of a traced runtime.
     pub works: bool,
     enqueues: bool,
@@ -180,6 +185,12 @@ pub(crate) struct Worker {
 #[inline]
 pub(crate) fn starts_run(function: &schema::Function) -> bool {
     (function.api(), function.role()) == (Api::Mpi, Role::Init)
+}
+
+/// Whether it ends when `function` is called.
+#[inline]
+pub(crate) fn ends_run(function: &schema::Function) -> bool {
+    (function.api(), function.role()) == (Api::Mpi, Role::Finalize)
 }
 
 impl Usage {
@@ -313,6 +324,8 @@ impl Usage {
             thread.library_calls = thread.library_calls.saturating_add(1);
             thread.enqueues |= function.role() == Role::Enqueue;
             thread.works |= function.role() != Role::Other;
+        } else if !call.paused {
+            add_pair(thread.syscalls.entry(call.origin.function), (1, call.exit - call.origin.time));
         }
         let process = thread.process;
         if starts_run(function) {
@@ -330,6 +343,9 @@ impl Usage {
     pub fn counted(&mut self, counted: &Counted, definitions: &Definitions) {
         let (thread, function) = (self.thread(counted.origin.thread, definitions), counted.origin.function);
         thread.works |= definitions.functions[function].role() != Role::Other;
+        if definitions.functions[function].api() == Api::Syscall {
+            add_pair(thread.syscalls.entry(function), (counted.count, counted.wait_ns));
+        }
         let analysed = &mut thread.analysed;
         let waited = counted.wait_ns.min(analysed.time[Api::Unknown]);
         if waited > 0 {

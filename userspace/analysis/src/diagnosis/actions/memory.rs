@@ -1,0 +1,29 @@
+//! The remedy for allocation churn: memory that goes back to the kernel, and is faulted in again.
+
+use super::{Proposal, at, most_for_a_thread};
+use crate::diagnosis::evidence::Evidence;
+use crate::diagnosis::findings::Property;
+
+impl Evidence<'_> {
+    pub(super) fn keep_memory(&self, faults: &Property) -> Option<Proposal> {
+        let in_calls = self.churn(faults.cost())?;
+        let is_tuned = self.workers().iter().any(|worker| {
+            let variables = &self.definitions.processes[worker.process].variables;
+            variables.contains_key("MALLOC_TRIM_THRESHOLD_") && variables.contains_key("MALLOC_MMAP_MAX_")
+        });
+        let setting = ", or set MALLOC_TRIM_THRESHOLD_=4000000000 and MALLOC_MMAP_MAX_=0";
+        let text = format!(
+            "Keep memory that is freed and allocated again: each time, it is faulted in anew, mostly{}. Reuse the buffers{}.",
+            if faults.path.is_empty() { " in one function".into() } else { at(&faults.path) },
+            if is_tuned { "" } else { setting }
+        );
+        Some(Proposal {
+            // Fresh pages also push the program's data out of the caches.
+            spread: [0.8, 1.3],
+            doubt_ns: self.sampling_doubt(most_for_a_thread(&faults.cuts)),
+            answers: &["page_faults"],
+            ..Proposal::new("allocation", text, [in_calls, faults.cuts.clone()].concat())
+                .at(faults.path.clone())
+        })
+    }
+}

@@ -1,0 +1,73 @@
+//! What page faults cost, and whether they come from allocation churn or from the first touch of new memory.
+
+use weft_model::Scope;
+use weft_proto::Nanos;
+
+use super::Property;
+use crate::diagnosis::activity::{Activity, ratio};
+use crate::diagnosis::evidence::Evidence;
+use crate::diagnosis::naming::{Cost, Namer, Sense};
+
+/// Fewer samples than this may be interrupts.
+const LEAST_SAMPLES: u64 = 5;
+/// The system calls by which an allocator gives memory back.
+const RELEASING_CALLS: [&str; 4] = ["brk", "munmap", "madvise", "mremap"];
+/// Freeing a page takes a fair part of the time that faulting it in does. So there is churn if that many calls take
+/// that share of the faults' time.
+const LEAST_RELEASES: u64 = 20;
+const LEAST_RELEASING_SHARE: f64 = 0.05;
+
+impl Evidence<'_> {
+    pub(super) fn page_faults(&self, namer: &mut Namer) -> Property {
+        let (mut faults, mut samples) =
+            (Property { sense: Sense::Faults, ..Property::new("page_faults") }, 0);
+        for (id, thread) in self.working_threads() {
+            for (activity, ns) in self.work.of_thread(id) {
+                let Activity::Compute { after, within } = activity else { continue };
+                let stacks =
+                    self.sums.profile.samples.get(&(id, Scope::Code { after, within })).into_iter().flatten();
+                let (all, faulting) =
+                    stacks.fold((0, 0), |sums, (_, counts)| (sums.0 + counts.0, sums.1 + counts.1));
+                if faulting > 0 && self.sums.faults_explain(id, faulting, self.definitions) {
+                    let sampled_ns = faulting.saturating_mul(self.host_of(id).sample_period_ns);
+                    // A few samples say little of a share, but cannot stand for more time than there was.
+                    let ns = if all < LEAST_SAMPLES {
+                        ns.min(sampled_ns as f64)
+                    } else {
+                        ns * ratio(faulting, all)
+                    };
+                    faults.blame(id, activity, ns as Nanos);
+                    samples += faulting;
+                }
+            }
+            let counted = thread.minor_faults.saturating_add(thread.major_faults);
+            faults.count =
+                faults.count.saturating_add(if faults.victims.contains_key(&id) { counted } else { 0 });
+        }
+        if samples < LEAST_SAMPLES {
+            return Property::new("page_faults");
+        }
+        let largest = namer.causes(&faults.causes, Sense::Faults).into_iter().next();
+        faults.path = largest.map(|cause| cause.path).unwrap_or_default();
+        faults.name = match self.churn(faults.cost()) {
+            Some(_) => "memory that is freed and allocated again".into(),
+            None => "the first touch of new memory".into(),
+        };
+        faults
+    }
+
+    /// The time in the calls that map and free memory, if they explain page faults that took `faults_ns`.
+    pub(crate) fn churn(&self, faults_ns: Nanos) -> Option<Vec<Cost>> {
+        let releases = |id| RELEASING_CALLS.contains(&self.name_of(id));
+        let in_calls = self.time_in(|activity| {
+            matches!(activity, Activity::Kernel(id) | Activity::Blocked(id) if releases(id) || self.name_of(id) == "mmap")
+        });
+        let count: u64 = self
+            .calls()
+            .filter(|call| releases(call.1))
+            .map(|call| call.3.count)
+            .fold(0, u64::saturating_add);
+        let ns: f64 = in_calls.iter().map(|cost| cost.2).sum();
+        (count >= LEAST_RELEASES && ns >= LEAST_RELEASING_SHARE * faults_ns as f64).then_some(in_calls)
+    }
+}

@@ -1,0 +1,163 @@
+//! Splits a trace's working processes into jobs: each MPI job with those that it spawns, and each other process that uses a traced API.
+
+use std::cmp::Reverse;
+use std::collections::BTreeMap;
+
+use rustc_hash::FxHashMap;
+use weft_proto::{Definitions, Mode, Nanos, ProcessId};
+
+use super::tallies::add;
+use super::usage::{ThreadUsage, Usage, Worker};
+
+/// Past this many, the smallest jobs are analysed as one.
+const MAX_JOBS: usize = 32;
+
+pub(crate) struct Job {
+    /// In the order of their ids.
+    pub workers: Vec<Worker>,
+    /// Its analysed time, and when that begins.
+    pub run_ns: Nanos,
+    pub start: Nanos,
+    pub is_mpi: bool,
+    /// No process uses a traced API, so its workers are the threads that ran most.
+    pub is_plain: bool,
+    /// It stands for all the jobs past [`MAX_JOBS`].
+    pub is_rest: bool,
+}
+
+impl Job {
+    fn of(mut workers: Vec<Worker>, usage: &Usage, definitions: &Definitions) -> Self {
+        workers.sort_by_key(|worker| worker.process);
+        let start = |worker: &Worker| {
+            let lives = worker.threads.iter().filter_map(|id| usage.threads[id.index()].life);
+            lives.map(|(from, _)| from).min().unwrap_or(0).max(usage.phase(worker.process).begun)
+        };
+        Self {
+            run_ns: workers.iter().map(|worker| worker.elapsed_ns).max().unwrap_or(0),
+            start: workers.iter().map(start).min().unwrap_or(0),
+            is_mpi: workers.iter().any(|worker| definitions.processes[worker.process].rank.is_some()),
+            is_plain: false,
+            is_rest: false,
+            workers,
+        }
+    }
+
+    pub fn threads(&self) -> u64 {
+        self.workers.iter().map(|worker| u64::from(worker.split.threads)).sum()
+    }
+
+    fn size(&self) -> Nanos {
+        self.run_ns.saturating_mul(self.threads())
+    }
+}
+
+pub(crate) struct Jobs {
+    /// In the order of their starts. There is always one, which may have no workers.
+    pub all: Vec<Job>,
+    /// The one with the most threads' time.
+    pub largest: usize,
+    /// The time in which at least one is analysed.
+    pub analysed_ns: Nanos,
+    by_process: FxHashMap<ProcessId, usize>,
+}
+
+impl Jobs {
+    pub fn of(usage: &Usage, span: (Nanos, Nanos), definitions: &Definitions) -> Self {
+        let (mut groups, families) = (BTreeMap::<_, Vec<_>>::new(), families(usage, definitions));
+        // No launcher names a singleton's job, so each repeat of a rank is in the next.
+        let mut unnamed: FxHashMap<u32, u32> = FxHashMap::default();
+        for worker in usage.workers() {
+            let process = &definitions.processes[worker.process];
+            let key = match process.rank {
+                Some(rank) if process.job.is_empty() => {
+                    Ok(("", *unnamed.entry(rank).and_modify(|repeats| *repeats += 1).or_default()))
+                }
+                Some(_) => Ok((family(&families, &process.job), 0)),
+                None => Err(worker.process),
+            };
+            groups.entry(key).or_default().push(worker);
+        }
+        let mut all = Vec::from_iter(groups.into_values().map(|it| Job::of(it, usage, definitions)));
+        all.sort_by_key(|job| job.start);
+        let analysed_ns = if all.is_empty() { Nanos::MAX } else { covered(&all, usage) }.min(span.1 - span.0);
+        if all.len() > MAX_JOBS {
+            all.sort_by_key(|job| Reverse(job.size()));
+            let rest = all.drain(MAX_JOBS - 1..).flat_map(|job| job.workers).collect();
+            all.push(Job { is_rest: true, ..Job::of(rest, usage, definitions) });
+        }
+        if all.is_empty() {
+            let (workers, (start, end)) = (busiest(usage, definitions), span);
+            all.push(Job {
+                workers,
+                run_ns: end - start,
+                start,
+                is_mpi: false,
+                is_plain: true,
+                is_rest: false,
+            });
+        }
+        all.sort_by_key(|job| job.start);
+        let members = all
+            .iter()
+            .enumerate()
+            .flat_map(|(index, job)| job.workers.iter().map(move |worker| (worker.process, index)));
+        let largest = (0..all.len()).rev().max_by_key(|&index| all[index].size()).unwrap_or(0);
+        Self { by_process: members.collect(), largest, analysed_ns, all }
+    }
+
+    /// The index of the job that `process` works in.
+    pub fn of_process(&self, process: ProcessId) -> Option<usize> {
+        self.by_process.get(&process).copied()
+    }
+
+    /// The workers of the jobs that use a traced API.
+    pub fn parallel_workers(&self) -> impl Iterator<Item = &Worker> {
+        self.all.iter().filter(|job| !job.is_plain).flat_map(|job| &job.workers)
+    }
+}
+
+/// The time in which at least one of `jobs` is analysed, which are in order. Those that a live model has merged are
+/// taken to have run one after the other.
+fn covered(jobs: &[Job], usage: &Usage) -> Nanos {
+    let (mut reached, mut sum) = (0, 0);
+    for job in jobs {
+        let threads = job.workers.iter().flat_map(|worker| &worker.threads);
+        match threads.filter_map(|id| Some(usage.threads[id.index()].aggregate?.processes_ns)).max() {
+            Some(merged_ns @ 1..) => add(&mut sum, merged_ns),
+            _ => {
+                let end = job.start.saturating_add(job.run_ns);
+                add(&mut sum, end.saturating_sub(job.start.max(reached)));
+                reached = end.max(reached);
+            }
+        }
+    }
+    sum
+}
+
+/// The name of the first job of a family.
+fn family<'a>(families: &BTreeMap<&'a str, &'a str>, job: &'a str) -> &'a str {
+    std::iter::successors(Some(job), |job| families.get(job).copied()).last().unwrap_or(job)
+}
+
+/// Joins the MPI jobs that wait for each other's messages, as a spawned one and its parent do.
+fn families<'a>(usage: &Usage, definitions: &'a Definitions) -> BTreeMap<&'a str, &'a str> {
+    let mut families = BTreeMap::new();
+    for ((waiter, cause), _) in usage.message_waits.iter() {
+        let [waiter, cause] = [waiter, cause].map(|id| &definitions.processes[id]);
+        if waiter.spawned || cause.spawned {
+            let [first, second] = [waiter, cause].map(|process| family(&families, &process.job));
+            families.extend((first != second).then_some((first, second)));
+        }
+    }
+    families
+}
+
+/// A program that uses none of the traced APIs can still lose time to the system.
+fn busiest(usage: &Usage, definitions: &Definitions) -> Vec<Worker> {
+    if definitions.hosts.iter().any(|(_, host)| host.mode() == Mode::All) {
+        return Vec::new();
+    }
+    let active = |thread: &ThreadUsage| thread.on_cpu_ns + thread.runnable_ns;
+    let most = usage.threads.iter().map(active).max().unwrap_or(0);
+    usage.group(|_, thread| active(thread) >= most / 4)
+}
