@@ -69,6 +69,21 @@ fn a_program_that_scales_is_left_alone() {
 }
 
 #[test]
+fn the_plan_is_no_slower_than_a_plain_count_when_the_loss_is_between_regions() {
+    let program = Workload::new("tune_between.c").openmp(OpenMp::Gnu);
+    let lab = Lab::new();
+    for mode in ["handoff", "buffers"] {
+        let job = program.cmd().arg(mode).env("OMP_NUM_THREADS", "2").env("OMP_WAIT_POLICY", "passive");
+        let tuned = lab.run(tune(&[], &job)).ok().stdout;
+        assert_eq!(lab.run(planned(&job)).ok().stdout, "1 1\n", "{tuned}");
+        if mode == "buffers" {
+            assert_has(&tuned, &["It sets OMP_NUM_THREADS=1", "2 → 1"]);
+            assert_has(&plan(&lab), &["version = 2\nthreads = 1\n"]);
+        }
+    }
+}
+
+#[test]
 fn a_plan_applies_to_both_runtimes_without_root_and_under_mpirun() {
     let programs = [teams(OpenMp::Gnu).cmd(), teams(OpenMp::Llvm).named("llvm").cmd()];
     let lab = Lab::new();

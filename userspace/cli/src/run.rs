@@ -10,7 +10,7 @@ use anyhow::{Context, anyhow, bail};
 use weft_report::safe;
 use weft_steer::{ModuleOrders, Orders};
 use weft_symbols::{Elf, open_regular};
-use weft_tune::{Plan, PlanModule};
+use weft_tune::{Plan, PlanFile, PlanModule};
 
 /// No plan comes near this size.
 const MAX_PLAN_BYTES: u64 = 16 << 20;
@@ -36,36 +36,49 @@ pub struct Args {
 }
 
 pub fn run(args: Args) -> anyhow::Result<ExitCode> {
-    let plan = read_plan(&args.plan)?;
+    let PlanFile { threads, plan } = read_plan(&args.plan)?;
     check_builds(&plan, &args.command)?;
     let orders = |module: &PlanModule| ModuleOrders {
         build_id: module.build_id.clone(),
         name: file_name(&module.path),
         threads: module.regions.iter().filter_map(|region| Some((region.address, region.threads?))).collect(),
     };
-    let error = steered(&args.command, &Orders(plan.modules.iter().map(orders).collect()))?.exec();
+    let (orders, mut command) =
+        (Orders(plan.modules.iter().map(orders).collect()), on_threads(&args.command, threads));
+    if orders.0.iter().any(|module| !module.threads.is_empty()) {
+        steer(&mut command, &orders)?;
+    }
+    let error = command.exec();
     eprintln!("weft: {}", cannot_start(&args.command[0], &error));
     // As a shell reports them.
     Ok(ExitCode::from(if error.kind() == ErrorKind::NotFound { 127 } else { 126 }))
 }
 
-pub fn read_plan(path: &Path) -> anyhow::Result<Plan> {
+pub fn read_plan(path: &Path) -> anyhow::Result<PlanFile> {
     let mut bytes = Vec::new();
     if let Err(error) =
         std::fs::File::open(path).and_then(|file| file.take(MAX_PLAN_BYTES).read_to_end(&mut bytes))
     {
         bail!("cannot read the plan {}: {error}\n`weft tune -- CMD` writes one.", path.display());
     }
-    Plan::parse(&bytes).map_err(|error| anyhow!("{}, {error}", path.display()))
+    PlanFile::parse(&bytes).map_err(|error| anyhow!("{}, {error}", path.display()))
 }
 
-/// `command`, with the inline library loaded and given `orders`.
-pub fn steered(command: &[OsString], orders: &Orders) -> anyhow::Result<Command> {
-    let mut steered = Command::new(&command[0]);
+/// The command of these `words`, on at most `threads` OpenMP threads.
+pub fn on_threads(words: &[OsString], threads: Option<u32>) -> Command {
+    let given = std::env::var("OMP_NUM_THREADS").ok().and_then(|count| count.trim().parse::<u32>().ok());
+    let lower = threads.filter(|&count| given.is_none_or(|given| count < given));
+    let mut command = Command::new(&words[0]);
+    command.args(&words[1..]).envs(lower.map(|count| ("OMP_NUM_THREADS", count.to_string())));
+    command
+}
+
+/// Has `command` load the inline library, and gives that its `orders`.
+pub fn steer(command: &mut Command, orders: &Orders) -> anyhow::Result<()> {
     let preload = weft_record::preload::variables(None)
         .context("cannot set up the library that applies thread counts")?;
-    steered.args(&command[1..]).envs(preload).env(Orders::VARIABLE, orders.encode());
-    Ok(steered)
+    command.envs(preload).env(Orders::VARIABLE, orders.encode());
+    Ok(())
 }
 
 pub fn cannot_start(program: &OsStr, error: &std::io::Error) -> anyhow::Error {

@@ -12,7 +12,9 @@ use std::process::ExitCode;
 use std::time::Duration;
 
 use anyhow::{Context, bail};
-use weft_tune::{Conclusion, Journal, JournalError, MIN_RUNS, Method, Objective, Options, Plan, Rapl, tune};
+use weft_tune::{
+    Conclusion, Journal, JournalError, MIN_RUNS, Method, Objective, Options, PlanFile, Rapl, tune,
+};
 
 use crate::input::parse_duration;
 use crate::pinned_path::PinnedPath;
@@ -148,7 +150,7 @@ fn holds_plan(path: &Path) -> anyhow::Result<bool> {
 }
 
 /// Replaces the file in one step, so that a full disk leaves the old plan.
-fn write_plan(plan: &Plan, path: &Path) -> anyhow::Result<()> {
+fn write_plan(plan: &PlanFile, path: &Path) -> anyhow::Result<()> {
     use std::os::unix::fs::PermissionsExt;
     let pinned = PinnedPath::new(path)?;
     let target = std::path::absolute(pinned.target())?;

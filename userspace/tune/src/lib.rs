@@ -21,7 +21,7 @@ mod tuner;
 pub use energy::Rapl;
 pub use journal::{Journal, JournalError};
 pub use measurement::{Measurement, Objective, RegionKey, RegionTime};
-pub use plan::{Plan, PlanError, PlanModule, PlanRegion};
+pub use plan::{Plan, PlanError, PlanFile, PlanModule, PlanRegion};
 pub use scaling::Curve;
 pub use search::Method;
 pub use tuner::{Choice, Conclusion, MIN_RUNS, Options, Outcome, Phase, Program, Trial, Why, tune};

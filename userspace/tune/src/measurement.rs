@@ -13,6 +13,11 @@ pub struct RegionKey {
     pub address: u64,
 }
 
+impl RegionKey {
+    /// Stands for the whole program, whose count is `OMP_NUM_THREADS`.
+    pub const PROGRAM: Self = Self { build_id: String::new(), address: 0 };
+}
+
 /// One region in one run.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct RegionTime {

@@ -1,6 +1,6 @@
 //! The plan file: a thread count for each parallel region, in TOML that people edit.
 //!
-//! Every later release must read version 1. So only what applying a plan needs is a key, and the rest is
+//! Every later release must read every version. So only what applying a plan needs is a key, and the rest is
 //! comments. A new key needs a new version, because unknown keys are refused as typos.
 
 use std::collections::BTreeSet;
@@ -12,7 +12,17 @@ use toml::{Spanned, Value};
 
 use crate::toml_fault;
 
-const VERSION: i64 = 1;
+/// Version 2 adds the program's `threads`. A plan without them is written as version 1.
+const NEWEST_VERSION: i64 = 2;
+
+/// All that a plan file holds.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct PlanFile {
+    /// The program's `OMP_NUM_THREADS`, or `None` to leave it alone.
+    pub threads: Option<u32>,
+    /// Its regions.
+    pub plan: Plan,
+}
 
 /// Thread counts for a program's regions.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -67,6 +77,7 @@ struct Versioned {
 struct File {
     #[serde(rename = "version")]
     _version: Option<Value>,
+    threads: Option<Spanned<Value>>,
     #[serde(default)]
     module: Vec<Module>,
 }
@@ -105,6 +116,18 @@ fn without_controls(text: &str) -> String {
 }
 
 impl Plan {
+    /// Reads the regions of a plan file.
+    pub fn parse(bytes: &[u8]) -> Result<Self, PlanError> {
+        PlanFile::parse(bytes).map(|file| file.plan)
+    }
+
+    /// The text of a file with these regions.
+    pub fn to_toml(&self) -> String {
+        PlanFile { threads: None, plan: self.clone() }.to_toml()
+    }
+}
+
+impl PlanFile {
     /// Reads a plan file.
     pub fn parse(bytes: &[u8]) -> Result<Self, PlanError> {
         let text = decode(bytes);
@@ -117,12 +140,13 @@ impl Plan {
 
         // A newer plan has keys that would read as typos, so the version comes first.
         let version = toml::from_str::<Versioned>(&text).map_err(invalid)?.version;
-        if let Some(version) = version.as_ref().filter(|version| *version.get_ref() != VERSION.into()) {
+        let is_known = |it: &&Spanned<Value>| matches!(it.get_ref(), Value::Integer(1..=NEWEST_VERSION));
+        if let Some(version) = version.as_ref().filter(|version| !is_known(version)) {
             let cause = match version.get_ref() {
-                Value::Integer(newer) if *newer > VERSION => {
+                Value::Integer(newer) if *newer > NEWEST_VERSION => {
                     format!("this plan has version {newer}, which a newer weft wrote; upgrade, or tune again")
                 }
-                _ => format!("this is not a version of the plan format; write `version = {VERSION}`"),
+                _ => format!("this is not a version of the plan format; write `version = {NEWEST_VERSION}`"),
             };
             return Err(at(version.span().start, &cause));
         }
@@ -131,7 +155,15 @@ impl Plan {
             return Err(at(0, "a plan starts with `version = 1`; `weft tune` writes one"));
         }
 
-        let mut plan = Self::default();
+        let count = |threads: Spanned<Value>| match threads.get_ref() {
+            Value::Integer(count @ 1..=65_535) => Ok(Some(*count as u32)),
+            Value::String(word) if word.eq_ignore_ascii_case("default") => Ok(None),
+            _ => Err(at(
+                threads.span().start,
+                "threads is a whole number from 1 to 65535, unquoted, or \"default\"",
+            )),
+        };
+        let mut plan = Plan::default();
         for module in file.module {
             let (start, build_id) = (module.build_id.span().start, module.build_id.get_ref().to_lowercase());
             let digits = build_id.strip_prefix("content-").unwrap_or(&build_id);
@@ -146,20 +178,12 @@ impl Plan {
                 if !addresses.insert(*address.get_ref()) {
                     return Err(at(address.span().start, "this region is listed twice; remove one"));
                 }
-                let threads = match threads.get_ref() {
-                    Value::Integer(count @ 1..=65_535) => Some(*count as u32),
-                    Value::String(word) if word.eq_ignore_ascii_case("default") => None,
-                    _ => {
-                        let cause = "threads is a whole number from 1 to 65535, unquoted, or \"default\"";
-                        return Err(at(threads.span().start, cause));
-                    }
-                };
                 let (line, address) = (line(address.span().start), address.into_inner());
-                regions.push(PlanRegion { notes: Vec::new(), address, threads, line });
+                regions.push(PlanRegion { notes: Vec::new(), address, threads: count(threads)?, line });
             }
             plan.modules.push(PlanModule { path: module.path, build_id, regions });
         }
-        Ok(plan)
+        Ok(Self { threads: file.threads.map_or(Ok(None), count)?, plan })
     }
 
     /// The text of the file.
@@ -167,8 +191,10 @@ impl Plan {
         let comments = |notes: &[String]| -> String {
             notes.iter().map(|note| format!("# {}\n", without_controls(note))).collect()
         };
-        let mut text = format!("{}version = {VERSION}\n", comments(&self.notes));
-        for module in &self.modules {
+        let mut text = comments(&self.plan.notes);
+        text +=
+            &self.threads.map_or("version = 1\n".into(), |count| format!("version = 2\nthreads = {count}\n"));
+        for module in &self.plan.modules {
             let path = Value::from(&*module.path.to_string_lossy());
             let _ = write!(text, "\n[[module]]\npath = {path}\nbuild_id = \"{}\"\n", module.build_id);
             for PlanRegion { notes, address, threads, .. } in &module.regions {
@@ -219,6 +245,13 @@ threads = "default"
     }
 
     #[test]
+    fn a_count_for_the_program_is_version_2() {
+        let file = PlanFile { threads: Some(3), plan: Plan::default() };
+        assert_eq!(file.to_toml(), "version = 2\nthreads = 3\n");
+        assert_eq!(PlanFile::parse(file.to_toml().as_bytes()), Ok(file));
+    }
+
+    #[test]
     fn reads_what_editors_save() {
         let wide = format!("\u{feff}{VERSION_1}").encode_utf16().flat_map(u16::to_le_bytes).collect();
         for bytes in [
@@ -249,7 +282,8 @@ threads = "default"
             ("[[module]]", "[module]", 4, "write [[module]]"),
             ("[[module.region]]", "[module.region]", 13, "write [[module.region]]"),
             ("0a1b", "0a/b", 6, "not a build id"),
-            ("version = 1", "version = 2\nplaces = 4", 2, "a newer weft"),
+            ("version = 1", "version = 3\nplaces = 4", 2, "a newer weft"),
+            ("version = 1", "version = 2\nthreads = 0", 3, "from 1 to 65535"),
             ("version = 1", "verison = 1", 2, "unknown field `verison`"),
             ("version = 1", "", 1, "starts with `version = 1`"),
         ] {

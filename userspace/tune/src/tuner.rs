@@ -1,5 +1,7 @@
 //! The course of a tuning: measure the default, search, and confirm the winner, all within the limits.
 
+mod finalists;
+
 use std::time::Duration;
 
 use crate::search::{Dimension, Observation, Setting, default_setting};
@@ -66,6 +68,10 @@ pub trait Program {
     fn run(&mut self, trial: &Trial) -> Result<Measurement, Self::Error>;
     /// Whether the user wants this region left alone.
     fn skips(&mut self, region: &RegionTime) -> bool;
+    /// Whether a trial may give [`RegionKey::PROGRAM`] a count. If that wins, the outcome has a choice for it.
+    fn takes_one_count(&self) -> bool {
+        false
+    }
 }
 
 /// Why a region has its thread count.
@@ -158,6 +164,8 @@ fn median_seconds(runs: &[Measurement], key: &RegionKey) -> f64 {
     median(&runs.iter().filter_map(|run| Some(run.region(key)?.seconds)).collect::<Vec<_>>())
 }
 
+type Duel = Result<(Conclusion, Vec<Measurement>), String>;
+
 struct Tuner<'a, P> {
     program: &'a mut P,
     options: &'a Options,
@@ -180,6 +188,7 @@ impl<P: Program> Tuner<'_, P> {
         by_count.min(self.options.time.map_or(u32::MAX, |limit| by_time(limit) as u32))
     }
 
+    /// `setting` has a count for each dimension, and after those it may have one for the whole program.
     fn run(&mut self, phase: Phase, setting: &[u32]) -> Result<Measurement, P::Error> {
         let (mut threads, mut slowdown) = (Vec::new(), 1.0_f64);
         for ((&count, dimension), &choice) in setting.iter().zip(&self.space).zip(&self.searched) {
@@ -187,6 +196,11 @@ impl<P: Program> Tuner<'_, P> {
                 threads.push((self.outcome.choices[choice].region.key.clone(), count));
                 slowdown = slowdown.max(f64::from(dimension.threads) / f64::from(count));
             }
+        }
+        if let Some(&count) = setting.get(self.space.len()) {
+            threads.push((RegionKey::PROGRAM, count));
+            slowdown =
+                self.space.iter().map(|it| f64::from(it.threads) / f64::from(count)).fold(1.0, f64::max);
         }
         let longest = self.defaults.iter().map(|run| run.seconds).fold(0.0, f64::max);
         let patience = Duration::try_from_secs_f64(10.0 + 3.0 * slowdown * longest).ok();
@@ -264,9 +278,20 @@ impl<P: Program> Tuner<'_, P> {
         // The first run may have found the caches cold.
         let warm = &self.defaults[usize::from(self.defaults.len() > 1)..];
         let mut seen: Vec<_> = warm.iter().map(|run| self.observation(default.clone(), run)).collect();
+        let mut whole = self.try_whole_program(&seen)?;
         // Each rejection takes a region out of the search, which starts again from the runs that still apply.
         loop {
-            let (winner, rejected) = self.explore(&mut seen, reserve)?;
+            let (winner, rejected) = match self.explore(&mut seen, reserve)? {
+                (predicted, None) => self.choose(predicted, &mut seen)?,
+                rejected => rejected,
+            };
+            if let Some(whole) = whole.take_if(|_| rejected.is_none())
+                && self.beats(&whole, &winner, &seen)?
+                && let Ok(conclusion) = self.confirm(&whole.0)?
+                && (matches!(conclusion, Conclusion::Gain { .. }) || winner == default)
+            {
+                return Ok(conclusion);
+            }
             let rejected = match rejected {
                 Some(reason) => reason,
                 None if seen.iter().all(|run| run.setting == default) && self.outcome.limited => {
@@ -308,23 +333,35 @@ impl<P: Program> Tuner<'_, P> {
         Ok((search.best(), None))
     }
 
-    /// Runs `winner` against the default. Its runs in the search do not count: it won partly by their luck.
+    /// Runs `winner` against the default, and adopts it if it gains. Its runs in the search do not count: it won partly
+    /// by their luck.
     fn confirm(&mut self, winner: &[u32]) -> Result<Result<Conclusion, String>, P::Error> {
-        let (default, objective) = (default_setting(&self.space), self.options.objective);
+        let duel = self.duel([&default_setting(&self.space), winner], Phase::Confirm, 0)?;
+        Ok(duel.map(|(mut conclusion, runs)| {
+            if let Conclusion::Gain { output_differs, .. } = &mut conclusion {
+                *output_differs = self.adopt(winner, &runs);
+            }
+            conclusion
+        }))
+    }
+
+    /// Runs two `settings` in alternation, until it is plain whether the second gains or only `reserve` runs are left.
+    /// Gives the second's runs too, or why one was rejected.
+    fn duel(&mut self, settings: [&[u32]; 2], phase: Phase, reserve: u32) -> Result<Duel, P::Error> {
         let (mut runs, mut costs) = (Vec::new(), [Vec::new(), Vec::new()]);
         let mut conclusion = Conclusion::OutOfRuns;
         for pairs in 1..=MAX_PAIRS {
-            if self.runs_left() < 2 * (MIN_PAIRS + 1).saturating_sub(pairs).max(1) {
+            if self.runs_left() < reserve + 2 * (MIN_PAIRS + 1).saturating_sub(pairs).max(1) {
                 self.outcome.limited = true;
                 break;
             }
             // Swapping the order cancels a steady drift in the machine's speed.
             for side in [pairs as usize % 2, 1 - pairs as usize % 2] {
-                let run = self.run(Phase::Confirm, [&default[..], winner][side])?;
+                let run = self.run(phase, settings[side])?;
                 if let Some(reason) = run.rejected {
                     return Ok(Err(reason));
                 }
-                costs[side].push(objective.cost(run.seconds, run.energy));
+                costs[side].push(self.options.objective.cost(run.seconds, run.energy));
                 runs.extend((side == 1).then_some(run));
             }
             if pairs < MIN_PAIRS {
@@ -333,8 +370,7 @@ impl<P: Program> Tuner<'_, P> {
             let (default, tuned) = (median(&costs[0]), median(&costs[1]));
             let worthwhile = tuned < default * (1.0 - LEAST_GAIN);
             if worthwhile && chance_of_being_lower(&costs[1], &costs[0]) < CHANCE {
-                let output_differs = self.adopt(winner, &runs);
-                return Ok(Ok(Conclusion::Gain { default, tuned, pairs, output_differs }));
+                return Ok(Ok((Conclusion::Gain { default, tuned, pairs, output_differs: false }, runs)));
             }
             conclusion = Conclusion::Noise { default, tuned };
             if !worthwhile && (pairs >= RESERVED_PAIRS || chance_of_being_lower(&costs[0], &costs[1]) < 0.05)
@@ -342,7 +378,7 @@ impl<P: Program> Tuner<'_, P> {
                 break;
             }
         }
-        Ok(Ok(conclusion))
+        Ok(Ok((conclusion, runs)))
     }
 
     /// Puts `winner` in the outcome, and says whether its `runs` changed an output that was steady.
@@ -353,6 +389,10 @@ impl<P: Program> Tuner<'_, P> {
         }
         for choice in &mut self.outcome.choices {
             choice.seconds = Some(median_seconds(runs, &choice.region.key));
+        }
+        if let threads @ Some(_) = winner.get(self.space.len()).copied() {
+            let region = RegionTime { key: RegionKey::PROGRAM, ..Default::default() };
+            self.outcome.choices.push(Choice { region, threads, seconds: None, why: Why::Searched });
         }
         let usual = |run: &Measurement| run.output == self.defaults[0].output;
         self.defaults.iter().all(usual) && !runs.iter().all(usual)

@@ -130,10 +130,11 @@ impl<'a> Launcher<'a> {
         Ok((start.elapsed(), None))
     }
 
-    /// Runs the program under `orders`. The inner error says how it failed.
+    /// Runs the program under `orders`, on at most `threads` threads. The inner error says how it failed.
     pub fn measure(
         &mut self,
         orders: &Orders,
+        threads: Option<u32>,
         patience: Option<Duration>,
     ) -> anyhow::Result<Result<Measurement, String>> {
         let (tallies, output, errors) = (self.file("tallies"), self.file("stdout"), self.file("stderr"));
@@ -143,7 +144,8 @@ impl<'a> Launcher<'a> {
             Some((file, start)) => file.seek(SeekFrom::Start(*start)).and_then(|_| file.try_clone())?.into(),
             None => Stdio::null(),
         };
-        let mut command = crate::run::steered(self.command, orders)?;
+        let mut command = crate::run::on_threads(self.command, threads);
+        crate::run::steer(&mut command, orders)?;
         command
             .env(tally::VARIABLE, &tallies)
             .stdin(input)

@@ -5,7 +5,9 @@ use std::ffi::OsString;
 use std::path::Path;
 
 use weft_report::{fit, safe, units};
-use weft_tune::{Choice, Conclusion, Objective, Outcome, Plan, PlanModule, PlanRegion, Why};
+use weft_tune::{
+    Choice, Conclusion, Objective, Outcome, Plan, PlanFile, PlanModule, PlanRegion, RegionKey, Why,
+};
 
 use super::regions::{Names, hazards};
 use crate::run::file_name;
@@ -17,6 +19,8 @@ pub struct Summary<'a> {
     outcome: &'a Outcome,
     /// Each region with its name, longest first.
     regions: Vec<(&'a Choice, String)>,
+    /// The count for the whole program, if that won.
+    threads: Option<u32>,
     command: String,
     verdict: String,
     pub warnings: Vec<String>,
@@ -89,8 +93,11 @@ impl<'a> Summary<'a> {
         joules: bool,
         checked: bool,
     ) -> Self {
+        let (whole, choices): (Vec<_>, Vec<_>) =
+            outcome.choices.iter().partition(|choice| choice.region.key == RegionKey::PROGRAM);
+        let threads = whole.first().and_then(|choice| choice.threads);
         let mut regions: Vec<_> =
-            outcome.choices.iter().map(|of| (of, names.site(&of.region).to_string())).collect();
+            choices.iter().map(|&of| (of, names.site(&of.region).to_string())).collect();
         regions.sort_by(|a, b| b.0.region.seconds.total_cmp(&a.0.region.seconds));
         let mut warnings = Vec::new();
         if matches!(outcome.conclusion, Conclusion::Gain { output_differs: true, .. }) {
@@ -98,7 +105,7 @@ impl<'a> Summary<'a> {
                 "the program prints the same on every default run, but something else under the plan".into(),
             );
         }
-        let changed = outcome.choices.iter().filter(|choice| choice.threads.is_some());
+        let changed = choices.iter().filter(|choice| choice.threads.is_some());
         for path in changed.map(|choice| &choice.region.path).collect::<BTreeSet<_>>() {
             warnings
                 .extend(hazards(path).iter().map(|hazard| format!("{} {hazard}", safe(&file_name(path)))));
@@ -111,10 +118,13 @@ impl<'a> Summary<'a> {
             });
         }
         let command = command.iter().map(|word| quoted(word)).collect::<Vec<_>>().join(" ");
-        Self { outcome, regions, command, verdict: verdict(outcome, objective, joules), warnings }
+        let how =
+            threads.map(|count| format!(" It sets OMP_NUM_THREADS={count}, which no count by region beats."));
+        let verdict = verdict(outcome, objective, joules) + &how.unwrap_or_default();
+        Self { outcome, regions, threads, command, verdict, warnings }
     }
 
-    pub fn plan(&self) -> Plan {
+    pub fn plan(&self) -> PlanFile {
         let mut notes =
             vec![format!("Thread counts that `weft tune` found for: {}", self.command), self.verdict.clone()];
         notes.extend(self.warnings.iter().map(|warning| format!("Warning: {warning}.")));
@@ -145,7 +155,7 @@ impl<'a> Summary<'a> {
                 line: 0,
             });
         }
-        Plan { notes, modules }
+        PlanFile { threads: self.threads, plan: Plan { notes, modules } }
     }
 
     /// The table and the verdict. `plan` is where the plan was written, if it was.
@@ -157,7 +167,8 @@ impl<'a> Summary<'a> {
         let header = ["Region", ">Instances", ">Threads", ">Default", if gain { ">Tuned" } else { "" }, ""];
         let row = |(_, (choice, name)): (usize, &(&Choice, String))| {
             let region = &choice.region;
-            let threads = match choice.threads {
+            let lower = self.threads.filter(|&count| !region.fixed && count < region.default_threads);
+            let threads = match choice.threads.or(lower) {
                 Some(threads) => format!("{} → {threads}", region.default_threads),
                 None if region.fixed => "own".into(),
                 None => region.default_threads.to_string(),
@@ -169,7 +180,7 @@ impl<'a> Summary<'a> {
                 threads,
                 duration(region.seconds),
                 tuned,
-                remark(choice),
+                if lower.is_some() { String::new() } else { remark(choice) },
             ]
         };
         let rows: Vec<_> = shown.map(row).collect();

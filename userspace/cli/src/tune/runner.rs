@@ -70,6 +70,9 @@ impl<'a> Runner<'a> {
     /// Such as `count._omp_fn.0=1, relax._omp_fn.0=12`.
     fn describe(&mut self, trial: &Trial) -> String {
         let name = |(key, threads): &(RegionKey, u32)| {
+            if *key == RegionKey::PROGRAM {
+                return format!("OMP_NUM_THREADS={threads}");
+            }
             format!("{}={threads}", fit(&self.names.site(&self.seen[key]).function, 40))
         };
         let changes: Vec<_> = trial.threads.iter().map(name).collect();
@@ -78,8 +81,12 @@ impl<'a> Runner<'a> {
 
     fn measure(&mut self, trial: &Trial) -> anyhow::Result<Measurement> {
         let (setting, is_default) = (self.describe(trial), trial.threads.is_empty());
-        let run = match self.launcher.measure(&self.orders(trial), trial.patience)? {
+        let threads = trial.threads.iter().find(|(key, _)| *key == RegionKey::PROGRAM).map(|it| it.1);
+        let run = match self.launcher.measure(&self.orders(trial), threads, trial.patience)? {
             Ok(run) => run,
+            Err(_) if threads.is_some() => {
+                Measurement { rejected: Some("it failed".into()), ..Default::default() }
+            }
             Err(failure) if is_default => bail!(
                 "the program failed with the default threads {failure}\n\
                  It must succeed each time that it is run. Its input is empty, unless redirected from a file."
@@ -142,5 +149,9 @@ impl Program for Runner<'_> {
 
     fn skips(&mut self, region: &RegionTime) -> bool {
         self.skips.iter().any(|name| self.names.matches(region, name))
+    }
+
+    fn takes_one_count(&self) -> bool {
+        true
     }
 }
