@@ -14,12 +14,7 @@ static void serial_code(void) {
             rebuild_tables(4000000);
         }
 #pragma omp parallel num_threads(2)
-        {
-            if (mended) {
-                rebuild_tables(2000000);
-            }
-            work(12000000);
-        }
+        work(mended ? 14000000 : 12000000);
     }
 }
 
