@@ -3,6 +3,7 @@
 #pragma once
 
 #include "common.h"
+#include "python.h"
 
 #define SMALL_BLOCK_BYTES 32
 #define ABIS 4
@@ -179,6 +180,9 @@ static __always_inline bool enter(struct registers *regs) {
         return 0;
     }
 
+    if (!(cookie & COOKIE_BODY)) {
+        record_python(learned, PYTHON_OF_CALL, 0);
+    }
     struct args args = {};
     register_args(regs, args.values);
     // The size itself is checked, behind a barrier, because older verifiers lose a bound on the count.

@@ -166,7 +166,7 @@ static __always_inline u64 *begin_record(u64 ids, u64 kind, u8 extra, u16 functi
     void *ring = ring_of(cpu);
     u64 *record = ring ? bpf_ringbuf_reserve(ring, (words + 3) * 8, 0) : 0;
     if (!record) {
-        count_loss(kind == STACK);
+        count_loss(kind == STACK || kind == PYTHON_FRAMES || kind == PYTHON_CODE);
         return 0;
     }
     record[0] = ids;

@@ -4,6 +4,7 @@
 
 #include "common.h"
 #include "futexes.h"
+#include "python.h"
 
 static __always_inline void record_task(u8 kind, u8 extra, struct task_struct *task, u32 flags, u64 value) {
     release_futexes();
@@ -49,7 +50,7 @@ int on_exec(u64 *ctx) {
     // What was learned of the old program does not hold for the new one.
     u32 *stored = bpf_map_lookup_elem(&processes, &pid);
     if (stored) {
-        *stored = settings.default_flags ? settings.default_flags : flags & ~FRAGILE;
+        *stored = settings.default_flags ? settings.default_flags : flags & ~FRAGILE & ((1 << INTERPRETER_SHIFT) - 1);
     }
     record_task(EXEC, 0, task, flags, ctx[1]);
     return 0;
@@ -94,6 +95,7 @@ int on_signal(u64 *ctx) {
     cpu->last_signal = now;
     struct registers regs = {};
     bpf_probe_read_kernel(&regs, sizeof(regs), (void *)bpf_task_pt_regs(bpf_get_current_task_btf()));
+    record_python(flags_of(ids), PYTHON_OF_STACK, 0);
     record_stack(ids, STACK_OF_SIGNAL, REG_IP(&regs), REG_SP(&regs), REG_FP(&regs), REG_LR(&regs),
                  BPF_CORE_READ(info, si_code) > 0);
     return 0;

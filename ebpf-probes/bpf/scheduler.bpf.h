@@ -4,6 +4,7 @@
 
 #include "common.h"
 #include "futexes.h"
+#include "python.h"
 
 // When each sleeping thread whose stack may be read went to sleep.
 struct {
@@ -155,5 +156,7 @@ int on_sample(void *ctx) {
         cpu->has_sampled = 1;
         release_futexes();
     }
-    return (flags_of(current_ids()) & STACKS) != 0;
+    u32 flags = flags_of(current_ids());
+    record_python(flags, PYTHON_OF_STACK, PYTHON_LEAD_NS);
+    return (flags & STACKS) != 0;
 }

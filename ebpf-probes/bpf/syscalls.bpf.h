@@ -4,6 +4,7 @@
 
 #include "common.h"
 #include "futexes.h"
+#include "python.h"
 
 // Probes enter the kernel by these on x86-64, and AArch64 leaves the numbers unused.
 #define SYS_URETPROBE 335
@@ -45,6 +46,7 @@ int on_syscall_exit(u64 *ctx) {
         if (ring_is_past(7)) {
             count_loss(1);
         } else {
+            record_python(flags_of(ids), PYTHON_OF_STACK, 0);
             record_stack(ids, STACK_OF_SLEEP, REG_IP(&regs), REG_SP(&regs), REG_FP(&regs), REG_LR(&regs),
                          span);
         }

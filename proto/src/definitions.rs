@@ -185,6 +185,16 @@ references! {
     Omission.host: host_id -> HostId;
 }
 
+impl Frame {
+    /// The bit of `address` that marks a Python frame.
+    pub const PYTHON: u64 = 1 << 63;
+
+    /// Whether it is a line of Python. Its module is then its source file.
+    pub fn is_python(&self) -> bool {
+        self.address & Self::PYTHON != 0
+    }
+}
+
 impl Module {
     /// The last part of its path.
     pub fn file_name(&self) -> &str {

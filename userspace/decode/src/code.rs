@@ -6,8 +6,10 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use weft_proto::{FrameId, ModuleId, StackId, schema};
 use weft_symbols::{AddressSpace, Elf, Registers, UnwindCache};
 
+use crate::interpreter::{self, Merged};
 use crate::module::Module;
 use crate::output::{self, Output};
+use crate::python::PythonStack;
 
 /// Past this many nodes the call tree stops growing, and new paths keep only their innermost frame.
 const MAX_STACKS: usize = 1 << 20;
@@ -15,14 +17,29 @@ const MAX_STACKS: usize = 1 << 20;
 /// A module's index in [`Code`].
 pub type ModuleIndex = u32;
 
+/// A module, and an address in its file.
+type Place = (ModuleIndex, u64);
+
+/// A call path as it was unwound.
+#[derive(Clone, Default)]
+pub struct NativePath {
+    /// Innermost first.
+    places: Vec<Place>,
+    /// It reaches its thread's start.
+    is_whole: bool,
+}
+
 /// The code of all processes.
 #[derive(Default)]
 pub struct Code {
     /// Each with its id in the file, once something there refers to it.
     modules: FxHashMap<ModuleIndex, (Arc<Module>, ModuleId)>,
     next_module: ModuleIndex,
-    frames: FxHashMap<(ModuleIndex, u64), FrameId>,
+    frames: FxHashMap<Place, FrameId>,
     stacks: FxHashMap<(StackId, FrameId), StackId>,
+    /// Each Python file is a module, whose addresses are a hash of a function's name and a line.
+    python_files: FxHashMap<String, ModuleId>,
+    python_frames: FxHashMap<(ModuleId, u64), FrameId>,
     /// Frames that have no symbols yet.
     pub unnamed: Vec<(schema::Frame, Arc<Elf>)>,
     cache: UnwindCache,
@@ -76,7 +93,7 @@ impl Code {
         space.locate(address).map_or(FrameId::NONE, |place| self.frame_at(out, place))
     }
 
-    fn frame_at(&mut self, out: &mut Output, (index, address): (ModuleIndex, u64)) -> FrameId {
+    fn frame_at(&mut self, out: &mut Output, (index, address): Place) -> FrameId {
         if let Some(&id) = self.frames.get(&(index, address)) {
             return id;
         }
@@ -86,6 +103,24 @@ impl Code {
         out.writer.define(frame.clone());
         self.unnamed.push((frame, self.module(index).elf.clone()));
         *self.frames.entry((index, address)).or_insert(id)
+    }
+
+    /// The frame at `line` of a Python function.
+    pub(crate) fn python_frame(
+        &mut self,
+        out: &mut Output,
+        file: &str,
+        function: &str,
+        line: u32,
+    ) -> FrameId {
+        let module = *self.python_files.entry(file.into()).or_insert_with(|| {
+            out.define(|id| schema::Module { id, path: file.into(), ..Default::default() })
+        });
+        let address = schema::Frame::PYTHON | u64::from(crc32fast::hash(function.as_bytes())) << 32 | u64::from(line);
+        *self.python_frames.entry((module, address)).or_insert_with(|| {
+            let locations = vec![schema::Location { function: function.into(), file: file.into(), line }];
+            out.define(|id| schema::Frame { id, module: module.0, address, locations })
+        })
     }
 
     /// The path of `frame` called from `parent`.
@@ -105,49 +140,55 @@ impl Code {
     /// Unwinds a copy of a stack.
     pub fn unwind(
         &mut self,
-        out: &mut Output,
         space: &mut AddressSpace,
         registers: Registers,
         at_return: bool,
         bytes: &[u8],
-    ) -> StackId {
-        let mut addresses = std::mem::take(&mut self.unwound);
-        addresses.clear();
-        let whole = space.unwind(&mut self.cache, registers, at_return, bytes, &mut addresses);
+    ) -> NativePath {
+        self.unwound.clear();
+        let whole = space.unwind(&mut self.cache, registers, at_return, bytes, &mut self.unwound);
         // A wrapper is no caller of the program's. As a sample's innermost frame, it is weft's own cost.
-        let mut stack = self.path(out, space, addresses.iter().copied().skip((!at_return).into()), whole);
-        if let Some(place) =
-            addresses.first().filter(|_| !at_return).and_then(|address| space.locate(*address))
-        {
-            stack = self.extend(out, stack, place);
-        }
-        self.unwound = addresses;
-        stack
+        let mut path = self.locate(space, self.unwound.iter().copied().skip((!at_return).into()), whole);
+        let innermost =
+            self.unwound.first().filter(|_| !at_return).and_then(|address| space.locate(*address));
+        path.places.splice(..0, innermost);
+        path
     }
 
-    /// The path through `addresses`, innermost first, without the wrappers. If not `whole`, its start is unknown.
-    pub fn path(
-        &mut self,
-        out: &mut Output,
+    /// The path through `addresses`, innermost first, without the wrappers. If not `is_whole`, its start is unknown.
+    pub fn locate(
+        &self,
         space: &AddressSpace,
-        addresses: impl DoubleEndedIterator<Item = u64>,
-        whole: bool,
-    ) -> StackId {
-        let mut stack = if whole { StackId::NONE } else { self.orphan(out, FrameId::NONE) };
-        for place in addresses.rev().filter_map(|address| space.locate(address)) {
-            if !self.module(place.0).is_inline_library {
-                stack = self.extend(out, stack, place);
-            }
+        addresses: impl Iterator<Item = u64>,
+        is_whole: bool,
+    ) -> NativePath {
+        let places = addresses.filter_map(|address| space.locate(address));
+        NativePath {
+            places: places.filter(|place| !self.module(place.0).is_inline_library).collect(),
+            is_whole,
         }
-        stack
     }
 
-    fn extend(&mut self, out: &mut Output, stack: StackId, place: (ModuleIndex, u64)) -> StackId {
-        let frame = self.frame_at(out, place);
-        match self.stacks.get(&(stack, frame)) {
-            Some(&known) => known,
-            None if self.stacks.len() < MAX_STACKS => self.child(out, stack, frame),
-            None => self.orphan(out, frame),
+    /// The stack of a thread that is on the `native` path, with any `python` frames that it has.
+    pub fn path(&mut self, out: &mut Output, native: &NativePath, python: &PythonStack) -> StackId {
+        let (frames, is_whole) = if python.runs.is_empty() {
+            (Vec::from_iter(native.places.iter().copied().map(Merged::Native)), native.is_whole)
+        } else {
+            let roles = native.places.iter().map(|&place| (place, self.module(place.0).role_at(place.1)));
+            interpreter::merge(&Vec::from_iter(roles), native.is_whole, python)
+        };
+        let mut stack = if is_whole { StackId::NONE } else { self.orphan(out, FrameId::NONE) };
+        for frame in frames.into_iter().rev() {
+            let frame = match frame {
+                Merged::Native(place) => self.frame_at(out, place),
+                Merged::Python(frame) => frame,
+            };
+            stack = match self.stacks.get(&(stack, frame)) {
+                Some(&known) => known,
+                None if self.stacks.len() < MAX_STACKS => self.child(out, stack, frame),
+                None => self.orphan(out, frame),
+            };
         }
+        stack
     }
 }

@@ -8,13 +8,17 @@ mod blocks;
 mod calls;
 mod clock;
 mod code;
+mod interpreter;
 mod module;
 mod opencl;
 mod output;
+mod python;
 
 pub use blocks::{Blocks, Drain, Progress, Spent};
 pub use calls::{Context, Mpi, Placement, ProcessCalls, Shared, ThreadCalls};
 pub use clock::TickClock;
-pub use code::{Code, ModuleIndex};
+pub use code::{Code, ModuleIndex, NativePath};
+pub use interpreter::Interpreter;
 pub use module::{Entry, INLINE_LIBRARY_PREFIX, Module};
 pub use output::{Output, ThreadStreams};
+pub use python::{CodeObjects, PythonStack};

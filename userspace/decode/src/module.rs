@@ -8,6 +8,8 @@ use rustc_hash::FxHashMap;
 use weft_apis::{Abi, Api, Spelling};
 use weft_symbols::{Elf, Symbol};
 
+use crate::interpreter::{Interpreter, Role};
+
 /// How the inline library's file name begins.
 pub const INLINE_LIBRARY_PREFIX: &str = "libweft-inline-";
 /// Device APIs that are not traced, each with a symbol that only its runtime exports.
@@ -60,6 +62,10 @@ pub struct Module {
     pub untraced_api: Option<&'static str>,
     /// The API that it is a runtime, binding, plug-in, interposer or driver of. A program with a runtime linked in is none.
     pub part_of: Option<Api>,
+    /// The Python interpreter that it holds.
+    pub interpreter: Option<Interpreter>,
+    /// Whether it is the C library, or the `python` program of an interpreter that is a library.
+    starts_python: bool,
     /// Kept open so that probes go on this very file, wherever it now is.
     file: Option<File>,
     entries: OnceLock<Vec<Entry>>,
@@ -92,6 +98,10 @@ impl Module {
             part_of: part_of.filter(|_| !is_program(&elf)),
             // A library's descriptor is needed only for its own probes.
             file: file.filter(|_| !apis.is_empty() || is_binding || is_interposer || is_opencl_driver),
+            interpreter: Interpreter::of(&elf),
+            starts_python: ["libc.so", "libc-2.", "libpthread", "python"]
+                .iter()
+                .any(|start| name.starts_with(start)),
             is_opencl_driver,
             is_interposer,
             apis,
@@ -106,6 +116,11 @@ impl Module {
     /// Whether it is a program, and no library.
     pub fn is_program(&self) -> bool {
         is_program(&self.elf)
+    }
+
+    pub(crate) fn role_at(&self, address: u64) -> Role {
+        let other = if self.starts_python { Role::StartUp } else { Role::Other };
+        self.interpreter.as_ref().map_or(other, |interpreter| interpreter.role_at(address))
     }
 
     /// The API whose functions it defines without being a runtime of it: as an interposer, or as a driver.

@@ -20,6 +20,7 @@ mod openmp;
 mod patch;
 mod plan;
 mod polls;
+mod python;
 mod redirect;
 mod sandbox;
 mod session;

@@ -18,7 +18,7 @@ use crate::loaded::{self, Object};
 use crate::mpi::Library;
 use crate::patch::{self, Patch};
 use crate::slot::{self, Kind, Slot};
-use crate::{arch, mapping, mpi, opencl, openmp, plan, session, thread};
+use crate::{arch, mapping, mpi, opencl, openmp, plan, python, session, thread};
 
 /// The functions of the C library that can install a seccomp filter.
 const SANDBOX_IMPORTS: &[&str] = &["prctl", "syscall"];
@@ -158,12 +158,19 @@ pub fn scan_all() {
     announce(with_objects_held(|| wrap_runtimes(true)));
 }
 
-fn announce(found: Option<bool>) {
+/// What a scan has found.
+#[derive(Clone, Copy)]
+struct Found {
+    runtime: bool,
+    python: bool,
+}
+
+fn announce(found: Option<Found>) {
     let (Some(found), Some(settings)) = (found, session::settings()) else { return };
-    if found || settings.pause {
+    if found.runtime || found.python || settings.pause {
         session::announce_code();
     }
-    if found && settings.calls {
+    if found.runtime && settings.calls {
         thread::current();
     }
 }
@@ -182,8 +189,8 @@ fn with_objects_held<T: Default>(mut work: impl FnMut() -> T) -> T {
     result
 }
 
-/// Returns whether it found a runtime, or `None` if nothing was loaded.
-fn wrap_runtimes(afresh: bool) -> Option<bool> {
+/// `None` if nothing was loaded.
+fn wrap_runtimes(afresh: bool) -> Option<Found> {
     // The loader runs one scan at a time. Only a fork in the middle of one can leave this locked.
     let mut state = STATE.try_lock().ok()?;
     let (loads, before) = (loaded::changes().0, if afresh { 0 } else { state.loads });
@@ -248,7 +255,7 @@ fn wrap_runtimes(afresh: bool) -> Option<bool> {
         }
     }
     wrapped.failure.into_iter().for_each(|reason| mapping::report(reason, 0));
-    Some(found)
+    Some(Found { runtime: found, python: newest.iter().any(python::find_in) })
 }
 
 /// The objects that may call a wrapped function.

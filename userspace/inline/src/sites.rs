@@ -1,13 +1,15 @@
 //! Where a thread's calls come from.
 //!
 //! A call path is unwound once, which shows where on the stack its return addresses lie. A later call from the same
-//! site and depth has that path if those few words are the same.
+//! site and depth has that path if those few words are the same. If the path leads through a Python interpreter, each
+//! hash of the Python frames gets a site of its own.
 
 use weft_apis::Api;
 use weft_wire::log::{Cell, Log};
 use weft_wire::note::{Note, PATHS, Template};
 
 use crate::arch::{self, Caller};
+use crate::python::{self, Frames, KnownCodes};
 use crate::slot::Slot;
 use crate::unwind::{MAX_FRAMES, Unwinder};
 use crate::{loaded, meter, redirect, sandbox};
@@ -15,6 +17,8 @@ use crate::{loaded, meter, redirect, sandbox};
 const BUCKETS: usize = 1024;
 const MAX_WORDS: usize = 32 << 10;
 const NONE: u16 = u16::MAX;
+/// No stack pointer has this bit.
+const PYTHON: u64 = 1 << 63;
 
 /// A return address, and where it lies.
 #[derive(Clone, Copy)]
@@ -37,9 +41,11 @@ struct Site {
     cell: Cell<0>,
 }
 
+#[derive(Clone, Copy)]
 struct Path {
+    /// For a path with Python frames, their hash.
     return_address: u64,
-    /// 0 if the path is the return address alone.
+    /// 0 if the path is the return address alone. For one with Python frames, [`PYTHON`] and the index of its native path.
     sp: u64,
     first_word: u32,
     /// The value of `Log::losses` when the recorder was told the path.
@@ -54,6 +60,8 @@ struct Path {
     is_whole: bool,
     /// The call is the runtime's own.
     is_internal: bool,
+    /// It is native, and leads through the Python interpreter.
+    is_in_python: bool,
 }
 
 /// An index into a thread's [`Sites`], until the next search.
@@ -65,6 +73,7 @@ pub struct Sites {
     sites: Vec<Site>,
     words: Vec<Word>,
     unwinder: Unwinder,
+    known_codes: KnownCodes,
 }
 
 #[inline(always)]
@@ -89,7 +98,7 @@ impl Sites {
     pub fn new(unwinder: Unwinder) -> Option<Self> {
         let (mut sites, mut words) = (Vec::new(), Vec::new());
         sites.try_reserve_exact(32).and(words.try_reserve_exact(2 * MAX_FRAMES)).ok()?;
-        Some(Self { buckets: [NONE; BUCKETS], sites, words, unwinder })
+        Some(Self { buckets: [NONE; BUCKETS], sites, words, unwinder, known_codes: KnownCodes::new() })
     }
 
     /// Gives a thread that was made in advance its stack.
@@ -137,7 +146,72 @@ impl Sites {
             Some(found) => found,
             None => self.add(log, slot, caller, return_address, sp)?,
         };
+        if self.is_in_python(site) {
+            return self.find_in_python(log, slot, caller, site);
+        }
         (!is_internal).then_some(site)
+    }
+
+    #[inline(always)]
+    fn is_in_python(&self, SiteId(index): SiteId) -> bool {
+        self.sites.get(usize::from(index)).is_some_and(|site| site.path.is_in_python)
+    }
+
+    /// The hash of the thread's Python frames, if it has any.
+    #[inline(always)]
+    fn python_hash(&self, native: SiteId) -> Option<u64> {
+        // SAFETY: `native` was just found on this thread's stack, and so was its return address in the interpreter.
+        self.is_in_python(native).then(|| unsafe { Frames::of_this_thread() })?.map(Frames::fingerprint)
+    }
+
+    /// The site of a call by the `native` path, with the thread's Python frames.
+    #[inline(never)]
+    fn find_in_python(
+        &mut self,
+        log: &Log,
+        slot: &Slot,
+        caller: Caller,
+        mut native: SiteId,
+    ) -> Option<SiteId> {
+        let Some(hash) = self.python_hash(native) else { return Some(native) };
+        if let Some((site, _)) = self.search(slot.id, hash, PYTHON | u64::from(native.0)) {
+            return Some(site);
+        }
+        if log.is_crowded() {
+            return Some(native);
+        }
+        if !self.make_room() {
+            native = self.add(log, slot, caller, caller.program_site()?, caller.sp)?.0;
+        }
+        let (path, sp) = (self.sites.get(usize::from(native.0))?.path, PYTHON | u64::from(native.0));
+        Some(self.insert(Path {
+            return_address: hash,
+            sp,
+            told: 0,
+            variable_words: 0,
+            is_in_python: false,
+            ..path
+        }))
+    }
+
+    /// Makes room for one more site. Returns false if it has had to forget all others.
+    fn make_room(&mut self) -> bool {
+        let has_room = self.sites.len() < self.sites.capacity()
+            && self.words.capacity() - self.words.len() >= MAX_FRAMES;
+        let may_grow = !sandbox::is_closed() && self.sites.len() < PATHS && self.words.len() < MAX_WORDS;
+        let mut grow = || self.sites.try_reserve(1).and(self.words.try_reserve(MAX_FRAMES)).is_ok();
+        let keeps_all = (has_room || may_grow && grow()) && self.sites.len() < PATHS;
+        if !keeps_all {
+            self.clear();
+        }
+        keeps_all
+    }
+
+    fn insert(&mut self, path: Path) -> SiteId {
+        let index = self.sites.len() as u16;
+        let next = std::mem::replace(&mut self.buckets[bucket(path.return_address, path.sp)], index);
+        self.sites.push(Site { path: Path { next, ..path }, cell: Cell::default() });
+        SiteId(index)
     }
 
     /// The template of the calls of `slot` from `caller`, if that path has been seen. That of the runtime's own calls is
@@ -147,12 +221,16 @@ impl Sites {
         #[cold]
         #[inline(never)]
         fn further(sites: &mut Sites, function: u16, site: u64, sp: u64) -> Option<&Cell<0>> {
-            let (SiteId(index), _) = sites.search(function, site, sp)?;
-            sites.sites.get(usize::from(index)).map(|site| &site.cell)
+            let (mut found, _) = sites.search(function, site, sp)?;
+            if let Some(hash) = sites.python_hash(found) {
+                (found, _) = sites.search(function, hash, PYTHON | u64::from(found.0))?;
+            }
+            sites.sites.get(usize::from(found.0)).map(|site| &site.cell)
         }
         let first = usize::from(self.buckets[bucket(site, sp)]);
         let path = &self.sites.get(first)?.path;
         if path.starts_at(slot.id, site, sp)
+            && !path.is_in_python
             && !path.variable_words(&self.words).iter().any(Word::has_changed)
         {
             return Some(&self.sites[first].cell);
@@ -177,19 +255,14 @@ impl Sites {
         if sp == 0 && bare.is_some() {
             return bare;
         }
-        let has_room = self.sites.len() < self.sites.capacity()
-            && self.words.capacity() - self.words.len() >= MAX_FRAMES;
-        let may_grow = !sandbox::is_closed() && self.sites.len() < PATHS && self.words.len() < MAX_WORDS;
-        let mut grow = || self.sites.try_reserve(1).and(self.words.try_reserve(MAX_FRAMES)).is_ok();
-        if !(has_room || may_grow && grow()) || self.sites.len() >= PATHS {
-            self.clear();
-        }
+        self.make_room();
         let is_internal = !slot.starts_region() && is_in_runtime(address.wrapping_sub(1), slot.row.api());
         let first_word = self.words.len();
         let is_whole = sp != 0
             && !is_internal
             && self.unwinder.walk(caller, |place, value| self.words.push(Word { place, value }));
-        let (index, bucket) = (self.sites.len() as u16, &mut self.buckets[bucket(address, sp)]);
+        let mut callers = self.words.iter().skip(first_word).map(|word| arch::code_address(word.value));
+        let is_in_python = callers.any(python::holds);
         let words = (self.words.len() - first_word) as u8;
         let path = Path {
             return_address: address,
@@ -197,23 +270,32 @@ impl Sites {
             first_word: first_word as u32,
             told: 0,
             function: slot.id,
-            next: std::mem::replace(bucket, index),
+            next: NONE,
             words,
             variable_words: words.saturating_sub(is_whole.into()),
             telltale: 0,
             is_whole,
             is_internal,
+            is_in_python,
         };
-        self.sites.push(Site { path, cell: Cell::default() });
-        Some((SiteId(index), is_internal))
+        Some((self.insert(path), is_internal))
     }
 
     /// Writes the entry of a call from `site`.
     #[inline(always)]
     pub fn write_entry(&mut self, log: &mut Log, SiteId(number): SiteId, time: u64) {
-        let Some(site) = self.sites.get_mut(usize::from(number)) else { return };
-        let (path, words) = (&mut site.path, &self.words);
-        log.event(&mut site.cell, time, [], move |log| path.describe(log, words, number, time));
+        let Some((earlier, [site, ..])) = self.sites.split_at_mut_checked(number.into()) else { return };
+        let (path, words, known_codes) = (&mut site.path, &self.words, &mut self.known_codes);
+        log.event(&mut site.cell, time, [], move |log| {
+            if std::mem::replace(&mut path.told, log.losses()) != log.losses() {
+                let native = earlier.get((path.sp ^ PYTHON) as usize).map(|site| &site.path);
+                // SAFETY: this call was found to have Python frames.
+                let frames = native.and_then(|_| unsafe { Frames::of_this_thread() });
+                frames.into_iter().for_each(|frames| frames.describe(log, known_codes, time));
+                native.unwrap_or(path).describe(log, words, number, time);
+            }
+            Template::Enter { function: path.function, path: number }
+        });
     }
 }
 
@@ -231,15 +313,12 @@ impl Path {
         unsafe { words.get_unchecked(first..first + usize::from(self.variable_words)) }
     }
 
-    /// The template of its calls. The recorder is first told the path, unless it knows it as `number`.
-    fn describe(&mut self, log: &mut Log, words: &[Word], number: u16, time: u64) -> Template<'static> {
-        if std::mem::replace(&mut self.told, log.losses()) != log.losses() {
-            let mut addresses = [self.return_address; MAX_FRAMES];
-            let own = words.iter().skip(self.first_word as usize).take(self.words.into());
-            addresses[1..].iter_mut().zip(own).for_each(|(to, word)| *to = arch::code_address(word.value));
-            let addresses = addresses.get(..=self.words.into()).unwrap_or_default();
-            log.note(time, Note::Path { number, whole: self.is_whole, addresses });
-        }
-        Template::Enter { function: self.function, path: number }
+    /// Tells the recorder that this is the path `number`.
+    fn describe(&self, log: &mut Log, words: &[Word], number: u16, time: u64) {
+        let mut addresses = [self.return_address; MAX_FRAMES];
+        let own = words.iter().skip(self.first_word as usize).take(self.words.into());
+        addresses[1..].iter_mut().zip(own).for_each(|(to, word)| *to = arch::code_address(word.value));
+        let addresses = addresses.get(..=self.words.into()).unwrap_or_default();
+        log.note(time, Note::Path { number, whole: self.is_whole, addresses });
     }
 }

@@ -7,7 +7,9 @@ use std::path::Path;
 use std::process::Command;
 
 fn main() -> Result<(), Box<dyn std::error::Error>> {
-    for source in ["../apis/src", "../inline", "../steer/src", "../wire/src", "../../gpu-bridge/src"] {
+    for source in
+        ["../apis/src", "../inline", "../python/src", "../steer/src", "../wire/src", "../../gpu-bridge/src"]
+    {
         println!("cargo::rerun-if-changed={source}");
     }
     let (out, target) = (var("OUT_DIR")?, var("TARGET")?);

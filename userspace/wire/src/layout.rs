@@ -69,6 +69,25 @@ constants! {
     INTERRUPT: u8 = 23;
     /// Calls of the system call `function` have ended with no records of their own: their number.
     SYSCALLS_COUNTED: u8 = 24;
+    /// Part `extra` of the thread's Python frames, for the purpose `function`: how many it has, the address of the next
+    /// frame or 0, the time taken so far, then two words a frame. All parts have one time.
+    PYTHON_FRAMES: u8 = 25;
+    /// A Python code object: its address; its first line, Python's minor version << 32, and the widths of the characters
+    /// of its name << 40 and of its file << 48; then blocks of its name, its file and its table of lines.
+    PYTHON_CODE: u8 = 26;
+
+    /// The frames are those of the call that is entered next.
+    PYTHON_OF_CALL: u16 = 0;
+    /// They are those of the stack that follows.
+    PYTHON_OF_STACK: u16 = 1;
+    /// Some kernels read a sample's time before its BPF program runs, so its frames are dated this much earlier.
+    PYTHON_LEAD_NS: u64 = 50_000;
+    /// How many frames a part has room for.
+    PYTHON_FRAMES_AT_ONCE: usize = 16;
+    /// The most Python frames of a stack.
+    MAX_PYTHON_FRAMES: usize = 256;
+    /// The most bytes of a function's name, and of its file's.
+    PYTHON_TEXT_BYTES: usize = 512;
 
     /// The exit is a jump to another function, whose end is not seen.
     TAIL_CALL: u8 = 1;
@@ -112,6 +131,10 @@ constants! {
     FRAGILE: u32 = 4;
     /// The recorder's own flag: its system calls are recorded, so that their cost can be measured.
     CALIBRATING: u32 = 8;
+    /// From this bit on, a process's flags hold the number of its Python interpreter, or 0.
+    INTERPRETER_SHIFT: u32 = 16;
+    /// One more than the highest such number.
+    MAX_INTERPRETERS: u32 = 2048;
     /// The id of a task outside the recorder's PID namespace.
     FOREIGN_ID: u32 = u32::MAX;
 

@@ -88,6 +88,10 @@ pub enum Note<'a> {
     Open(Slice),
     /// The return addresses of a call path, innermost first. It is `whole` if it reaches the thread's start.
     Path { number: u16, whole: bool, addresses: &'a [u64] },
+    /// The Python frames of the next path, two words each. The second is the line.
+    PythonFrames { whole: bool, frames: &'a [u64] },
+    /// A code object that those name, as in [`crate::layout::PYTHON_CODE`].
+    PythonCode { record: &'a [u64] },
     /// Further members of the next communicator, as [`crate::mpi::Group::runs`] packs them.
     Members { runs: &'a [u64] },
     /// A communicator. The first `size` of its members are its own group, and any others the remote one.
@@ -138,6 +142,8 @@ impl<'a> Note<'a> {
             Self::World { rank, size } => (37, rank, size.into(), none),
             Self::Lost { count, since } => (38, count, since, none),
             Self::Layer { time, record } => (39, 0, time, record),
+            Self::PythonFrames { whole, frames } => (40, 0, whole.into(), frames),
+            Self::PythonCode { record } => (41, 0, 0, record),
         };
         let extra = &extra[..extra.len().min(MAX_EXTRA_WORDS)];
         ([kind | (extra.len() as u64) << 16 | u64::from(small) << 32, large], extra)
@@ -181,6 +187,8 @@ impl<'a> Note<'a> {
             37 => Self::World { rank: small, size: large as u32 },
             38 => Self::Lost { count: small, since: large },
             39 => Self::Layer { time: large, record: extra },
+            40 => Self::PythonFrames { whole: large != 0, frames: extra },
+            41 => Self::PythonCode { record: extra },
             kind => {
                 let origin = *[Unknown, World, Own, Made, Earlier].get(usize::from(kind.checked_sub(64)?))?;
                 Self::Comm { number: u16::from((head >> 8) as u8), origin, lineage: large, size: small }
@@ -207,6 +215,6 @@ mod tests {
             assert_eq!(Note::decode(&mut &again[..again.len() - 1]), None);
             kinds += 1;
         }
-        assert_eq!(kinds, 19 + 8 + 5);
+        assert_eq!(kinds, 19 + 10 + 5);
     }
 }

@@ -9,6 +9,7 @@ use weft_wire::mpi::{Group, MAX_RANKS, Members};
 use weft_wire::note::{self, COMMS, CommOrigin, Note, PATHS, Slice};
 
 use crate::calls::{Comm, Context, ProcessCalls, Shared};
+use crate::python::{CodeObjects, Position, RawFrames};
 
 /// What one thread has numbered.
 #[derive(Default)]
@@ -16,6 +17,9 @@ pub struct Notes {
     /// Each path's site and stack.
     paths: Vec<(FrameId, StackId, Entry)>,
     comms: Vec<Option<Arc<Comm>>>,
+    python_code: CodeObjects,
+    /// Those of the next path.
+    python_frames: RawFrames,
     /// The members of the next communicator.
     members: Vec<u32>,
     /// The last time of the OpenCL layer, in ticks and converted. All the commands that a wait ended share one.
@@ -75,7 +79,10 @@ impl Notes {
             Note::Path { number, whole, addresses } => {
                 let calls = addresses.iter().map(|address| address.wrapping_sub(1));
                 let site = calls.clone().next().map_or(FrameId::NONE, |address| scope.frame(address));
-                let stack = scope.shared.code.path(scope.cx.out, &scope.process.sites.space, calls, whole);
+                let (code, frames) = (&mut scope.shared.code, std::mem::take(&mut self.python_frames));
+                let python = self.python_code.stack(code, scope.cx.out, &frames, Position::Line);
+                let stack =
+                    code.path(scope.cx.out, &code.locate(&scope.process.sites.space, calls, whole), &python);
                 store(
                     &mut self.paths,
                     usize::from(number) % PATHS,
@@ -83,6 +90,11 @@ impl Notes {
                     (site, stack, Entry::PathUnwound),
                 );
             }
+            Note::PythonFrames { whole, frames } => {
+                self.python_frames =
+                    RawFrames { words: frames.into(), is_whole: whole, ..RawFrames::default() }
+            }
+            Note::PythonCode { record } => self.python_code.learn(record),
             Note::Members { runs } => {
                 let room = MAX_RANKS.saturating_sub(self.members.len());
                 self.members.extend(runs.iter().flat_map(|run| Group::ranks_in(*run)).take(room));

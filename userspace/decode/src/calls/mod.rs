@@ -22,9 +22,13 @@ use self::sites::Site;
 pub use self::sites::Sites;
 use crate::code::Code;
 use crate::opencl;
+use crate::output::Output;
+use crate::python::{CodeObjects, Position, RawFrames};
 
 /// No program nests calls this deeply, so more is a sign of garbage.
 const MAX_OPEN_CALLS: usize = 4096;
+/// Python frames belong to a stack that follows them within this time.
+const PYTHON_FRESH_NS: Nanos = 10 * layout::PYTHON_LEAD_NS;
 
 /// What the decoders of all processes share.
 #[derive(Default)]
@@ -77,6 +81,8 @@ pub struct ThreadCalls {
     binding: Option<(u16, u64, u64)>,
     /// The path that has just been unwound.
     fresh_path: StackId,
+    /// Its Python frames, for its next call and for its next stack.
+    python: [RawFrames; 2],
     /// A thread count for libomp's next region.
     pushed_threads: u32,
     /// Whether any call has been seen, or looked for on its stack.
@@ -94,6 +100,8 @@ pub struct ProcessCalls {
     pub openmp: openmp::OpenMp,
     /// Its devices and commands.
     pub opencl: opencl::Decoder,
+    /// The Python code that the kernel has seen it run.
+    pub python: CodeObjects,
     /// The APIs that the inline library records, so that their uprobes must not count too.
     pub inline_apis: Vec<Api>,
     /// Whether any call came by uprobes.
@@ -135,6 +143,21 @@ impl ProcessCalls {
         }
     }
 
+    /// Unwinds a sample, or the stack of a sleep or a signal.
+    pub fn stack_of(
+        &mut self,
+        code: &mut Code,
+        out: &mut Output,
+        thread: &ThreadCalls,
+        record: &Record,
+    ) -> StackId {
+        let native = self.sites.unwind(code, record, false, thread.probed_returns());
+        let frames = &thread.python[usize::from(layout::PYTHON_OF_STACK)];
+        let is_recent = record.time.saturating_sub(frames.time) < PYTHON_FRESH_NS;
+        let python = is_recent.then(|| self.python.stack(code, out, frames, Position::Offset));
+        code.path(out, &native, &python.unwrap_or_default())
+    }
+
     /// Calls have gone unseen, so any handle may have been freed and used again.
     pub fn forget_handles(&mut self) {
         self.mpi.requests.forget_active();
@@ -151,6 +174,7 @@ impl ProcessCalls {
         record: &Record,
     ) {
         let (function, sp, return_address) = (record.head.function, record.word(0), record.word(1));
+        let python = std::mem::take(&mut thread.python[usize::from(layout::PYTHON_OF_CALL)]);
         let row = row(function);
         let words = record.rest(2);
         let arguments = record.head.extra & !layout::PASSES_ON;
@@ -228,6 +252,10 @@ impl ProcessCalls {
                 } else {
                     Entry::PathInferred
                 };
+                if !python.words.is_empty() {
+                    let python = self.python.stack(&mut shared.code, cx.out, &python, Position::Offset);
+                    site.stack = self.sites.merge(&mut shared.code, cx.out, site, &python);
+                }
                 cx.out.calls = cx.out.calls.saturating_add(1);
                 cx.emit(time, Kind::Enter { function: id, site: site.frame, stack: site.stack, entry });
                 let (mut requests, mut team) = (Default::default(), TeamId::NONE);
@@ -404,6 +432,19 @@ impl ProcessCalls {
 }
 
 impl ThreadCalls {
+    /// Takes a `PYTHON_FRAMES` record.
+    pub fn add_python_frames(&mut self, record: &Record) {
+        self.python
+            .get_mut(usize::from(record.head.function))
+            .into_iter()
+            .for_each(|frames| frames.add(record));
+    }
+
+    /// How long the kernel has taken to copy the Python frames of its next call.
+    pub fn python_cost_ns(&self) -> Nanos {
+        self.python[usize::from(layout::PYTHON_OF_CALL)].cost_ns
+    }
+
     /// The places on the stack where return probes may have replaced a return address, with the true ones.
     pub fn probed_returns(&self) -> impl Iterator<Item = (u64, u64)> {
         // Innermost first, so that of the calls which share a place the first one's address is written last.

@@ -8,8 +8,9 @@ use weft_proto::{FrameId, StackId};
 use weft_symbols::{AddressSpace, Registers};
 use weft_wire::raw::{self, CALL_PUSHES, Record};
 
-use crate::code::{Code, ModuleIndex};
+use crate::code::{Code, ModuleIndex, NativePath};
 use crate::output::Output;
+use crate::python::PythonStack;
 
 /// Recursion and `alloca` make stack depths without end.
 const MAX_SITES: usize = 1 << 16;
@@ -42,6 +43,8 @@ pub struct Sites {
     /// The process's modules, the program first.
     pub modules: Vec<ModuleIndex>,
     known: FxHashMap<(u64, u64), Site>,
+    /// The sites' paths, where Python frames may have to be merged with them.
+    native_paths: FxHashMap<StackId, NativePath>,
 }
 
 impl Sites {
@@ -94,11 +97,10 @@ impl Sites {
     pub fn unwind(
         &mut self,
         code: &mut Code,
-        out: &mut Output,
         record: &Record,
         at_return: bool,
         returns: impl Iterator<Item = (u64, u64)>,
-    ) -> StackId {
+    ) -> NativePath {
         let mut registers =
             Registers { ip: record.word(0), sp: record.word(1), fp: record.word(2), lr: record.word(3) };
         let bytes = raw::as_bytes(record.rest(6));
@@ -116,7 +118,7 @@ impl Sites {
                 *slot = address.to_ne_bytes();
             }
         }
-        code.unwind(out, &mut self.space, registers, at_return, &bytes)
+        code.unwind(&mut self.space, registers, at_return, &bytes)
     }
 
     /// Keeps the path in a `STACK` record for the calls from its site and depth.
@@ -127,9 +129,32 @@ impl Sites {
         record: &Record,
         returns: impl Iterator<Item = (u64, u64)>,
     ) -> StackId {
-        let path = self.unwind(code, out, record, true, returns);
+        let native = self.unwind(code, record, true, returns);
+        let path = code.path(out, &native, &PythonStack::default());
+        if self.native_paths.len() < MAX_SITES
+            && self.modules.iter().any(|&it| code.module(it).interpreter.is_some())
+        {
+            self.native_paths.insert(path, native);
+        }
         self.add(code, out, record.word(0), record.word(1).wrapping_sub(CALL_PUSHES), Some(path));
         path
+    }
+
+    /// The path of a call from `site` with the `python` frames.
+    pub(super) fn merge(
+        &self,
+        code: &mut Code,
+        out: &mut Output,
+        site: Site,
+        python: &PythonStack,
+    ) -> StackId {
+        match self.native_paths.get(&site.stack) {
+            Some(native) => code.path(out, native, python),
+            None => {
+                let callers = code.path(out, &NativePath::default(), python);
+                if site.frame.is_some() { code.child(out, callers, site.frame) } else { callers }
+            }
+        }
     }
 
     /// The traced function that the last unwound stack is in, and its caller. A parallel region is no such call.

@@ -32,7 +32,14 @@ impl Session {
             layout::STACK if record.head.extra == layout::STACK_OF_CALL => {
                 self.on_uprobe(pid, tid, time, record)
             }
+            layout::PYTHON_CODE => {
+                table.get_mut(pid).into_iter().for_each(|it| it.calls.python.learn(record.body))
+            }
             _ if record.time < recording.host.start_ns => {}
+            layout::PYTHON_FRAMES => {
+                let thread = table.thread(&mut recording.out, (pid, tid), time);
+                thread.into_iter().for_each(|thread| thread.calls.add_python_frames(record))
+            }
             layout::SWITCH => table::switched(table, recording, record, budget.hides(Cost::Syscalls, time)),
             layout::WAKE => table::woken(table, recording, record),
             layout::INTERRUPT => table::interrupted(table, recording, budget, (pid, tid), record),
@@ -79,7 +86,7 @@ impl Session {
         if record.head.kind != layout::STACK {
             tracing::trace!(tid, time, ?record.head, ?record.body, "a uprobe's record");
         }
-        if budget.admit(thread, record, recording.host.probe_cost_ns) {
+        if budget.admit(thread, record, recording.host.probe_cost_ns + thread.calls.python_cost_ns()) {
             let (out, clock) = (&mut recording.out, &recording.clock);
             let cx = &mut Context { out, streams: &mut thread.streams, clock, lane: Lane::Uprobe };
             process.calls.decode(&mut recording.shared, &mut thread.calls, cx, time, record);

@@ -154,6 +154,9 @@ impl ProcessTable {
             self.flags.iter().for_each(|flags| flags.mark_if_alive(pid, STACKS));
             self.read_setting(pid);
         }
+        if is_promoted || module.interpreter.is_some() {
+            self.find_interpreter(recording, pid);
+        }
     }
 
     pub fn forked(&mut self, recording: &mut Recording, parent_pid: u32, time: Nanos, record: &Record) {
@@ -192,7 +195,7 @@ impl ProcessTable {
             if let Some(parent) = parent {
                 (child.is_detailed, child.has_inline_library) =
                     (parent.is_detailed, parent.has_inline_library);
-                child.has_reported = parent.has_reported;
+                (child.has_reported, child.interpreter) = (parent.has_reported, parent.interpreter);
                 (child.calls.sites, child.calls.inline_apis) =
                     (parent.calls.sites.clone(), parent.calls.inline_apis.clone());
                 child.calls.mpi.placement = parent.calls.mpi.placement.clone();

@@ -4,6 +4,7 @@ pub mod buffers;
 mod bystanders;
 mod lifecycle;
 mod process;
+mod python;
 mod scheduler;
 mod threads;
 
@@ -58,6 +59,8 @@ pub struct ProcessTable {
     flags: Option<ProcessFlags>,
     /// Whether every process's settings and stacks may be read, and not only those of one with a runtime.
     details_all: bool,
+    /// The last number that a Python interpreter was given.
+    last_interpreter: u32,
     /// The launched command's process.
     command: Option<u32>,
 }

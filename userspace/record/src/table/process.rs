@@ -157,6 +157,8 @@ pub struct Process {
     /// That library has reached the recorder.
     pub has_reported: bool,
     pub is_fragile: bool,
+    /// If it has a Python interpreter, the number by which the BPF programs know that, or 0.
+    pub interpreter: Option<u32>,
     pub in_inner_namespace: Option<bool>,
     pub loaded: Vec<Loaded>,
     /// The modules for which no lane has been chosen.

@@ -121,7 +121,7 @@ pub fn on_stack(
     }
     let (Some(thread), calls) = (process.threads.get_mut(&tid), &mut process.calls) else { return };
     let Recording { out, shared, clock, host, .. } = recording;
-    let mut stack = calls.sites.unwind(&mut shared.code, out, record, false, thread.calls.probed_returns());
+    let mut stack = calls.stack_of(&mut shared.code, out, &thread.calls, record);
     if record.head.extra == layout::STACK_OF_SIGNAL {
         let (about, is_fault) = (&mut process.about, record.word(4) != 0);
         if is_fault || time.saturating_sub(about.signal_ns) > HANDLER_NS {

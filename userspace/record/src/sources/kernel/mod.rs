@@ -162,7 +162,10 @@ impl Kernel {
             has_grown: false,
             syscall_links: Vec::new(),
             syscall_costs: SyscallCosts::default(),
-            flags: ProcessFlags(MapHandle::try_from(&loader.maps.processes)?.into()),
+            flags: ProcessFlags {
+                processes: MapHandle::try_from(&loader.maps.processes)?.into(),
+                interpreters: MapHandle::try_from(&loader.maps.interpreters)?.into(),
+            },
             sample_filter: sample_filter.ok_or_else(|| std::io::Error::other("no sample filter"))?,
             calls,
             syscall_programs,

@@ -20,7 +20,9 @@ pub struct Maps {
     pub rings: MapHandle,
     pub cpus: MapHandle,
     pub processes: MapHandle,
+    pub interpreters: MapHandle,
     asleep_since: MapHandle,
+    known_codes: MapHandle,
 }
 
 impl Maps {
@@ -44,6 +46,8 @@ impl Maps {
             cpus: create("cpus")?,
             processes: create("processes")?,
             asleep_since: create("asleep_since")?,
+            interpreters: create("interpreters")?,
+            known_codes: create("known_codes")?,
         })
     }
 }
@@ -76,6 +80,8 @@ impl Loader {
                 "cpus" => map.reuse_fd(maps.cpus.as_fd())?,
                 "processes" => map.reuse_fd(maps.processes.as_fd())?,
                 "asleep_since" => map.reuse_fd(maps.asleep_since.as_fd())?,
+                "interpreters" => map.reuse_fd(maps.interpreters.as_fd())?,
+                "known_codes" => map.reuse_fd(maps.known_codes.as_fd())?,
                 _ => {}
             }
         }
