@@ -13,6 +13,10 @@ struct registers {
 
 #define SYSCALL_NUMBER_OFFSET __builtin_offsetof(struct registers, orig_ax)
 #define SYS_FUTEX 202
+#define SYS_MMAP 9
+#define SYS_BRK 12
+#define SYSCALL_ARGS(regs) \
+ { (regs)->di, (regs)->si, (regs)->dx, (regs)->r10 }
 #define REGISTER_ARGS 6
 // What a call pushes, and a return pops.
 #define CALL_PUSHES 8
@@ -47,6 +51,10 @@ struct registers {
 // It follows these and the first argument.
 #define SYSCALL_NUMBER_OFFSET (sizeof(struct registers) + sizeof(u64))
 #define SYS_FUTEX 98
+#define SYS_MMAP 222
+#define SYS_BRK 214
+#define SYSCALL_ARGS(regs) \
+ { (regs)->x[0], (regs)->x[1], (regs)->x[2], (regs)->x[3] }
 #define REGISTER_ARGS 8
 #define CALL_PUSHES 0
 #define REG_IP(regs) ((regs)->pc)

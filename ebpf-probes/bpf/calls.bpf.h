@@ -153,12 +153,10 @@ static __always_inline void record_path(struct registers *regs, u64 ids, u64 sit
 }
 
 // Returns whether the call's return may be probed.
-static __always_inline bool enter(struct registers *regs) {
-    u64 cookie = bpf_get_attach_cookie(regs);
-    struct place call = {current_ids(), REG_SP(regs), (u16)cookie};
-    u32 flags = flags_of(call.ids);
+static __noinline bool record_call(struct registers *regs, u64 cookie, u64 ids, u32 flags) {
+    struct place call = {ids, REG_SP(regs), (u16)cookie};
     struct plan *plan = plan_of(cookie);
-    if (!(flags & TRACED) || !plan) {
+    if (!plan) {
         return 0;
     }
     u32 learned = flags | STACKS | (cookie & COOKIE_MAKES_FRAGILE ? FRAGILE : 0);
@@ -180,9 +178,6 @@ static __always_inline bool enter(struct registers *regs) {
         return 0;
     }
 
-    if (!(cookie & COOKIE_BODY)) {
-        record_python(learned, PYTHON_OF_CALL, 0);
-    }
     struct args args = {};
     register_args(regs, args.values);
     // The size itself is checked, behind a barrier, because older verifiers lose a bound on the count.
@@ -208,6 +203,17 @@ static __always_inline bool enter(struct registers *regs) {
     }
     struct task_struct *task = current_task();
     return !(learned & FRAGILE) && !(settings.seccomp_stops_returns && BPF_CORE_READ(task, seccomp.mode));
+}
+
+// Returns the same. The stack has no room for the frames of both its parts at once.
+static __always_inline bool enter(struct registers *regs) {
+    u64 cookie = bpf_get_attach_cookie(regs);
+    u64 ids = current_ids();
+    u32 flags = flags_of(ids);
+    if (!(cookie & (COOKIE_BODY | COOKIE_BINDING))) {
+        record_python(flags, PYTHON_OF_CALL, 0);
+    }
+    return flags & TRACED && record_call(regs, cookie, ids, flags);
 }
 
 static __always_inline void record_exit(const struct place *call, u8 extra, u64 result,

@@ -52,7 +52,9 @@ struct cpu_state {
     struct futexes futexes;
     // When a signal last had its stack taken here.
     u64 last_signal;
-    u64 padding[2];
+    // The thread whose system call is getting new memory, how much, and when one last did.
+    u64 allocating_ids, allocating_bytes, last_allocation;
+    u64 padding[7];
 };
 
 struct {
@@ -274,4 +276,13 @@ static __always_inline void record_stack(u64 ids, u8 reason, u64 ip, u64 sp, u64
         !copy_stack(ids, reason, registers, bytes, MIDDLING_STACK_BYTES)) {
         copy_deep_stack(ids, reason, registers);
     }
+}
+
+// The same from the user's registers, which the kernel has saved at `saved`. It has a frame of its own, since a
+// program and all that it calls may have only 512 bytes of stack.
+static __noinline int record_saved_stack(u64 ids, u8 reason, const void *saved, u64 span) {
+    struct registers regs = {};
+    bpf_probe_read_kernel(&regs, sizeof(regs), saved);
+    record_stack(ids, reason, REG_IP(&regs), REG_SP(&regs), REG_FP(&regs), REG_LR(&regs), span);
+    return 0;
 }

@@ -52,6 +52,7 @@ typedef struct {
 } atomic_t;
 struct signal_struct {
     atomic_t live;
+    unsigned long maxrss;
 };
 typedef struct {
     unsigned int val;
@@ -67,6 +68,7 @@ struct seccomp {
 };
 struct mm_struct {
     unsigned long start_stack;
+    unsigned long brk;
 };
 // Each architecture has one of these.
 struct thread_struct {

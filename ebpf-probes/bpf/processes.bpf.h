@@ -9,10 +9,11 @@
 static __always_inline void record_task(u8 kind, u8 extra, struct task_struct *task, u32 flags, u64 value) {
     release_futexes();
     u64 ids = ids_of(task);
-    u64 *body = begin_record(current_ids(), kind, extra, 0, TASK_WORDS + 1);
+    u64 *body = begin_record(current_ids(), kind, extra, 0, TASK_WORDS + 2);
     if (body) {
         put_task(body, task, ids, flags);
         body[TASK_WORDS] = value;
+        body[TASK_WORDS + 1] = BPF_CORE_READ(task, signal, maxrss);
         submit(body);
     }
 }
@@ -93,10 +94,8 @@ int on_signal(u64 *ctx) {
         return 0;
     }
     cpu->last_signal = now;
-    struct registers regs = {};
-    bpf_probe_read_kernel(&regs, sizeof(regs), (void *)bpf_task_pt_regs(bpf_get_current_task_btf()));
     record_python(flags_of(ids), PYTHON_OF_STACK, 0);
-    record_stack(ids, STACK_OF_SIGNAL, REG_IP(&regs), REG_SP(&regs), REG_FP(&regs), REG_LR(&regs),
-                 BPF_CORE_READ(info, si_code) > 0);
+    record_saved_stack(ids, STACK_OF_SIGNAL, (void *)bpf_task_pt_regs(bpf_get_current_task_btf()),
+                       BPF_CORE_READ(info, si_code) > 0);
     return 0;
 }

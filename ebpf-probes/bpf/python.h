@@ -19,6 +19,8 @@
 #define STRING_COMPACT 32
 #define STRING_ASCII 64
 #define FIRST_SHIM_OWNER 3
+#define CODE_OF_FUNCTION 1
+#define HASHED_WORDS 16
 #define ODD 0x9e3779b97f4a7c15ULL
 
 struct interpreter {
@@ -28,7 +30,8 @@ struct interpreter {
     // The fields of `weft_python::Layout`.
     u32 minor, main_interpreter, first_thread, next_thread, thread_id, thread_frame, cframe_frame;
     u32 frame_previous, frame_code, frame_instruction, frame_owner;
-    u32 code_file, code_name, code_first_line, code_lines, code_bytecode, ascii_characters, other_characters;
+    u32 code_file, code_name, code_first_line, code_flags, code_lines, code_bytecode;
+    u32 ascii_characters, other_characters, padding;
 };
 
 // By the number in a process's flags.
@@ -98,13 +101,30 @@ static __always_inline bool copy_code(const struct interpreter *python, u64 ids,
     u64 name_width = copy_string(python, body + 2, 0, user_word(code + python->code_name));
     u64 file_width = copy_string(python, body + 2 + TEXT_WORDS, 1, user_word(code + python->code_file));
     u64 lines = user_word(code + python->code_lines);
-    copy_block(body + 2 + 2 * TEXT_WORDS, 2, lines + OBJECT_CONTENTS, user_word(lines + OBJECT_LENGTH), room);
+    u64 has_lines = copy_block(body + 2 + 2 * TEXT_WORDS, 2, lines + OBJECT_CONTENTS, user_word(lines + OBJECT_LENGTH), room);
     body[-1] = time;
     body[0] = code;
     body[1] = (u32)user_word(code + python->code_first_line) | (u64)python->minor << 32 | name_width << 40 |
-              file_width << 48;
+              file_width << 48 | has_lines << 56;
     submit(body);
     return 1;
+}
+
+// A hash of the end of a code object's file name, and of the length of its table of lines.
+__noinline u64 hash_python_source(u32 flags, u64 code) {
+    struct interpreter *python = interpreter_of(flags);
+    if (!python) {
+        return 0;
+    }
+    u64 file = user_word(code + python->code_file);
+    u64 start = file + python->ascii_characters;
+    u64 end = start + user_word(file + OBJECT_LENGTH);
+    u64 hash = user_word(user_word(code + python->code_lines) + OBJECT_LENGTH);
+    for (int i = 0; i < HASHED_WORDS && end > start; i++) {
+        end -= sizeof(u64);
+        hash = hash * ODD + user_word(end);
+    }
+    return hash;
 }
 
 // Copies a code object, unless the recorder has it.
@@ -112,11 +132,15 @@ __noinline int record_python_code(u32 flags, u64 ids, u64 code, u64 seed, u64 ti
     struct interpreter *python = interpreter_of(flags);
     u32 index = ((code ^ seed) * ODD >> 40) % KNOWN_CODES;
     u64 *known = bpf_map_lookup_elem(&known_codes, &index);
+    // Its file, its name and the pointer after that tell it from an earlier one at its address.
     u64 parts[3];
     if (!python || !known || bpf_probe_read_user(parts, sizeof(parts), (void *)(code + python->code_file))) {
         return 0;
     }
     u64 fingerprint = (((code ^ seed) * ODD + parts[0]) * ODD + parts[1]) * ODD + parts[2];
+    if (!(user_word(code + python->code_flags) & CODE_OF_FUNCTION)) {
+ fingerprint ^= hash_python_source(flags, code);
+ }
     if (*known == fingerprint) {
         return 0;
     }

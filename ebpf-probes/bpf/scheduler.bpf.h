@@ -73,6 +73,7 @@ int on_switch(u64 *ctx) {
     release_futexes();
     u8 state = state_of(prev, (bool)ctx[0]);
     cpu->contended = next_ids != 0;
+    cpu->allocating_ids = 0;
     cpu->slept_ns = next_flags & STACKS ? long_sleep(next_ids) : 0;
 
     bool sleeps = state == STATE_SLEEPING || state == STATE_UNINTERRUPTIBLE;
@@ -159,4 +160,10 @@ int on_sample(void *ctx) {
     u32 flags = flags_of(current_ids());
     record_python(flags, PYTHON_OF_STACK, PYTHON_LEAD_NS);
     return (flags & STACKS) != 0;
+}
+
+// The same for a counter. Its interrupt cannot be masked, and so must not write to the rings.
+SEC("perf_event")
+int on_count(void *ctx) {
+    return (flags_of(current_ids()) & STACKS) != 0;
 }

@@ -3,6 +3,8 @@
 use std::marker::PhantomData;
 use std::ops::Index;
 
+use rustc_hash::FxHashMap;
+
 use crate::columns::MAX_TIME;
 use crate::event::Kind;
 use crate::ids::*;
@@ -116,6 +118,9 @@ pub struct Definitions {
     pub notices: Vec<Notice>,
     pub unrecorded: Vec<Unrecorded>,
     pub omissions: Vec<Omission>,
+    pub instructions: FxHashMap<FrameId, Instruction>,
+    /// By path.
+    pub sources: FxHashMap<String, Source>,
     pub(crate) shifts: Table<HostId, ClockShift>,
 }
 
@@ -145,6 +150,12 @@ impl Definitions {
             .take_while(|stack| stack.is_some())
             .take(MAX_STACK_DEPTH)
             .map(|stack| self.stacks[stack].frame_id())
+    }
+
+    /// The places that a sample at `frame` stands for, innermost first. For any other frame, those are its own.
+    pub fn sampled_locations(&self, frame: FrameId) -> &[Location] {
+        let stalled = self.instructions.get(&frame).map(|it| &it.locations).filter(|it| !it.is_empty());
+        stalled.unwrap_or(&self.frames[frame].locations)
     }
 
     /// The innermost function at `frame`, or its module and address where it has no symbol.
@@ -196,6 +207,9 @@ impl Frame {
 }
 
 impl Module {
+    /// The path of a process's generated code.
+    pub const GENERATED: &str = "[generated code]";
+
     /// The last part of its path.
     pub fn file_name(&self) -> &str {
         self.path.rsplit('/').next().unwrap_or_default()

@@ -153,7 +153,17 @@ kinds! {
     48 Sample { stack: StackId, cpu: u32, in_kernel: bool }
     /// The thread has just slept for `span_ns`, here.
     49 Slept { stack: StackId, span_ns: u64 }
+    /// A counter has advanced by `count` since its last sample, which was scaled if it shares the hardware. Only the
+    /// [`PAGE_FAULTS`] counter's stack goes past its innermost frame.
+    50 Counter { counter: NameId, stack: StackId, count: u64 }
+    /// The thread's process has `bytes` in memory, and has had at most `peak`.
+    51 Resident { bytes: u64, peak: u64 }
+    /// The thread has got `bytes` of new memory from the kernel, here. Only some such calls have an event.
+    52 Allocated { stack: StackId, bytes: u64 }
 }
+
+/// The name of the counter that every sampled recording has.
+pub const PAGE_FAULTS: &str = "page-faults";
 
 macro_rules! choices {
     ($($(#[$doc:meta])* $name:ident { $($(#[$item_doc:meta])* $item:ident = $text:literal,)* })*) => {$(

@@ -28,6 +28,7 @@ mod progress;
 mod reader;
 mod remap;
 mod scan;
+pub mod source;
 mod tournament;
 mod trace;
 mod translation;

@@ -68,6 +68,11 @@ impl Remap {
             set_row(&mut all.hosts, host.id, host);
         }
         self.absorb_code(set.modules, set.frames, set.stacks, all, known);
+        for mut instruction in set.instructions {
+            instruction.id = self.frames.get(instruction.id);
+            all.instructions.extend((instruction.id != 0).then_some((instruction.id.into(), instruction)));
+        }
+        all.sources.extend(set.sources.into_iter().map(|source| (source.path.clone(), source)));
         for mut function in set.functions {
             let key = (function.api, function.name.clone());
             function.id = self.functions.shared(function.id, &mut all.functions, &mut known.functions, key);

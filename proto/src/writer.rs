@@ -34,7 +34,7 @@ macro_rules! definitions {
 definitions!(Host in hosts, Process in processes, Thread in threads, Function in functions, Module in modules,
     Frame in frames, Stack in stacks, Name in names, Communicator in communicators, Queue in queues,
     ClockFit in fits, WallClock in wall_clocks, Thinning in thinnings, Notice in notices, Ended in ended,
-    Unrecorded in unrecorded, Omission in omissions);
+    Unrecorded in unrecorded, Omission in omissions, Instruction in instructions, Source in sources);
 
 /// An open stream of a [`Writer`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -74,6 +74,13 @@ pub fn lines_with(source: &str, text: &str) -> Vec<u32> {
     source.lines().zip(1..).filter(|(line, _)| line.contains(text)).map(|(_, number)| number).collect()
 }
 
+/// Asserts that a report's `site` is the line of the workload `source` that contains `marker`.
+#[track_caller]
+pub fn assert_at(site: &serde_json::Value, source: &str, marker: &str) {
+    let (line, file) = (lines_with(source, marker)[0], site["file"].as_str().unwrap_or_default());
+    assert!(site["line"] == line && file.ends_with(source), "{site} is not {source}:{line}");
+}
+
 /// The stacks of the samples of all processes called `name`.
 pub fn samples_of(trace: &Trace, name: &str) -> Vec<StackId> {
     let definitions = trace.definitions();

@@ -23,6 +23,14 @@ pub fn target_dir() -> PathBuf {
     found.map_or_else(|| root().join("target"), Path::to_owned)
 }
 
+/// The versions that the optional test tier installs as `python-VERSION`. weft does not know the first.
+pub const PYTHONS: [&str; 7] = ["3.8", "3.9", "3.10", "3.11", "3.12", "3.13", "3.14"];
+
+/// The interpreter of one of those.
+pub fn python_of(version: &str) -> PathBuf {
+    optional_dir(&format!("python-{version}")).join("bin/python")
+}
+
 /// Where the optional test tier installs the package `name`.
 pub fn optional_dir(name: &str) -> PathBuf {
     target_dir().join("conda").join(name)

@@ -48,6 +48,36 @@ fn attach_with(kind: &str) {
 }
 
 #[test]
+fn samples_have_python_frames() {
+    let lab = Lab::new();
+    let script = "import time\ndef busy():\n while time.process_time() < 3: sum(range(10**5))\nbusy()";
+    let report =
+        lab.record_with(&["--budget", "off"], Cmd::new("/usr/bin/python3").args(["-c", script])).report();
+    assert!(
+        report["lines"][0]["function"] == "busy" && report["lines"][0]["line"] == 3,
+        "{:#}",
+        report["lines"]
+    );
+    assert!(report["processes"][0].int("peak_resident_bytes") > 1 << 20);
+}
+
+#[test]
+fn a_thread_that_leaves_its_memorys_node_is_found() {
+    let lab = Lab::new();
+    let program =
+        Workload::new("computation/memory.c").openmp(OpenMp::Gnu).cmd().arg("move").env("GATES", "moved");
+    let mut run = lab.launch(&["--budget", "off"], Cmd::new("taskset").args(["-c", "0"]).wrap(program));
+    let pid = run.recorder.wait_at_gate("moved", 1)[0];
+    lab.run(Cmd::new("taskset").args(["-pc", "1", &pid.to_string()])).ok();
+    lab.open_gate("moved");
+    run.finish().ok();
+    let nodes = run.trace().definitions().hosts.iter().next().unwrap().1.cpu_nodes.clone();
+    let is_apart = nodes.first() != nodes.get(1);
+    println!("{}", run.text());
+    assert_eq!(run.report().rows("findings").iter().any(|it| it["kind"] == "remote_memory"), is_apart);
+}
+
+#[test]
 fn the_kernels_own_events_are_recorded() {
     let lab = Lab::new();
     let trace = lab.record(Lane::Inline, job()).trace();

@@ -1,7 +1,7 @@
 //! Every test, with what it needs: packages, a fresh `weft`, and root.
 
 use anyhow::{Result, ensure};
-use weft_tests::{Mpi, optional_dir};
+use weft_tests::{Mpi, PYTHONS, optional_dir};
 
 use crate::setup::{self, Need};
 use crate::shell::{self, cargo, command};
@@ -9,8 +9,8 @@ use crate::shell::{self, cargo, command};
 /// Runs every test. They load BPF programs, so they run through sudo unless you are root.
 #[derive(clap::Args)]
 pub struct Args {
-    /// Runs the optional tier instead: Open MPI 5, MPICH 5, the MPI-5 ABI, Intel MPI, Intel's OpenCL driver and
-    /// Apptainer. Needs micromamba.
+    /// Runs the optional tier instead: Open MPI 5, MPICH 5, the MPI-5 ABI, Intel MPI, Intel's OpenCL driver,
+    /// Apptainer and each Python. Needs micromamba.
     #[arg(long)]
     conda: bool,
     /// Passed to `cargo test`, as in `cargo xtask test --test mpi fortran`.
@@ -37,7 +37,8 @@ pub fn run(args: Args) -> Result<()> {
         install_intel_mpi()?;
         // MPICH 5 spins on `sched_yield`, faster than any but the optimised recorder can follow with no budget.
         test.env("WEFT", shell::build_release()?);
-        test.args(["--test", "mpi", "--test", "coverage", "--test", "environments", "--", "--ignored"]);
+        let suites = ["mpi", "coverage", "environments", "computation"];
+        test.args(suites.into_iter().flat_map(|suite| ["--test", suite])).args(["--", "--ignored"]);
     }
     // `cargo test` builds no binary for another package's tests. With these targets, the features are the same.
     shell::run(cargo().args(["build", "--workspace", "--locked", "--bins", "--tests"]))?;
@@ -48,7 +49,11 @@ fn install_conda_tier() -> Result<()> {
     let mpis = [Mpi::OpenMpi5, Mpi::Mpich5].into_iter().filter_map(Mpi::conda);
     let others =
         [("intel-opencl-rt", optional_dir("intel-opencl")), ("apptainer", optional_dir("apptainer"))];
-    for (package, prefix) in mpis.chain(others) {
+    let pythons =
+        PYTHONS.map(|version| (format!("python={version}"), optional_dir(&format!("python-{version}"))));
+    for (package, prefix) in
+        mpis.chain(others).map(|(package, prefix)| (package.into(), prefix)).chain(pythons)
+    {
         if !prefix.join("lib").exists() {
             ensure!(
                 shell::is_installed("micromamba"),

@@ -1,5 +1,5 @@
 //! Runs recording tests on Debian's kernels in QEMU. The guest sees this machine's files, read-only, and has
-//! no network.
+//! no network. Each of its two CPUs is a NUMA node.
 
 use std::path::{Path, PathBuf};
 
@@ -126,7 +126,9 @@ fn boot(folder: &Path, tests: &Path, filter: &str) -> Result<()> {
     shell::run(command("sh").args(["-c", PACK]).current_dir(folder))?;
     // With a thread for each CPU, the guest can meet a stale breakpoint where it has patched a tracepoint.
     let qemu = "timeout 900 qemu-system-x86_64 -accel tcg,thread=single -cpu Nehalem -smp 2 -m 2G -nographic \
-        -no-reboot -nic none -kernel kernel -initrd initrd -append 'console=ttyS0 quiet panic=-1 mitigations=off' \
+        -object memory-backend-ram,id=a,size=1G -numa node,memdev=a,cpus=0 \
+        -object memory-backend-ram,id=b,size=1G -numa node,memdev=b,cpus=1 \
+        -no-reboot -nic none -kernel kernel -initrd initrd -append 'console=ttyS0 quiet panic=-1 mitigations=off numa_balancing=disable' \
         -virtfs local,path=/,mount_tag=host,security_model=none,readonly=on,multidevs=remap </dev/null | tee console";
     shell::run(command("sh").args(["-c", qemu]).current_dir(folder))?;
     let console = std::fs::read(folder.join("console"))?;

@@ -2,7 +2,7 @@
 
 use weft_tests::*;
 
-use crate::{assert_at, own_actions, serial};
+use crate::{own_actions, serial};
 
 fn planted(cause: &str) {
     let (lab, remedy) = (Lab::new(), Remedy::of(cause));

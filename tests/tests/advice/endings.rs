@@ -5,7 +5,7 @@ use std::time::Duration;
 use serde_json::json;
 use weft_tests::*;
 
-use crate::{assert_at, serial};
+use crate::serial;
 
 const SOURCE: &str = "advice/endings.c";
 

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use weft_tests::*;
 
-use crate::{assert_at, own_actions};
+use crate::own_actions;
 
 const SOURCE: &str = "advice/meetings.c";
 

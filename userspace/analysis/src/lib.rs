@@ -12,6 +12,7 @@ mod parallel;
 mod pipeline;
 pub mod projection;
 pub mod replay;
+pub mod source;
 mod store;
 mod stored;
 pub mod summary;

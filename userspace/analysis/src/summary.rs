@@ -3,6 +3,8 @@
 //! Field names are the keys of the JSON report, and docs/report.md describes them. A figure that the
 //! trace does not have is `None`, never 0. Names come from the trace, so they are untrusted.
 
+use std::collections::BTreeMap;
+
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use weft_proto::schema::Location;
 use weft_proto::{Api, Definitions, FrameId, Nanos};
@@ -57,6 +59,14 @@ rows! {
         pub devices: Vec<DeviceRow>,
         /// Sampled time by function, most `self_ns` first.
         pub functions: Vec<FunctionRow>,
+        /// The sampled time of the program's own code by source line, longest first.
+        pub lines: Vec<LineRow>,
+        /// The same by innermost loop, at the line of its backward branch.
+        pub loops: Vec<LineRow>,
+        /// By the program's own call path, most first.
+        pub page_faults: Vec<FaultRow>,
+        /// Over all processes.
+        pub counters: Counts,
         /// Sampled time by call path. A node follows its parent.
         pub call_tree: Vec<CallNode>,
         /// For a whole-system trace, what took time from each CPU.
@@ -276,6 +286,11 @@ rows! {
         pub migrations: Option<u64>,
         pub minor_faults: Option<u64>,
         pub major_faults: Option<u64>,
+        pub peak_resident_bytes: Option<u64>,
+        /// Its size at the times at which that had changed most.
+        pub resident: Vec<Resident>,
+        /// On a NUMA machine, an estimate of the share of its accesses that go to another node.
+        pub remote_share: Option<f64>,
         pub exit_status: Option<i32>,
         /// `None` for a process that is no part of the parallel program, such as a launcher.
         pub time: Option<TimeSplit>,
@@ -363,6 +378,7 @@ rows! {
         pub wait_ns: Nanos,
         pub nested: bool,
         pub per_thread: Vec<RegionThread>,
+        pub counters: Counts,
     }
 
     /// One thread's part in a region.
@@ -414,6 +430,52 @@ rows! {
         pub min_ns: Option<Nanos>,
         pub mean_ns: Option<Nanos>,
         pub max_ns: Option<Nanos>,
+        /// An estimate: "memory", "arithmetic" or "branch".
+        pub bound: Option<String>,
+        pub instructions: Option<Instructions>,
+        /// Without what it calls.
+        pub counters: Counts,
+    }
+
+    /// One source line's or loop's sampled time, over all processes.
+    pub struct LineRow {
+        pub function: String,
+        pub file: String,
+        pub line: u32,
+        pub self_ns: Nanos,
+        /// The part of that in the system's libraries, and in code with no lines, that it calls.
+        pub library_ns: Nanos,
+        /// An estimate: "memory", "arithmetic" or "branch".
+        pub bound: Option<String>,
+        pub instructions: Option<Instructions>,
+        /// Its text, once [`crate::source::add_text`] has found that.
+        #[serde(skip)]
+        pub source: Option<String>,
+    }
+
+    /// The instructions that some code's samples stand for.
+    pub struct Instructions {
+        /// The commonest class within its bound, or "spin".
+        pub limit: Option<String>,
+        /// The width of the arithmetic in the loops that have most of its samples. It is 64 if that is scalar.
+        pub vector_bits: Option<u32>,
+        /// By class: "memory", "atomic", "integer", "scalar", "vector", "division", "branch", "spin" and "other".
+        pub shares: BTreeMap<String, f64>,
+    }
+
+    /// The page faults on one call path.
+    pub struct FaultRow {
+        pub site: Option<Site>,
+        /// The user's call path to `site`, innermost first.
+        pub path: Vec<Site>,
+        pub count: u64,
+    }
+
+    /// A process's resident size.
+    pub struct Resident {
+        /// From the start of the selected part.
+        pub time_ns: Nanos,
+        pub bytes: u64,
     }
 
     /// One call path's sampled time.
@@ -438,6 +500,27 @@ rows! {
         pub longest_ns: Nanos,
         /// `None` unless it comes regularly.
         pub period_ns: Option<Nanos>,
+    }
+}
+
+/// Sampled counts, by the name of their counter.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Counts(pub BTreeMap<String, u64>);
+
+impl Counts {
+    /// Adds `more`.
+    pub fn add(&mut self, more: &Self) {
+        for (name, &count) in &more.0 {
+            let sum = self.0.entry(name.clone()).or_default();
+            *sum = sum.saturating_add(count);
+        }
+    }
+
+    /// If it has both.
+    pub fn instructions_a_cycle(&self) -> Option<f64> {
+        Some(
+            *self.0.get("instructions")? as f64 / *self.0.get("cycles").filter(|cycles| **cycles > 0)? as f64,
+        )
     }
 }
 

@@ -90,7 +90,7 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
         _ => Format::Text,
     });
     let analyse = if args.main_loop { Cut::analyse_main_loop } else { Cut::analyse };
-    let (trace, report) = analyse(&args.input.cut, &args.input.files, &rules)?;
+    let (trace, mut report) = analyse(&args.input.cut, &args.input.files, &rules)?;
     let size = rustix::termios::tcgetwinsize(std::io::stdout())
         .ok()
         .filter(|size| size.ws_col > 0 && destination::is_stdout(&output));
@@ -104,6 +104,7 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
             weft_report::html::report(&report, graph.map(|graph| svg(&graph, Detail::Screen)).as_deref())
         }
         Format::Text => {
+            weft_analysis::source::add_text(&mut report.lines, trace.definitions());
             let (width, height) =
                 size.map_or((100, 24), |size| (usize::from(size.ws_col).min(120), size.ws_row.into()));
             text::report(&report, Screen { width, height: (!args.full).then_some(height) })

@@ -6,7 +6,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use weft_proto::{FrameId, ModuleId, StackId, schema};
 use weft_symbols::{AddressSpace, Elf, Registers, UnwindCache};
 
-use crate::interpreter::{self, Merged};
+use crate::interpreter::{self, Merged, Role};
 use crate::module::Module;
 use crate::output::{self, Output};
 use crate::python::PythonStack;
@@ -19,6 +19,14 @@ pub type ModuleIndex = u32;
 
 /// A module, and an address in its file.
 type Place = (ModuleIndex, u64);
+
+/// All the code that one process has generated.
+struct Generated {
+    /// Tells it from that of all other processes.
+    identity: Vec<u8>,
+    id: ModuleId,
+    frames: Vec<schema::Frame>,
+}
 
 /// A call path as it was unwound.
 #[derive(Clone, Default)]
@@ -42,6 +50,12 @@ pub struct Code {
     python_frames: FxHashMap<(ModuleId, u64), FrameId>,
     /// Frames that have no symbols yet.
     pub unnamed: Vec<(schema::Frame, Arc<Elf>)>,
+    /// Frames at which a timer has first sampled a thread since they were last taken, and all such frames.
+    pub newly_sampled: Vec<(schema::Frame, Arc<Elf>)>,
+    sampled: FxHashSet<Place>,
+    /// Python files that have been seen since they were last taken.
+    pub new_python_files: Vec<String>,
+    generated: FxHashMap<ModuleIndex, Generated>,
     cache: UnwindCache,
     /// The addresses of the last stack that was unwound, innermost first.
     pub unwound: Vec<u64>,
@@ -60,9 +74,32 @@ impl Code {
         self.next_module
     }
 
+    /// Adds the module of one process's generated code, which no other has the `identity` of.
+    pub fn add_generated(&mut self, identity: Vec<u8>) -> ModuleIndex {
+        self.next_module += 1;
+        self.generated
+            .insert(self.next_module, Generated { identity, id: ModuleId::NONE, frames: Vec::new() });
+        self.next_module
+    }
+
+    /// The frames in such a module, oldest first.
+    pub fn generated_frames(&self, index: ModuleIndex) -> &[schema::Frame] {
+        self.generated.get(&index).map_or(&[], |it| &it.frames)
+    }
+
+    /// Forgets such a module, and returns its frames.
+    pub fn remove_generated(&mut self, index: ModuleIndex) -> Vec<schema::Frame> {
+        let frames = self.generated.remove(&index).map(|it| it.frames).unwrap_or_default();
+        if !frames.is_empty() {
+            self.remove(&FxHashSet::from_iter([index]));
+        }
+        frames
+    }
+
     /// Forgets modules that no process has any more, with their frames and the paths through those.
     pub fn remove(&mut self, gone: &FxHashSet<ModuleIndex>) {
         self.modules.retain(|index, _| !gone.contains(index));
+        self.sampled.retain(|(index, _)| !gone.contains(index));
         let frames = self.frames.extract_if(|(index, _), _| gone.contains(index));
         let frames: FxHashSet<_> = frames.map(|(_, frame)| frame).collect();
         let mut stacks: FxHashSet<_> =
@@ -97,12 +134,40 @@ impl Code {
         if let Some(&id) = self.frames.get(&(index, address)) {
             return id;
         }
-        let id: FrameId = out.new_id();
-        let frame =
-            schema::Frame { id: id.0, module: self.module_id(out, index).0, address, locations: Vec::new() };
-        out.writer.define(frame.clone());
-        self.unnamed.push((frame, self.module(index).elf.clone()));
+        let mut frame =
+            schema::Frame { id: 0, module: self.module_id(out, index).0, address, locations: Vec::new() };
+        if let Some(generated) = self.generated.get_mut(&index) {
+            if !generated.id.is_some() {
+                let (path, build_id) = (schema::Module::GENERATED.into(), generated.identity.clone());
+                generated.id = out.define(|id| schema::Module { id, path, build_id, ..Default::default() });
+            }
+            (frame.id, frame.module) = (out.new_id::<FrameId>().0, generated.id.0);
+            generated.frames.push(frame.clone());
+        } else if let Some((module, _)) = self.modules.get(&index) {
+            frame.id = out.new_id::<FrameId>().0;
+            self.unnamed.push((frame.clone(), module.elf.clone()));
+        } else {
+            // A forked child has outlived the process that generated this code.
+            return FrameId::NONE;
+        }
+        let id = FrameId(frame.id);
+        out.writer.define(frame);
         *self.frames.entry((index, address)).or_insert(id)
+    }
+
+    /// Notes that a timer has sampled a thread at `address`, unless no stack has kept that frame.
+    pub(crate) fn note_sample(&mut self, space: &AddressSpace, address: u64) {
+        if let Some(place @ (index, address)) = space.locate(address)
+            && let Some((frame, (module, id))) = self.frames.get(&place).zip(self.modules.get(&index))
+            && self.sampled.insert(place)
+        {
+            let frame = schema::Frame { id: frame.0, module: id.0, address, locations: Vec::new() };
+            self.newly_sampled.push((frame, module.elf.clone()));
+        }
+    }
+
+    fn file_of(&self, (index, _): Place) -> Option<&Module> {
+        self.modules.get(&index).map(|(module, _)| &**module)
     }
 
     /// The frame at `line` of a Python function.
@@ -114,9 +179,11 @@ impl Code {
         line: u32,
     ) -> FrameId {
         let module = *self.python_files.entry(file.into()).or_insert_with(|| {
+            self.new_python_files.push(file.into());
             out.define(|id| schema::Module { id, path: file.into(), ..Default::default() })
         });
-        let address = schema::Frame::PYTHON | u64::from(crc32fast::hash(function.as_bytes())) << 32 | u64::from(line);
+        let address =
+            schema::Frame::PYTHON | u64::from(crc32fast::hash(function.as_bytes())) << 32 | u64::from(line);
         *self.python_frames.entry((module, address)).or_insert_with(|| {
             let locations = vec![schema::Location { function: function.into(), file: file.into(), line }];
             out.define(|id| schema::Frame { id, module: module.0, address, locations })
@@ -150,7 +217,7 @@ impl Code {
         // A wrapper is no caller of the program's. As a sample's innermost frame, it is weft's own cost.
         let mut path = self.locate(space, self.unwound.iter().copied().skip((!at_return).into()), whole);
         let innermost =
-            self.unwound.first().filter(|_| !at_return).and_then(|address| space.locate(*address));
+            self.unwound.first().filter(|_| !at_return).and_then(|address| space.locate_code(*address));
         path.places.splice(..0, innermost);
         path
     }
@@ -162,9 +229,11 @@ impl Code {
         addresses: impl Iterator<Item = u64>,
         is_whole: bool,
     ) -> NativePath {
-        let places = addresses.filter_map(|address| space.locate(address));
+        let places = addresses.filter_map(|address| space.locate_code(address));
         NativePath {
-            places: places.filter(|place| !self.module(place.0).is_inline_library).collect(),
+            places: places
+                .filter(|place| !self.file_of(*place).is_some_and(|it| it.is_inline_library))
+                .collect(),
             is_whole,
         }
     }
@@ -174,7 +243,10 @@ impl Code {
         let (frames, is_whole) = if python.runs.is_empty() {
             (Vec::from_iter(native.places.iter().copied().map(Merged::Native)), native.is_whole)
         } else {
-            let roles = native.places.iter().map(|&place| (place, self.module(place.0).role_at(place.1)));
+            let roles = native
+                .places
+                .iter()
+                .map(|&place| (place, self.file_of(place).map_or(Role::Other, |it| it.role_at(place.1))));
             interpreter::merge(&Vec::from_iter(roles), native.is_whole, python)
         };
         let mut stack = if is_whole { StackId::NONE } else { self.orphan(out, FrameId::NONE) };

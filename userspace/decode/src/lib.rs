@@ -15,7 +15,7 @@ mod output;
 mod python;
 
 pub use blocks::{Blocks, Drain, Progress, Spent};
-pub use calls::{Context, Mpi, Placement, ProcessCalls, Shared, ThreadCalls};
+pub use calls::{Context, Mpi, Placement, ProcessCalls, Shared, StackOrigin, ThreadCalls};
 pub use clock::TickClock;
 pub use code::{Code, ModuleIndex, NativePath};
 pub use interpreter::Interpreter;

@@ -24,7 +24,7 @@ struct CodeObject {
     file: String,
     minor: u32,
     first_line: i32,
-    lines: Vec<u8>,
+    lines: Option<Vec<u8>>,
     /// By a frame's second word.
     frames: FxHashMap<i32, FrameId>,
 }
@@ -39,13 +39,13 @@ impl CodeObject {
             file: text(1, 48)?,
             minor: u32::from((about >> 32) as u8),
             first_line: about as i32,
-            lines: raw::block(blocks, 2).into(),
+            lines: (about >> 56 != 0).then(|| raw::block(blocks, 2).into()),
             frames: FxHashMap::default(),
         })
     }
 
     fn bytes(&self) -> usize {
-        CODE_OVERHEAD_BYTES + self.name.len() + self.file.len() + self.lines.len()
+        CODE_OVERHEAD_BYTES + self.name.len() + self.file.len() + self.lines.as_ref().map_or(0, Vec::len)
     }
 
     /// The interpreter puts such a frame under a constructor, and hides it from tracebacks.
@@ -96,13 +96,9 @@ impl CodeObjects {
                 *object.frames.entry(second as i32).or_insert_with(|| {
                     let line = match position {
                         Position::Line => Some(second as u32),
-                        Position::Offset if object.lines.is_empty() => None,
-                        Position::Offset => weft_python::line_at(
-                            object.minor,
-                            &object.lines,
-                            object.first_line,
-                            second as i32,
-                        ),
+                        Position::Offset => object.lines.as_ref().and_then(|table| {
+                            weft_python::line_at(object.minor, table, object.first_line, second as i32)
+                        }),
                     };
                     code.python_frame(out, &object.file, &object.name, line.unwrap_or(0))
                 })

@@ -179,16 +179,36 @@ pub fn binding(tid: u32) -> Vec<u32> {
     .unwrap_or_default()
 }
 
-/// The CPUs that are online.
-pub fn online_cpus() -> Vec<u32> {
-    let list = fs::read_to_string("/sys/devices/system/cpu/online").unwrap_or_default();
+/// The numbers in a file that holds a list such as `0-3,8`.
+fn listed(path: &str) -> Vec<u32> {
     let range = |part: &str| {
         let (first, last) = part.split_once('-').unwrap_or((part, part));
         Some(first.parse::<u32>().ok()?..=last.parse().ok()?)
     };
-    Some(list.trim().split(',').filter_map(range).flatten().collect::<Vec<_>>())
+    fs::read_to_string(path).unwrap_or_default().trim().split(',').filter_map(range).flatten().collect()
+}
+
+/// The CPUs that are online.
+pub fn online_cpus() -> Vec<u32> {
+    Some(listed("/sys/devices/system/cpu/online"))
         .filter(|cpus| !cpus.is_empty())
         .unwrap_or_else(|| binding(0))
+}
+
+/// Each NUMA node, with its CPUs.
+pub fn cpus_by_node() -> Vec<(u32, Vec<u32>)> {
+    let nodes = listed("/sys/devices/system/node/has_cpu").into_iter();
+    nodes.map(|node| (node, listed(&format!("/sys/devices/system/node/node{node}/cpulist")))).collect()
+}
+
+/// How many bytes a process has in memory, and the most that its program has had.
+pub fn resident(pid: u32) -> Option<[u64; 2]> {
+    let status = text(pid, "status");
+    let bytes = |name| {
+        let value = status.lines().find_map(|line| line.strip_prefix(name)?.strip_suffix(" kB"))?;
+        value.trim().parse::<u64>().ok()?.checked_mul(1024)
+    };
+    Some([bytes("VmRSS:")?, bytes("VmHWM:")?])
 }
 
 /// Where a sleeping thread is: its stack pointer and its instruction.

@@ -1,9 +1,11 @@
 //! Reads the calling thread's Python frames. It needs no GIL: no other thread changes them while this one is in a call.
 
 use std::ffi::c_int;
+use std::hash::BuildHasher;
 use std::ops::Range;
 use std::sync::OnceLock;
 
+use rustc_hash::FxBuildHasher;
 use weft_python::{ENTRY, Layout};
 use weft_wire::layout::{MAX_PYTHON_FRAMES, PYTHON_TEXT_BYTES};
 use weft_wire::log::Log;
@@ -111,16 +113,9 @@ impl Frames {
             10 => instruction << 1,
             _ => instruction.wrapping_sub(code).wrapping_sub(layout.code_bytecode.into()),
         };
-        // SAFETY: a frame keeps its code alive, and that its table, which is a `bytes` object.
-        let (table, first_line) = unsafe {
-            let table: u64 = field(code, layout.code_lines);
-            let start = (table + u64::from(Layout::CONTENTS)) as *const u8;
-            (
-                std::slice::from_raw_parts(start, field(table, Layout::LENGTH)),
-                field(code, layout.code_first_line),
-            )
-        };
-        weft_python::line_at(layout.minor, table, first_line, offset as i32).unwrap_or(0)
+        // SAFETY: a frame keeps its code alive.
+        let first_line = unsafe { field(code, layout.code_first_line) };
+        weft_python::line_at(layout.minor, lines_of(layout, code), first_line, offset as i32).unwrap_or(0)
     }
 
     /// Writes the notes that give the next path these frames.
@@ -169,28 +164,56 @@ fn stamp(layout: &Layout, code: u64) -> u64 {
         return 0;
     }
     // SAFETY: a frame keeps its code alive.
-    let [file, name]: [u64; 2] = unsafe { [field(code, layout.code_file), field(code, layout.code_name)] };
-    file.rotate_left(16) ^ name.rotate_left(28)
+    let (file, name, flags): (u64, u64, u32) = unsafe {
+        (field(code, layout.code_file), field(code, layout.code_name), field(code, layout.code_flags))
+    };
+    let own = file.rotate_left(16) ^ name.rotate_left(28);
+    if flags & Layout::FUNCTION != 0 { own } else { own ^ hash_source(layout, code) }
+}
+
+/// The characters of the string at `offset` in a frame's `code`, and their width.
+fn text_of(layout: &Layout, code: u64, offset: u32) -> (&[u8], u8) {
+    // SAFETY: a frame keeps its code alive, and that its strings.
+    unsafe {
+        let string: u64 = field(code, offset);
+        let Some((start, width)) = layout.characters(field(string, Layout::CONTENTS)) else {
+            return (&[], 0);
+        };
+        let bytes = (field::<usize>(string, Layout::LENGTH) * usize::from(width)).min(PYTHON_TEXT_BYTES);
+        (std::slice::from_raw_parts((string + u64::from(start)) as *const u8, bytes), width)
+    }
+}
+
+/// The table of lines of a frame's `code`.
+fn lines_of(layout: &Layout, code: u64) -> &[u8] {
+    // SAFETY: a frame keeps its code alive, and that its table, which is a `bytes` object.
+    unsafe {
+        let table: u64 = field(code, layout.code_lines);
+        std::slice::from_raw_parts(
+            (table + u64::from(Layout::CONTENTS)) as *const u8,
+            field(table, Layout::LENGTH),
+        )
+    }
+}
+
+#[inline(never)]
+fn hash_source(layout: &Layout, code: u64) -> u64 {
+    FxBuildHasher.hash_one((text_of(layout, code, layout.code_file).0, lines_of(layout, code).len()))
 }
 
 fn describe_code(layout: &Layout, code: u64, log: &mut Log, time: u64) {
     let (mut record, mut end) = ([0; 4 + 2 * PYTHON_TEXT_BYTES / 8], 2);
     record[0] = code;
     for (position, offset) in (0..).zip([layout.code_name, layout.code_file]) {
-        // SAFETY: a frame keeps its code alive, and that its strings. The record has room for both at their longest.
-        unsafe {
-            let string: u64 = field(code, offset);
-            let Some((start, width)) = layout.characters(field(string, Layout::CONTENTS)) else { continue };
-            let bytes = (field::<usize>(string, Layout::LENGTH) * usize::from(width)).min(PYTHON_TEXT_BYTES);
-            let block = record.as_mut_ptr().add(end);
-            block.write(block_head(position, bytes));
-            block
-                .add(1)
-                .cast::<u8>()
-                .copy_from_nonoverlapping((string + u64::from(start)) as *const u8, bytes);
-            record[1] |= u64::from(width) << (40 + 8 * position);
-            end += 1 + bytes.div_ceil(8);
-        }
+        let (text, width) = text_of(layout, code, offset);
+        record[1] |= u64::from(width) << (40 + 8 * position);
+        let words =
+            text.chunks(8).map(|bytes| bytes.iter().rev().fold(0, |word, &byte| word << 8 | u64::from(byte)));
+        let block = std::iter::once(block_head(position, text.len())).chain(words);
+        end += record.iter_mut().skip(end).zip(block).fold(0, |count, (to, word)| {
+            *to = word;
+            count + 1
+        });
     }
     log.note(time, Note::PythonCode { record: record.get(..end).unwrap_or_default() });
 }

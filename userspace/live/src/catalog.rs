@@ -43,9 +43,10 @@ macro_rules! catalog {
 
 catalog! {
     by id: hosts: Host, modules: Module, frames: Frame, stacks: Stack, functions: Function, names: Name,
-        communicators: Communicator, processes: Process, threads: Thread, queues: Queue, fits: ClockFit;
+        communicators: Communicator, processes: Process, threads: Thread, queues: Queue, fits: ClockFit,
+        instructions: Instruction;
     in order: wall_clocks: WallClock, thinnings: Thinning, notices: Notice, unrecorded: Unrecorded,
-        omissions: Omission
+        omissions: Omission, sources: Source
 }
 
 impl Catalog {

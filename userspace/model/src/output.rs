@@ -29,6 +29,8 @@ pub trait Observer {
     fn slice(&mut self, slice: &Slice, definitions: &Definitions) {}
     /// A thread's stack was sampled, in the slice that comes next.
     fn sample(&mut self, sample: &Sample, definitions: &Definitions) {}
+    /// A counter has sampled a thread.
+    fn counter(&mut self, counter: &CounterSample, definitions: &Definitions) {}
     /// The sync interval of this call goes out without some of its dependencies, which did not come in time.
     fn unexplained(&mut self, origin: &Origin, definitions: &Definitions) {}
 }
@@ -53,7 +55,8 @@ macro_rules! forward {
 }
 
 forward!(call: Call, polls: Polls, counted: Counted, message: Message, collective: Collective, region: Region,
-    command: Command, meeting: SyncInterval, wait: Wait, slice: Slice, sample: Sample, unexplained: Origin);
+    command: Command, meeting: SyncInterval, wait: Wait, slice: Slice, sample: Sample, counter: CounterSample,
+    unexplained: Origin);
 
 // Their first names.
 pub use self::{Dependency as Need, SyncInterval as Meeting};
@@ -457,6 +460,19 @@ pub struct Sample {
     pub faulting: bool,
     /// `MPI_Pcontrol` had stopped the analysis.
     pub paused: bool,
+    /// The body of the innermost parallel region that it was in, or none.
+    pub region: FrameId,
+    /// The path of the call that started the outermost one, or none.
+    pub fork: StackId,
+}
+
+/// A sample that stands for `count` events of a counter.
+#[derive(Clone, Copy, Debug, PartialEq)]
+#[allow(missing_docs)]
+pub struct CounterSample {
+    pub sample: Sample,
+    pub counter: NameId,
+    pub count: u64,
 }
 
 /// What could not be matched by the end of a trace.

@@ -34,6 +34,7 @@ pub(crate) enum Item {
     Region(Region),
     Slice(Slice),
     Sample(Sample),
+    Counter(CounterSample),
 }
 
 const NO_COLLECTIVE: Item =
@@ -227,7 +228,9 @@ impl ReorderBuffer {
                 Item::Slice(Slice { thread, sched: Sched::Runnable(holder), .. }) => {
                     threads.extend([*thread, *holder]);
                 }
-                Item::Slice(Slice { thread, .. }) | Item::Sample(Sample { thread, .. }) => {
+                Item::Slice(Slice { thread, .. })
+                | Item::Sample(Sample { thread, .. })
+                | Item::Counter(CounterSample { sample: Sample { thread, .. }, .. }) => {
                     threads.insert(*thread);
                 }
             }
@@ -354,6 +357,7 @@ impl ReorderBuffer {
                 }
                 Some(Item::Region(region)) => observer.region(region, definitions),
                 Some(Item::Sample(sample)) => observer.sample(sample, definitions),
+                Some(Item::Counter(counter)) => observer.counter(counter, definitions),
             }
             self.items.pop_front();
             self.delivered += 1;

@@ -48,12 +48,14 @@ layout! {
     frame_instruction,
     /// There too: the byte `owner`, or in 3.11 `is_entry`.
     frame_owner,
-    /// In a code object. Its name and the two pointers after that tell it from an earlier one at its address.
+    /// In a code object.
     code_file,
     /// There too.
     code_name,
     /// There too.
     code_first_line,
+    /// There too.
+    code_flags,
     /// There too: its table of lines.
     code_lines,
     /// There too, from 3.11 on: where its instructions start.
@@ -79,6 +81,7 @@ const PYTHON_3_9: Layout = Layout {
     code_file: 104,
     code_name: 112,
     code_first_line: 40,
+    code_flags: 36,
     code_lines: 120,
     code_bytecode: 0,
     ascii_characters: 48,
@@ -100,6 +103,7 @@ const PYTHON_3_11: Layout = Layout {
     code_file: 112,
     code_name: 120,
     code_first_line: 72,
+    code_flags: 48,
     code_lines: 136,
     code_bytecode: 184,
     ..PYTHON_3_9
@@ -128,6 +132,9 @@ impl Layout {
     pub const LENGTH: u32 = 16;
     /// In a string: the byte that [`Self::characters`] takes. In a `bytes` object: its contents.
     pub const CONTENTS: u32 = 32;
+    /// Among a code object's flags: it is a function's. Any other is freed once it has run, and the next often gets its
+    /// address and that of its file's name.
+    pub const FUNCTION: u32 = 1;
     /// A frame with this owner or a higher one runs no code, and only marks an entry.
     pub const FIRST_SHIM_OWNER: u8 = 3;
 
@@ -174,6 +181,8 @@ impl Layout {
             code_name: word(code + 2)?,
             code_lines: word(code + 4)?,
             code_first_line: word(code + 5)?,
+            // It precedes the number of arguments.
+            code_flags: word(code + 6)?.checked_sub(4)?,
             code_bytecode: word(code + 9)?,
             ..PYTHON_3_12
         })

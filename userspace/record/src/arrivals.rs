@@ -5,8 +5,9 @@ use weft_proto::{Nanos, ProcessId, schema};
 use weft_wire::layout::{STACKS, TRACED};
 
 use crate::recording::Recording;
+use crate::session::counting::note_missing;
 use crate::sources::Sources;
-use crate::sources::perf_refusal::Refusal;
+use crate::sources::perf::Refusal;
 use crate::table::{Process, ProcessTable};
 use crate::{Options, Target, clock, privileges, procfs};
 
@@ -50,6 +51,14 @@ pub fn follow(recording: &mut Recording, sources: &mut Sources, pid: u32) {
             }
             _ => {}
         }
+        sources.counters.retain_mut(|source| {
+            let mut refusals = procfs::tids(pid).into_iter().filter_map(|tid| source.perf.follow(tid).err());
+            let refusal = refusals.find(|refusal| !is_gone(refusal));
+            // Nobody has asked for the page faults.
+            let told = refusal.as_ref().filter(|_| !source.counter.is_page_faults());
+            told.into_iter().for_each(|refusal| note_missing(recording, source.counter.name(), refusal));
+            refusal.is_none()
+        });
     }
 }
 

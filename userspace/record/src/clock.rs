@@ -51,3 +51,11 @@ pub fn reading(uses_ticks: bool) -> (u64, Nanos) {
 pub fn own_cpu_time() -> Nanos {
     read(ClockId::ProcessCPUTime)
 }
+
+/// A time of day that is no later than `time`. Files' times lag by a tick, and processes' births are rounded to one.
+pub fn system_time_before(time: Nanos) -> std::time::SystemTime {
+    const TICKS_NS: Nanos = 20_000_000;
+    let (realtime_ns, monotonic_ns) = wall_clock();
+    let age = monotonic_ns.saturating_sub(time) + TICKS_NS;
+    std::time::UNIX_EPOCH + std::time::Duration::from_nanos(realtime_ns.saturating_sub(age))
+}

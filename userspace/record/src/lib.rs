@@ -11,6 +11,7 @@ pub mod doctor;
 mod injection;
 pub mod launch;
 mod modules;
+mod numa;
 mod outlet;
 mod pacing;
 pub mod preload;
@@ -32,6 +33,7 @@ use std::time::Duration;
 
 pub use selection::{BadSelection, Selection};
 pub use setting::VARIABLES;
+pub use sources::perf::{Counter, UnknownCounter};
 use weft_host::procfs;
 pub use weft_host::{Error, user};
 use weft_proto::{Progress, Sink};
@@ -95,6 +97,8 @@ pub struct Options {
     pub syscalls: bool,
     /// Stack samples a second on each CPU, or 0.
     pub rate: u32,
+    /// What to count besides page faults.
+    pub counters: Vec<Counter>,
     /// Under [`Target::All`], read every process's stacks.
     pub all_stacks: bool,
     /// The user's own functions to record.
@@ -114,6 +118,8 @@ pub struct Options {
 }
 
 impl Options {
+    const RATE: u32 = 199;
+
     /// The defaults for `target`.
     pub fn new(target: Target) -> Self {
         Self {
@@ -125,7 +131,8 @@ impl Options {
             terminating: None,
             progress: Arc::default(),
             syscalls: true,
-            rate: 199,
+            rate: Self::RATE,
+            counters: Vec::new(),
             all_stacks: false,
             functions: Vec::new(),
             calls: Selection::default(),

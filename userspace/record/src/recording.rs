@@ -10,6 +10,10 @@ pub struct Recording {
     pub out: Output,
     pub shared: Shared,
     pub clock: TickClock,
+    /// The names of the counters, by the numbers that their samples carry.
+    pub counters: Vec<String>,
+    /// When the first Python process began. A script that has changed since may not be the one that runs.
+    pub python_since: Option<std::time::SystemTime>,
     uses_ticks: bool,
 }
 
@@ -21,6 +25,8 @@ impl Recording {
             out,
             shared: Shared::default(),
             clock: TickClock::new(clock::reading(uses_ticks)),
+            counters: Vec::new(),
+            python_since: None,
             uses_ticks,
         }
     }

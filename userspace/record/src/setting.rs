@@ -101,9 +101,24 @@ fn launcher(pid: u32, variable: &str) -> u32 {
     ancestors.find(|&pid| !procfs::environment(pid).contains_key(variable)).unwrap_or(0)
 }
 
+#[cfg(target_arch = "x86_64")]
+fn vector_bits() -> u32 {
+    match (is_x86_feature_detected!("avx512f"), is_x86_feature_detected!("avx")) {
+        (true, _) => 512,
+        (_, true) => 256,
+        _ => 128,
+    }
+}
+
+/// That of NEON. Arithmetic in SVE is not classified.
+#[cfg(target_arch = "aarch64")]
+fn vector_bits() -> u32 {
+    128
+}
+
 /// This machine.
 pub fn host() -> schema::Host {
-    let system = rustix::system::uname();
+    let (system, cpus) = (rustix::system::uname(), procfs::online_cpus());
     let lines =
         std::fs::File::open("/proc/cpuinfo").into_iter().flat_map(|file| BufReader::new(file).lines());
     let model = lines
@@ -115,7 +130,9 @@ pub fn host() -> schema::Host {
         kernel: system.release().to_string_lossy().into(),
         architecture: system.machine().to_string_lossy().into(),
         cpu_model: model.unwrap_or_default(),
-        cpus: procfs::online_cpus(),
+        cpu_nodes: crate::numa::cpu_nodes(&cpus),
+        cpus,
+        vector_bits: vector_bits(),
         ..Default::default()
     }
 }

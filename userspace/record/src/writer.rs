@@ -6,6 +6,7 @@ use weft_proto::{Chunk, Nanos, Progress, schema};
 
 use crate::outlet::Inlet;
 use crate::recording::Recording;
+use crate::symbolise::Request;
 use crate::{clock, symbolise};
 
 /// How often the file is brought up to date.
@@ -20,15 +21,24 @@ const HAND_OVER_BYTES: usize = 1 << 20;
 
 pub struct TraceWriter {
     symbols: symbolise::Worker,
+    /// For the next look-up.
+    pub requests: Vec<Request>,
     defers_symbols: bool,
     next_flush: Nanos,
     last_wall_clock: Nanos,
+}
+
+fn define(Recording { out, .. }: &mut Recording, found: schema::DefinitionSet) {
+    found.frames.into_iter().for_each(|frame| out.writer.define(frame));
+    found.instructions.into_iter().for_each(|instruction| out.writer.define(instruction));
+    found.sources.into_iter().for_each(|source| out.writer.define(source));
 }
 
 impl TraceWriter {
     pub fn new(defers_symbols: bool, progress: Arc<Progress>) -> std::io::Result<Self> {
         Ok(Self {
             symbols: symbolise::Worker::start(progress)?,
+            requests: Vec::new(),
             defers_symbols,
             next_flush: 0,
             last_wall_clock: 0,
@@ -61,8 +71,13 @@ impl TraceWriter {
 
     /// Has the frames so far looked up, and writes those that are done.
     pub fn name_frames(&mut self, recording: &mut Recording) {
-        let named = self.symbols.exchange(std::mem::take(&mut recording.shared.code.unnamed));
-        named.for_each(|frame| recording.out.writer.define(frame));
+        let (code, mut requests) = (&mut recording.shared.code, std::mem::take(&mut self.requests));
+        requests.extend(code.unnamed.drain(..).map(|(frame, elf)| Request::Frame(frame, elf)));
+        requests.extend(code.newly_sampled.drain(..).map(|(frame, elf)| Request::Sampled(frame, elf)));
+        let since = recording.python_since;
+        requests
+            .extend(code.new_python_files.drain(..).filter_map(|path| Some(Request::Source(path, since?))));
+        self.symbols.exchange(requests).for_each(|found| define(recording, found));
     }
 
     /// Writes all that the round at `now` has read.
@@ -95,7 +110,7 @@ impl TraceWriter {
         let events = recording.out.writer.events_written();
         if Self::hand_over(&mut recording, inlet, true) {
             self.name_frames(&mut recording);
-            self.symbols.finish().for_each(|frame| recording.out.writer.define(frame));
+            self.symbols.finish().for_each(|found| define(&mut recording, found));
             recording.host.recorder_cpu_ns = clock::own_cpu_time();
             recording.publish_host();
             inlet.send(recording.out.writer.finish(end).unwrap_or_default());

@@ -3,6 +3,7 @@
 
 mod advice;
 pub mod compare;
+mod computation;
 mod document;
 pub mod graph;
 pub mod html;

@@ -80,6 +80,12 @@ impl Cfi {
         section_of(&self.frames)
     }
 
+    /// The addresses of the function that holds `address`.
+    pub fn function(&self, address: u64) -> Option<std::ops::Range<u64>> {
+        let entry = self.entry(address)?;
+        Some(entry.initial_address()..entry.initial_address().checked_add(entry.len())?)
+    }
+
     fn entry(&self, address: u64) -> Option<Entry<'_>> {
         let offset = match &self.index {
             Index::Linked(bytes) => {

@@ -127,6 +127,11 @@ impl Elf {
         &self.path
     }
 
+    /// When the file was last written.
+    pub fn modified(&self) -> Option<std::time::SystemTime> {
+        self.source.modified
+    }
+
     /// The GNU build id; empty if there is none.
     pub fn build_id(&self) -> &[u8] {
         self.build_id.get_or_init(|| {

@@ -33,6 +33,7 @@ pub(crate) struct Source {
     backing: Backing,
     len: u64,
     head: Vec<u8>,
+    pub modified: Option<std::time::SystemTime>,
 }
 
 enum Backing {
@@ -108,11 +109,11 @@ impl Source {
                 Backing::Open(file)
             }
         };
-        Ok(Self { backing, len, head })
+        Ok(Self { backing, len, head, modified: metadata.modified().ok() })
     }
 
     pub fn memory(bytes: Vec<u8>) -> Self {
-        Self { len: bytes.len() as u64, backing: Backing::Memory(bytes), head: Vec::new() }
+        Self { len: bytes.len() as u64, backing: Backing::Memory(bytes), head: Vec::new(), modified: None }
     }
 
     /// Exactly `len` bytes, or nothing. A file that was overwritten with another gives nothing, since the new

@@ -17,6 +17,8 @@ struct Region {
 #[derive(Clone, Debug, Default)]
 pub struct AddressSpace {
     regions: BTreeMap<u64, Region>,
+    /// The starts and ends of executable memory that is no file's, and the caller's name for all of it.
+    generated: (BTreeMap<u64, u64>, u32),
 }
 
 impl AddressSpace {
@@ -27,6 +29,23 @@ impl AddressSpace {
             self.unmap(start, end);
             self.regions.insert(start, Region { end, offset: file_offset, module, elf });
         }
+    }
+
+    /// Records that `start..end` holds code that the process has generated, all of which the caller calls `module`.
+    pub fn map_generated(&mut self, mut start: u64, mut end: u64, module: u32) {
+        let ranges = &mut self.generated.0;
+        while let Some((&from, &to)) = ranges.range(..=end).next_back().filter(|(_, to)| **to >= start) {
+            ranges.remove(&from);
+            (start, end) = (start.min(from), end.max(to));
+        }
+        ranges.insert(start, end);
+        self.generated.1 = module;
+    }
+
+    /// As [`Self::locate`], or else the module of generated code with `address` itself.
+    pub fn locate_code(&self, address: u64) -> Option<(u32, u64)> {
+        let generated = || self.generated.0.range(..=address).next_back().filter(|(_, end)| address < **end);
+        self.locate(address).or_else(|| generated().map(|_| (self.generated.1, address)))
     }
 
     /// Forgets `start..end`, keeping the parts of mappings on either side.

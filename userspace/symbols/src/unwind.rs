@@ -50,7 +50,7 @@ impl UnwindCache {
 impl AddressSpace {
     /// Appends the frames of `stack`, which was copied from `regs.sp` upwards, to `out`: innermost first, and
     /// return addresses less one, so that they lie in their call. Returns whether it reached the start of the
-    /// thread or program. Only the first address can lie outside the mapped files.
+    /// thread or program. Only the first address can lie outside the mapped files and the generated code.
     ///
     /// With `ip_is_return_address`, the registers are the caller's as they will be after a call returns.
     pub fn unwind(
@@ -79,9 +79,17 @@ impl AddressSpace {
                     frame.caller_of_init(&stack)
                 }
                 None => {
-                    let leads_to_code = |caller: &Frame| self.find(caller.ip.wrapping_sub(1)).is_some();
+                    let leads_to_code =
+                        |caller: &Frame| self.locate_code(caller.ip.wrapping_sub(1)).is_some();
                     let as_leaf = frame.caller_of_leaf(&stack).filter(|it| interrupted && leads_to_code(it));
-                    as_leaf.or_else(|| frame.caller_by_frame_pointer(&stack))
+                    let by_pointer = frame.caller_by_frame_pointer(&stack);
+                    // Generated code mostly keeps a frame pointer, and may have any address at the top of its frame.
+                    let is_generated = place.is_none() && self.locate_code(address).is_some();
+                    by_pointer
+                        .clone()
+                        .filter(|it| is_generated && leads_to_code(it))
+                        .or(as_leaf)
+                        .or(by_pointer)
                 }
             };
             let Some(caller) = caller else { return false };
@@ -92,7 +100,7 @@ impl AddressSpace {
             interrupted = rule.is_some_and(|(_, rule)| rule.signal);
             address = caller.ip.wrapping_sub((!interrupted).into());
             place = self.find(address);
-            if place.is_none() {
+            if place.is_none() && self.locate_code(address).is_none() {
                 return false;
             }
             frame = caller;

@@ -57,9 +57,9 @@ constants! {
     WAKE: u8 = 17;
     /// The new task.
     FORK: u8 = 18;
-    /// The task, then the tid that it had.
+    /// The task, the tid that it had, and the peak resident pages of its programs so far.
     EXEC: u8 = 19;
-    /// The task, its wait status. `extra` is 1 for the last thread of its process.
+    /// The task, its wait status, and that peak. `extra` is 1 for the last thread of its process.
     TASK_EXIT: u8 = 20;
     /// The system call `function` begins.
     SYSCALL_ENTER: u8 = 21;
@@ -72,8 +72,8 @@ constants! {
     /// Part `extra` of the thread's Python frames, for the purpose `function`: how many it has, the address of the next
     /// frame or 0, the time taken so far, then two words a frame. All parts have one time.
     PYTHON_FRAMES: u8 = 25;
-    /// A Python code object: its address; its first line, Python's minor version << 32, and the widths of the characters
-    /// of its name << 40 and of its file << 48; then blocks of its name, its file and its table of lines.
+    /// A Python code object: its address; its first line, Python's minor version << 32, the widths of the characters of
+    /// its name << 40 and of its file << 48, and whether its lines fitted << 56; then blocks of its name, its file and its table of lines.
     PYTHON_CODE: u8 = 26;
 
     /// The frames are those of the call that is entered next.
@@ -100,6 +100,8 @@ constants! {
     /// The stack is that at which a signal such as SIGSEGV or SIGABRT is delivered. Its span is 1 for a fault, and 0 if
     /// the signal was sent.
     STACK_OF_SIGNAL: u8 = 2;
+    /// The stack is that of a call that has got new memory. Its span is the number of bytes.
+    STACK_OF_ALLOCATION: u8 = 3;
     /// The most bytes of a stack that are copied.
     STACK_BYTES: usize = 32 << 10;
     /// A sleep this long gets its stack taken.

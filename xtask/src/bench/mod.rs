@@ -24,6 +24,7 @@ const TOPICS: &[Topic] = &[
     ("mpi", overhead::mpi),
     ("openmp", overhead::openmp),
     ("opencl", overhead::opencl),
+    ("python", overhead::python),
     ("lmp", overhead::lammps),
     ("hpcc", overhead::hpcc),
     ("jobs", overhead::jobs),

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use anyhow::Result;
-use weft_tests::{Cmd, Fields, Lab, Mpi, OpenMp, Workload};
+use weft_tests::{Cmd, Fields, Lab, Mpi, OpenMp, PYTHONS, Workload, python_of, workload_source};
 
 use super::Bench;
 use super::tracers::*;
@@ -102,6 +102,31 @@ pub fn opencl(bench: &Bench) -> Result<()> {
         plain(&lab, "LTTng-UST", home(Cmd::shell(session).arg("sh").wrap(preloaded)), own_figure),
     ];
     print_added(&bench.compare("Kernel launch with device times", "ns", variants)?, "LTTng-UST");
+    Ok(())
+}
+
+/// With Debian's Python, and with each that the optional test tier has installed.
+pub fn python(bench: &Bench) -> Result<()> {
+    let lab = Lab::new();
+    let library = Workload::new("bench/from_python.c").mpi(Mpi::OpenMpi).library("libfrom_python.so").build();
+    let rounds = if bench.quick { 100_000 } else { 1_000_000 };
+    let others =
+        PYTHONS[1..].iter().map(|version| (*version, python_of(version))).filter(|(_, path)| path.exists());
+    for (name, python) in [("from Debian", "/usr/bin/python3".into())].into_iter().chain(others) {
+        let job = |rounds: u32, is_native: bool| {
+            let script = Cmd::new(&python).arg(workload_source("bench/from_python.py")).arg(&library);
+            Mpi::OpenMpi.run(1, script.args([rounds, is_native.into()].map(|number| number.to_string())))
+        };
+        for (lane, flags, rounds) in [("inline", INLINE, rounds), ("every uprobe", EVERY_UPROBE, rounds / 50)]
+        {
+            let variants = vec![
+                weft(&lab, "no Python frames", flags, job(rounds, true), own_figure),
+                weft(&lab, "30 frames", flags, job(rounds, false), own_figure),
+            ];
+            let samples = bench.compare(&format!("Python {name}, {lane}"), "ns a call", variants)?;
+            println!("  the frames add {}", samples[1].with(&samples[0], |deep, native| deep - native));
+        }
+    }
     Ok(())
 }
 

@@ -92,6 +92,10 @@ impl Observer for Analyser {
         self.sums.unexplained(origin, definitions);
     }
 
+    fn counter(&mut self, counter: &CounterSample, definitions: &Definitions) {
+        self.sums.counter(counter, definitions);
+    }
+
     fn sample(&mut self, sample: &Sample, definitions: &Definitions) {
         self.sums.sample(sample, definitions);
         if !sample.paused && matches!(sample.scope, Scope::Code { .. }) {

@@ -45,12 +45,31 @@ const COMMUNICATING_LIBRARIES: &[&str] = &[
     "libpython",
 ];
 
+/// The same for Python's packages.
+const PYTHON_PACKAGES: &[&str] = &[
+    "numpy", "scipy", "pandas", "mpi4py", "h5py", "petsc4py", "pyopencl", "torch", "jax", "jaxlib", "cupy",
+    "numba",
+];
+
+/// Whether the file at `path` is of Python's standard library, or of one of those packages.
+fn is_python_library(path: &str) -> bool {
+    match path.rsplit_once("-packages/") {
+        Some((_, inside)) => {
+            inside.split(['/', '.']).next().is_some_and(|package| PYTHON_PACKAGES.contains(&package))
+        }
+        None => {
+            path.starts_with("<frozen ") || path.contains("/lib/python3.") || path.contains("/lib64/python3.")
+        }
+    }
+}
+
 /// Whether code from `file` in the module `id` is the system's or a runtime's.
 pub(crate) fn is_system(id: ModuleId, file: &str, definitions: &Definitions) -> bool {
     let module = &definitions.modules[id];
     module.runtime() != Api::Unknown
         || SYSTEM_LIBRARIES.iter().any(|prefix| module.file_name().starts_with(prefix))
         || file.starts_with("/usr/include/")
+        || is_python_library(&module.path)
 }
 
 /// Whether `at`, in the module `id`, belongs on the user's call path.

@@ -7,6 +7,7 @@ use weft_proto::*;
 
 use super::actions::{self, Proposal, SHORTEST_RUN_NS};
 use super::activity::ratio;
+use super::computation::lines;
 use super::delays::Delays;
 use super::efficiency::efficiency;
 use super::ending::{Ends, Fate};
@@ -100,7 +101,8 @@ impl Sources<'_> {
         let selects = |process| self.trace.is_none_or(|trace| trace.selects(process));
         let tables = Tables::new(sums, jobs, definitions, span);
         let ((messages, unmatched), (functions, call_tree)) =
-            (tables.messages(selects), sums.profile.tables(&mut namer.paths, jobs));
+            (tables.messages(selects), sums.profile.tables(&sums.counters, &mut namer.paths, jobs));
+        let [lines, loops] = lines::tables(&sums.profile, definitions);
         let rows = Vec::from_iter(jobs.all.iter().zip(fates).map(|(job, fate)| self.job_row(job, fate)));
         let mut report = Report {
             schema: 1,
@@ -124,11 +126,16 @@ impl Sources<'_> {
             device_commands: tables.commands(),
             devices: tables.devices(),
             functions,
+            lines,
+            loops,
+            page_faults: sums.counters.page_faults(&mut namer.paths, |_| true),
+            counters: sums.counters.by(definitions, |_, _, _| ()).into_values().next().unwrap_or_default(),
             call_tree,
             noise: sums.noise.rows(|process| jobs.of_process(process).is_some(), definitions),
             ..Default::default()
         };
         report.quality.note_counted(&report.calls);
+        report.quality.note_unnamed_code(&report.functions);
         if report.ending.kind == "crashed" {
             report.quality.complete = false;
             report.quality.notes.push("A process crashed, so the trace does not hold a whole run.".into());

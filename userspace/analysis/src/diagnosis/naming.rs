@@ -9,7 +9,7 @@ use weft_proto::*;
 
 use super::activity::{Activity, ratio};
 use super::delays::Delays;
-use super::profile::Paths;
+use super::paths::Paths;
 use super::quality::{some_of, who};
 use super::sums::Sums;
 use crate::names::plain_name;
@@ -62,8 +62,7 @@ pub(crate) struct Namer<'a> {
 
 impl<'a> Namer<'a> {
     pub fn new(sums: &'a Sums, delays: &Delays, definitions: &'a Definitions) -> Self {
-        let mut paths = Paths::new(definitions);
-        paths.find_kernels(&sums.profile);
+        let mut paths = Paths::of_profile(&sums.profile, definitions);
         let mut contrasts: FxHashMap<_, Contrast> = FxHashMap::default();
         for (&(thread, stack), &(late, early)) in &delays.contrast {
             let (node, contrast) = (paths.of(stack), contrasts.entry(thread).or_default());

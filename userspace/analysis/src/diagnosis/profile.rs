@@ -7,11 +7,13 @@ use serde::{Deserialize, Serialize};
 use weft_model::{Sample, Scope};
 use weft_proto::*;
 
-use super::callers::{MAX_PLACES, is_system, is_users};
+use super::computation::counters::Counters;
+use super::computation::mix::Mix;
 use super::folded::{add_pair, merge_maps, rekey, renamed};
 use super::jobs::Jobs;
+use super::paths::Paths;
 use super::tallies::add;
-use crate::summary::{CallNode, FunctionRow, Site};
+use crate::summary::{CallNode, FunctionRow};
 
 const MAX_FUNCTIONS: usize = 500;
 /// A call path with less than one part in this many is too thin to draw.
@@ -23,14 +25,22 @@ pub(crate) struct Profile {
     pub samples: FxHashMap<(ThreadId, Scope), FxHashMap<StackId, (u64, u64)>>,
     /// The time that each thread slept in each system call, by stack.
     pub sleeps: FxHashMap<(ThreadId, FunctionId), FxHashMap<StackId, Nanos>>,
+    /// The sampled time of each stack in a parallel region, by the path of the call that started that.
+    pub forks: FxHashMap<(StackId, StackId), Nanos>,
     last_syscall: FxHashMap<ThreadId, FunctionId>,
 }
 
 impl Profile {
-    pub fn sample(&mut self, sample: &Sample) {
+    pub fn sample(&mut self, sample: &Sample, definitions: &Definitions) {
         let counts =
             self.samples.entry((sample.thread, sample.scope)).or_default().entry(sample.stack).or_default();
         *counts = (counts.0 + 1, counts.1 + u64::from(sample.faulting));
+        if sample.fork.is_some() {
+            add(
+                self.forks.entry((sample.stack, sample.fork)).or_default(),
+                sample_period(sample.thread, definitions),
+            );
+        }
     }
 
     pub fn event(&mut self, event: &Event) {
@@ -53,6 +63,7 @@ impl Profile {
         for ((thread, scope), stacks) in shard.samples {
             self.samples.insert((ids.id(thread), ids.id(scope)), renamed(stacks, |stack| ids.id(stack)));
         }
+        merge_maps(&mut self.forks, renamed(shard.forks, |(stack, fork)| (ids.id(stack), ids.id(fork))), add);
         for ((thread, syscall), stacks) in shard.sleeps {
             self.sleeps.insert((ids.id(thread), ids.id(syscall)), renamed(stacks, |stack| ids.id(stack)));
         }
@@ -66,21 +77,28 @@ impl Profile {
         self.last_syscall.retain(|thread, _| !folding.threads.contains_key(thread));
     }
 
-    pub fn tables(&self, paths: &mut Paths, jobs: &Jobs) -> (Vec<FunctionRow>, Vec<CallNode>) {
+    pub fn tables(
+        &self,
+        counters: &Counters,
+        paths: &mut Paths,
+        jobs: &Jobs,
+    ) -> (Vec<FunctionRow>, Vec<CallNode>) {
         let mut own: FxHashMap<usize, Nanos> = FxHashMap::default();
         let mut sorted: Vec<_> = self
             .samples
             .iter()
             .flat_map(|(&(thread, _), stacks)| {
-                stacks.iter().map(move |(&stack, counts)| (stack, thread, counts.0))
+                stacks.iter().map(move |(&stack, counts)| (stack, thread, *counts))
             })
             .collect();
         sorted.sort_unstable();
         // By function and rank.
         let mut by_rank: FxHashMap<usize, FxHashMap<ProcessId, Nanos>> = FxHashMap::default();
-        for (stack, thread, count) in sorted {
+        let mut mixes: FxHashMap<usize, Mix> = FxHashMap::default();
+        for (stack, thread, counts) in sorted {
             let (ns, node) =
-                (count.saturating_mul(sample_period(thread, paths.definitions)), paths.of(stack));
+                (counts.0.saturating_mul(sample_period(thread, paths.definitions)), paths.of(stack));
+            mixes.entry(paths.nodes[node].function).or_default().add(stack, counts, paths.definitions);
             add(own.entry(node).or_default(), ns);
             add(
                 by_rank
@@ -91,6 +109,15 @@ impl Profile {
                 ns,
             );
         }
+        for (&(stack, fork), &ns) in std::collections::BTreeMap::from_iter(&self.forks) {
+            let alone = own.entry(paths.of(stack)).or_default();
+            *alone = alone.saturating_sub(ns);
+            add(own.entry(paths.continued(stack, fork)).or_default(), ns);
+        }
+        let mut counts = counters.by(paths.definitions, |_, stack, _| {
+            let node = paths.of(stack);
+            paths.nodes[node].function
+        });
         let (mut totals, mut functions) =
             (vec![0; paths.nodes.len()], vec![(0, 0, usize::MAX); paths.functions.len()]);
         for (&leaf, &ns) in &own {
@@ -108,7 +135,21 @@ impl Profile {
         let rows = sampled.map(|(index, (function, (self_ns, total_ns, _)))| {
             let [min_ns, mean_ns, max_ns] = over_ranks(&by_rank.remove(&index).unwrap_or_default(), jobs);
             let module = paths.definitions.modules[function.module].file_name().into();
-            FunctionRow { name: function.name.clone(), module, self_ns, total_ns, min_ns, mean_ns, max_ns }
+            let mix = mixes.remove(&index).unwrap_or_default();
+            let (bound, instructions, counters) =
+                (mix.bound(), mix.instructions(), counts.remove(&index).unwrap_or_default());
+            FunctionRow {
+                name: function.name.clone(),
+                module,
+                self_ns,
+                total_ns,
+                min_ns,
+                mean_ns,
+                max_ns,
+                bound,
+                instructions,
+                counters,
+            }
         });
         let mut rows: Vec<_> = rows.collect();
         rows.sort_by_key(|row| Reverse(row.total_ns));
@@ -139,162 +180,4 @@ fn over_ranks(times: &FxHashMap<ProcessId, Nanos>, jobs: &Jobs) -> [Option<Nanos
 
 pub(crate) fn sample_period(thread: ThreadId, definitions: &Definitions) -> Nanos {
     definitions.hosts[definitions.processes[definitions.process_of(thread)].host_id()].sample_period_ns
-}
-
-pub(crate) struct Function {
-    pub name: String,
-    module: ModuleId,
-    /// It has a name, and is not the system's, a runtime's, or a helper inlined from a header.
-    pub own: bool,
-    /// It is the program's, and inlined from a header.
-    is_inlined: bool,
-    /// It is also what its one caller mostly does.
-    is_kernel: bool,
-}
-
-pub(crate) struct Node {
-    parent: Option<usize>,
-    pub function: usize,
-}
-
-/// Call paths as chains of functions, inlined ones included. Stacks that differ only in lines share one.
-pub(crate) struct Paths<'a> {
-    pub definitions: &'a Definitions,
-    pub functions: Vec<Function>,
-    pub nodes: Vec<Node>,
-    by_name: FxHashMap<(&'a str, ModuleId), usize>,
-    by_step: FxHashMap<(Option<usize>, usize), usize>,
-    by_stack: FxHashMap<StackId, usize>,
-}
-
-impl<'a> Paths<'a> {
-    pub fn new(definitions: &'a Definitions) -> Self {
-        let (by_name, by_step, by_stack) = Default::default();
-        Self { definitions, functions: Vec::new(), nodes: Vec::new(), by_name, by_step, by_stack }
-    }
-
-    fn function(&mut self, name: &'a str, file: &str, inlined: bool, id: ModuleId) -> usize {
-        *self.by_name.entry((name, id)).or_insert_with(|| {
-            let module = &self.definitions.modules[id];
-            let is_named = !name.is_empty() && !is_system(id, file, self.definitions);
-            let is_inlined =
-                is_named && inlined && [".h", ".hh", ".hpp", ".hxx"].iter().any(|it| file.ends_with(it));
-            let shown = match (name, module.file_name()) {
-                ("", "") => "[unknown]".into(),
-                ("", module) => format!("[{}]", module.trim_matches(['[', ']'])),
-                _ => name.into(),
-            };
-            self.functions.push(Function {
-                name: shown,
-                module: id,
-                own: is_named && !is_inlined,
-                is_inlined,
-                is_kernel: false,
-            });
-            self.functions.len() - 1
-        })
-    }
-
-    fn step(&mut self, parent: Option<usize>, function: usize) -> usize {
-        // Frames with no symbol cannot be told apart, so a run of them is one step.
-        if let Some(parent) = parent.filter(|&parent| {
-            self.nodes[parent].function == function && self.functions[function].name.starts_with('[')
-        }) {
-            return parent;
-        }
-        *self.by_step.entry((parent, function)).or_insert_with(|| {
-            self.nodes.push(Node { parent, function });
-            self.nodes.len() - 1
-        })
-    }
-
-    /// The innermost node of `stack`.
-    pub fn of(&mut self, stack: StackId) -> usize {
-        let (definitions, mut missing, mut at) = (self.definitions, Vec::new(), stack);
-        while at.is_some() && !self.by_stack.contains_key(&at) && missing.len() < MAX_STACK_DEPTH {
-            missing.push(at);
-            at = definitions.stacks[at].parent_id();
-        }
-        let mut node = self.by_stack.get(&at).copied();
-        for stack in missing.into_iter().rev() {
-            let frame = &definitions.frames[definitions.stacks[stack].frame_id()];
-            let named = frame.locations.iter().rev().map(|at| (at.function.as_str(), at.file.as_str()));
-            for (depth, (name, file)) in
-                named.chain(frame.locations.is_empty().then_some(("", ""))).enumerate()
-            {
-                let function = self.function(name, file, depth > 0, frame.module_id());
-                node = Some(self.step(node, function));
-            }
-            self.by_stack.extend(node.map(|node| (stack, node)));
-        }
-        node.unwrap_or_else(|| {
-            let unknown = self.function("", "", false, ModuleId::NONE);
-            self.step(None, unknown)
-        })
-    }
-
-    /// Finds the functions from headers that have one caller, and most of that one's time.
-    pub fn find_kernels(&mut self, profile: &Profile) {
-        let mut stacks =
-            Vec::from_iter(profile.samples.values().flatten().map(|(&stack, counts)| (stack, counts.0)));
-        stacks.sort_unstable();
-        let leaves = Vec::from_iter(stacks.into_iter().map(|(stack, count)| (self.of(stack), count)));
-        let (mut totals, mut callers) = (vec![0; self.functions.len()], vec![None; self.functions.len()]);
-        for (leaf, count) in leaves {
-            self.ancestry(leaf).for_each(|node| totals[self.nodes[node].function] += count);
-        }
-        for node in &self.nodes {
-            let caller = node.parent.map(|parent| self.nodes[parent].function);
-            let only = callers[node.function].get_or_insert(caller);
-            *only = caller.filter(|_| *only == caller);
-        }
-        // A caller has its place before what it calls.
-        for (index, caller) in callers.into_iter().enumerate() {
-            let Some((caller, calls)) =
-                caller.flatten().map(|caller| (&self.functions[caller], totals[caller]))
-            else {
-                continue;
-            };
-            let is_most = (caller.own || caller.is_kernel) && 2 * totals[index] > calls;
-            self.functions[index].is_kernel = self.functions[index].is_inlined && is_most;
-        }
-    }
-
-    /// A node and its callers.
-    pub fn ancestry(&self, node: usize) -> impl Iterator<Item = usize> {
-        std::iter::successors(Some(node), |&node| self.nodes[node].parent).take(MAX_STACK_DEPTH)
-    }
-
-    /// The innermost of the program's own functions on a path, or else its innermost.
-    pub fn innermost_own(&self, node: usize) -> usize {
-        let mut functions = self.ancestry(node).map(|node| self.nodes[node].function);
-        functions.find(|&function| self.functions[function].own).unwrap_or(self.nodes[node].function)
-    }
-
-    /// The same, or a [kernel](Self::find_kernels) inside that.
-    pub fn innermost_kernel(&self, node: usize) -> usize {
-        let mut functions = self.ancestry(node).map(|node| self.nodes[node].function);
-        let found =
-            functions.find(|&function| self.functions[function].own || self.functions[function].is_kernel);
-        found.unwrap_or(self.nodes[node].function)
-    }
-
-    /// Where `stack` is within `function`, and within each of the user's functions that led there.
-    pub fn path(&self, stack: StackId, function: usize) -> Vec<Site> {
-        let definitions = self.definitions;
-        let frames = definitions.frames_of(stack).map(|frame| &definitions.frames[frame]);
-        let mut locations = frames.flat_map(|frame| frame.locations.iter().map(|at| (frame.module_id(), at)));
-        let Some((_, own)) = locations.find(|(_, at)| at.function == self.functions[function].name) else {
-            return Vec::new();
-        };
-        let callers = locations.filter(|(module, at)| is_users(*module, at, definitions)).map(|(_, at)| at);
-        std::iter::once(own).chain(callers).take(MAX_PLACES).map(Site::at).collect()
-    }
-
-    /// The line of `function` that `stack` is at, or 0.
-    pub fn line(&self, stack: StackId, function: usize) -> u32 {
-        let mut locations =
-            self.definitions.frames_of(stack).flat_map(|frame| &self.definitions.frames[frame].locations);
-        locations.find(|at| at.function == self.functions[function].name).map_or(0, |at| at.line)
-    }
 }

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use weft_proto::*;
 
-use crate::summary::{CallRow, Quality, Thinned, Unrecorded};
+use crate::summary::{CallRow, FunctionRow, Quality, Thinned, Unrecorded};
 use crate::units;
 
 /// Names a process for people: by its rank if it has one.
@@ -149,6 +149,18 @@ impl Quality {
                 units::count(count),
                 some_of(BTreeSet::from_iter(counted.map(|row| row.name.as_str())).into_iter())
             ));
+        }
+    }
+
+    /// Says how to get names for generated code, if much of `functions` is that.
+    pub(crate) fn note_unnamed_code(&mut self, functions: &[FunctionRow]) {
+        let all = functions.iter().fold(0, |sum: Nanos, row| sum.saturating_add(row.self_ns));
+        if functions.iter().any(|row| row.name == schema::Module::GENERATED && row.self_ns > all / 10) {
+            self.notes.push(
+                "Generated code has no names without a perf map. Give Node --perf-basic-prof, Julia ENABLE_JITPROFILING=1, or \
+                 Java -XX:+UnlockDiagnosticVMOptions -XX:+DumpPerfMapAtExit -XX:+PreserveFramePointer."
+                    .into(),
+            );
         }
     }
 

@@ -76,7 +76,16 @@ impl<'a> Tables<'a> {
         let listed = |&(id, process): &(ProcessId, &Process)| {
             process.traced && self.last_image[id.index()] == id && selects(id)
         };
+        let mut footprints: FxHashMap<_, Vec<_>> = FxHashMap::default();
+        for (id, footprint) in BTreeMap::from_iter(&self.sums.memory.processes) {
+            footprints.entry(self.last_image[id.index()]).or_default().push(footprint);
+        }
         let row = |(id, process): (ProcessId, &Process)| {
+            let footprints = footprints.get(&id).map_or(&[][..], |list| list);
+            let mut readings = Vec::from_iter(footprints.iter().flat_map(|it| it.readings.iter().copied()));
+            readings.sort_unstable();
+            let resident =
+                |(time, bytes): (Nanos, u64)| Resident { time_ns: time.saturating_sub(self.span.0), bytes };
             let (host, threads) = (
                 &self.definitions.hosts[process.host_id()],
                 self.threads.get(&id).map_or(&[][..], |list| list),
@@ -110,6 +119,14 @@ impl<'a> Tables<'a> {
                 migrations: sum(host.switches || host.wakes, |thread| thread.migrations),
                 minor_faults: sum(faults, |thread| thread.minor_faults),
                 major_faults: sum(faults, |thread| thread.major_faults),
+                peak_resident_bytes: footprints.iter().map(|it| it.peak).max().filter(|&peak| peak > 0),
+                resident: readings.into_iter().map(resident).collect(),
+                remote_share: self
+                    .sums
+                    .memory
+                    .processes
+                    .get(&id)
+                    .and_then(|it| it.remote_share(&process.pages_by_node)),
                 exit_status: process.exit_status,
                 time: splits.get(&id).map(|&split| split.clone()),
             }
@@ -277,6 +294,8 @@ impl<'a> Tables<'a> {
 
     pub fn regions(&self) -> Vec<RegionRow> {
         let definitions = self.definitions;
+        let mut counts =
+            self.sums.counters.by(definitions, |thread, _, body| (definitions.process_of(thread), body));
         let rows = self.sums.tallies.regions.iter().map(|((process, body), tally)| {
             let ((pid, host, rank), frame) = (self.owner(process), &definitions.frames[body]);
             let module = &definitions.modules[frame.module_id()];
@@ -308,6 +327,7 @@ impl<'a> Tables<'a> {
                     .fold(0, u64::saturating_add),
                 nested: tally.nested,
                 per_thread,
+                counters: counts.remove(&(process, body)).unwrap_or_default(),
             }
         });
         let mut rows: Vec<_> = rows.collect();

@@ -4,6 +4,8 @@ use serde::{Deserialize, Serialize};
 use weft_model::*;
 use weft_proto::*;
 
+use super::computation::counters::Counters;
+use super::computation::memory::Memory;
 use super::devices::Devices;
 use super::ending::stops::Stops;
 use super::eviction::Plan;
@@ -20,6 +22,8 @@ pub(crate) struct Sums {
     pub tallies: Tallies,
     pub devices: Devices,
     pub profile: Profile,
+    pub counters: Counters,
+    pub memory: Memory,
     pub noise: Noise,
     pub stops: Stops,
     pub lost_events: u64,
@@ -80,10 +84,16 @@ impl Observer for Sums {
         self.usage.slice(slice, definitions);
     }
 
-    fn sample(&mut self, sample: &Sample, _: &Definitions) {
+    fn sample(&mut self, sample: &Sample, definitions: &Definitions) {
         self.stops.sample(sample);
         if !sample.paused {
-            self.profile.sample(sample);
+            self.profile.sample(sample, definitions);
+        }
+    }
+
+    fn counter(&mut self, counter: &CounterSample, _: &Definitions) {
+        if !counter.sample.paused {
+            self.counters.sample(counter);
         }
     }
 
@@ -123,6 +133,9 @@ impl Sums {
                 | SyscallEnter { .. }
                 | ThreadEnd {}
                 | Slept { .. }
+                | Sample { .. }
+                | Resident { .. }
+                | Allocated { .. }
         )
     }
 
@@ -134,6 +147,7 @@ impl Sums {
         self.usage.event(event, definitions);
         self.noise.event(event, definitions);
         self.profile.event(event);
+        self.memory.event(event, definitions);
     }
 
     /// Adds the sums of one shard of a file, which has its own ids and clock.
@@ -142,6 +156,8 @@ impl Sums {
         self.tallies.absorb(shard.tallies, ids);
         self.devices.absorb(shard.devices, ids, shift);
         self.profile.absorb(shard.profile, ids);
+        self.counters.absorb(shard.counters, ids);
+        self.memory.absorb(shard.memory, ids, shift);
         self.noise.absorb(shard.noise, ids);
         self.stops.absorb(shard.stops, ids, shift);
         add(&mut self.lost_events, shard.lost_events);
@@ -154,6 +170,8 @@ impl Sums {
         self.tallies.fold(&plan.folding);
         self.devices.fold(&plan.folding);
         self.profile.fold(&plan.folding);
+        self.counters.fold(&plan.folding);
+        self.memory.fold(&plan.folding);
         self.noise.fold(&plan.folding);
         self.stops.fold(&plan.folding);
         self.folded.threads += plan.counts.threads;

@@ -81,7 +81,12 @@ pub(super) fn retime(trace: &Trace, timeline: &Timeline, scenario: &str, end: Na
         }
         let (process, time) = (all.process_of(thread), timeline.time(thread, measured));
         match &mut kind {
-            Kind::Sample { .. } | Kind::Slept { .. } | Kind::Faults { .. } => continue,
+            Kind::Sample { .. }
+            | Kind::Slept { .. }
+            | Kind::Faults { .. }
+            | Kind::Counter { .. }
+            | Kind::Resident { .. }
+            | Kind::Allocated { .. } => continue,
             Kind::Enqueue { command, .. } => drop(enqueued.insert((process, *command), time)),
             Kind::Polls { span_ns, busy_ns, .. } => {
                 *span_ns = time.saturating_sub(timeline.time(thread, measured.saturating_sub(*span_ns)));

@@ -76,6 +76,10 @@ pub struct Args {
     /// Stack samples a second on each CPU, or 0 for none
     #[arg(long, value_name = "HZ", default_value_t = 199, value_parser = clap::value_parser!(u32).range(..=5000))]
     rate: u32,
+    /// Count these events by function and region, where the machine has them. Alone, it means cycles, instructions,
+    /// cache-misses and branch-misses
+    #[arg(long, value_name = "EVENT", value_delimiter = ',', num_args = 0..=1, default_missing_values = weft_record::Counter::DEFAULTS)]
+    counters: Vec<weft_record::Counter>,
     /// Whose stacks --all reads
     #[arg(long, value_enum, default_value = "api")]
     stacks: Stacks,
@@ -161,6 +165,7 @@ impl Args {
         options.probes = self.probes();
         options.syscalls = self.syscalls == Switch::On;
         options.rate = self.rate;
+        options.counters.clone_from(&self.counters);
         options.progress = progress::shared();
         options.defer_symbols = !self.command.is_empty() && self.keep.is_plain();
         options.terminating = Some(&signals::TERMINATING);

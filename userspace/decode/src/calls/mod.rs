@@ -70,6 +70,17 @@ struct Open {
     exit_sp: u64,
 }
 
+/// What has taken a stack.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum StackOrigin {
+    /// The timer, in the thread's own code.
+    Timer,
+    /// A counter for which the kernel copies no Python frames.
+    Counter,
+    /// Anything in the kernel.
+    Kernel,
+}
+
 /// One thread's open calls.
 #[derive(Default)]
 pub struct ThreadCalls {
@@ -143,19 +154,25 @@ impl ProcessCalls {
         }
     }
 
-    /// Unwinds a sample, or the stack of a sleep or a signal.
+    /// Unwinds a `STACK` record that is no call's.
     pub fn stack_of(
         &mut self,
         code: &mut Code,
         out: &mut Output,
         thread: &ThreadCalls,
         record: &Record,
+        origin: StackOrigin,
     ) -> StackId {
         let native = self.sites.unwind(code, record, false, thread.probed_returns());
         let frames = &thread.python[usize::from(layout::PYTHON_OF_STACK)];
-        let is_recent = record.time.saturating_sub(frames.time) < PYTHON_FRESH_NS;
-        let python = is_recent.then(|| self.python.stack(code, out, frames, Position::Offset));
-        code.path(out, &native, &python.unwrap_or_default())
+        let has_python =
+            origin != StackOrigin::Counter && record.time.saturating_sub(frames.time) < PYTHON_FRESH_NS;
+        let python = has_python.then(|| self.python.stack(code, out, frames, Position::Offset));
+        let stack = code.path(out, &native, &python.unwrap_or_default());
+        if origin == StackOrigin::Timer {
+            code.note_sample(&self.sites.space, record.word(0));
+        }
+        stack
     }
 
     /// Calls have gone unseen, so any handle may have been freed and used again.

@@ -1,4 +1,4 @@
-//! System calls, long sleeps, page faults and interrupts.
+//! System calls, long sleeps, page faults, counters, resident sizes and interrupts.
 //!
 //! System calls have a track of their own under each thread: a signal handler or a loss can make them
 //! cross the library calls, and on one track that would corrupt both.
@@ -6,7 +6,7 @@
 use std::collections::BTreeSet;
 
 use rustc_hash::FxHashMap;
-use weft_proto::{Event, Kind, Nanos, Outcome, ProcessId, ThreadId};
+use weft_proto::{Event, Kind, NameId, Nanos, Outcome, ProcessId, ThreadId};
 
 use super::Canvas;
 use super::tracks::Row;
@@ -20,6 +20,7 @@ pub(super) struct Kernel {
     /// The threads that are in a system call.
     open: BTreeSet<ThreadId>,
     faults: FxHashMap<(ProcessId, &'static str), u64>,
+    counts: FxHashMap<(ProcessId, NameId), u64>,
 }
 
 impl Kernel {
@@ -65,6 +66,20 @@ impl Kernel {
                         canvas.packets.counter(track, time, *total);
                     }
                 }
+            }
+            // The kernel's own totals of page faults have their tracks.
+            Kind::Counter { counter, count, .. }
+                if canvas.definitions.names[counter].text != weft_proto::PAGE_FAULTS =>
+            {
+                let process = canvas.definitions.process_of(thread);
+                let total = self.counts.entry((process, counter)).or_default();
+                *total = total.saturating_add(count);
+                let track = canvas.row(Row::Counter(process, counter));
+                canvas.packets.counter(track, time, *total);
+            }
+            Kind::Resident { bytes, .. } => {
+                let track = canvas.row(Row::Resident(canvas.definitions.process_of(thread)));
+                canvas.packets.counter(track, time, bytes);
             }
             Kind::Interrupt { cpu, name, soft, span_ns } => {
                 let span = (canvas.before(time, span_ns), time);

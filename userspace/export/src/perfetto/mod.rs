@@ -102,6 +102,9 @@ pub fn write(trace: &Trace, mut out: impl Write) -> io::Result<Written> {
             | Kind::SyscallEnter { .. }
             | Kind::SyscallExit { .. }
             | Kind::Faults { .. }
+            | Kind::Counter { .. }
+            | Kind::Resident { .. }
+            | Kind::Allocated { .. }
             | Kind::Slept { .. } => kernel.event(canvas, &event),
             Kind::Sample { stack, cpu, in_kernel } => {
                 let cpu = sched.number(event.host, cpu).unwrap_or(0);

@@ -34,6 +34,8 @@ pub(super) enum Row {
     /// Calls that cannot nest among their thread's others.
     Overlaps(ThreadId),
     Faults(ProcessId, &'static str),
+    Counter(ProcessId, weft_proto::NameId),
+    Resident(ProcessId),
     Queue(QueueId),
     /// Commands whose times are only limits.
     QueueBounds(QueueId),
@@ -150,8 +152,9 @@ impl Canvas<'_> {
             if let Some(parent) = parent {
                 track.uint(5, parent.0);
             }
-            if let Row::Faults(..) = row {
-                track.message(8, |counter| counter.uint(3, 2u32));
+            // The units are a count, and bytes.
+            if let Row::Faults(..) | Row::Counter(..) | Row::Resident(_) = row {
+                track.message(8, |counter| counter.uint(3, 2 + u32::from(matches!(row, Row::Resident(_)))));
             }
             track.text(2, name)
         });
@@ -184,6 +187,10 @@ impl Canvas<'_> {
             Row::Syscalls(thread) => (Some(self.thread(thread).track), "system calls".into()),
             Row::Overlaps(thread) => (Some(self.thread(thread).track), "overlapping calls".into()),
             Row::Faults(process, name) => (Some(self.process(process).track), name.into()),
+            Row::Counter(process, name) => {
+                (Some(self.process(process).track), definitions.names[name].text.clone())
+            }
+            Row::Resident(process) => (Some(self.process(process).track), "resident size".into()),
             Row::Queue(queue) | Row::QueueBounds(queue) => {
                 let note = if row == Row::Queue(queue) { "" } else { " (limits only)" };
                 let process = self.process(definitions.queues[queue].process_id());

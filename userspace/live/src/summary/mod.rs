@@ -115,6 +115,7 @@ impl SummarySink {
             mut thinnings,
             omissions,
             unrecorded,
+            sources,
             ..
         } = set;
         let (known, jobs) = (&tail.definitions.processes, &mut tail.jobs);
@@ -135,6 +136,7 @@ impl SummarySink {
             thinnings,
             omissions,
             unrecorded,
+            sources,
             ..Default::default()
         });
     }

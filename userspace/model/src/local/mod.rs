@@ -246,6 +246,8 @@ impl<P: Peers> Local<P> {
                     );
                 }
             }
+            // It says nothing of the thread that carries it.
+            Kind::Resident { .. } => {}
             Kind::Lost { span_ns, .. } if !id.is_some() => self.lose(event, span_ns, definitions),
             _ if !self.admit(id, time, matches!(kind, Kind::ThreadBegin { .. }), definitions) => {}
             Kind::Lost { span_ns, .. } => self.lose(event, span_ns, definitions),
@@ -364,22 +366,11 @@ impl<P: Peers> Local<P> {
                 self.end_syscall(id, time, false, (-4095..0).contains(&result));
             }
             Kind::Sample { stack, in_kernel, .. } => {
-                let (thread, owner) = (&self.threads[id.index()], &self.processes[process.index()]);
-                let scope = match (thread.scope(), thread.syscall) {
-                    _ if owner.has_gap() => Scope::Unknown,
-                    (Scope::Code { .. }, Some(syscall)) => Scope::Call(syscall.function),
-                    (scope, _) => scope,
-                };
-                let faulting =
-                    in_kernel && thread.syscall.is_none() && definitions.hosts[thread.host].syscalls;
-                self.buffer.push(Item::Sample(Sample {
-                    thread: id,
-                    time,
-                    stack,
-                    scope,
-                    faulting,
-                    paused: owner.paused,
-                }));
+                self.buffer.push(Item::Sample(self.sample(id, time, stack, in_kernel, definitions)))
+            }
+            Kind::Counter { counter, stack, count } => {
+                let sample = self.sample(id, time, stack, false, definitions);
+                self.buffer.push(Item::Counter(CounterSample { sample, counter, count }))
             }
             _ => {}
         }

@@ -91,6 +91,11 @@ pub(crate) struct OpenMp {
 }
 
 impl OpenMp {
+    /// The path of the call that started an open team.
+    pub fn fork_path(&self, process: ProcessId, team: TeamId) -> StackId {
+        self.teams.get(process, team).map_or(StackId::NONE, |team| team.region.origin.stack)
+    }
+
     pub fn holder(&self, process: ProcessId, lock: u64) -> Option<ThreadId> {
         self.locks.get(&(process, lock)).map(|(_, holder)| *holder).filter(|holder| holder.is_some())
     }

@@ -209,6 +209,37 @@ impl<P: Peers> Local<P> {
         self.peers.slice(&slice, &mut self.buffer);
     }
 
+    pub(crate) fn sample(
+        &self,
+        id: ThreadId,
+        time: Nanos,
+        stack: StackId,
+        in_kernel: bool,
+        definitions: &Definitions,
+    ) -> Sample {
+        let thread = &self.threads[id.index()];
+        let owner = &self.processes[thread.process.index()];
+        let scope = match (thread.scope(), thread.syscall) {
+            _ if owner.has_gap() => Scope::Unknown,
+            (Scope::Code { .. }, Some(syscall)) => Scope::Call(syscall.function),
+            (scope, _) => scope,
+        };
+        let shares =
+            || thread.frames.iter().filter(|frame| matches!(frame.shape, Shape::Work | Shape::Closing));
+        let outermost_team = shares().next().and_then(|frame| frame.seat);
+        Sample {
+            thread: id,
+            time,
+            stack,
+            scope,
+            faulting: in_kernel && thread.syscall.is_none() && definitions.hosts[thread.host].syscalls,
+            paused: owner.paused,
+            region: shares().last().map_or(FrameId::NONE, |frame| frame.origin.site),
+            fork: outermost_team
+                .map_or(StackId::NONE, |(team, _)| self.openmp.fork_path(thread.process, team)),
+        }
+    }
+
     pub(crate) fn threads_of(&self, process: ProcessId) -> Vec<ThreadId> {
         self.processes.get(process.index()).map(|process| process.threads.clone()).unwrap_or_default()
     }

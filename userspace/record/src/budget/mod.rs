@@ -152,7 +152,7 @@ impl Budget {
                 self.write_omission(parts.recording, cost, now..0);
             }
             Cost::Samples => {
-                parts.sources.perf.iter().for_each(|perf| perf.set_sampling(false));
+                parts.sources.set_sampling(false);
                 self.write_omission(parts.recording, cost, now..0);
             }
         }
@@ -166,7 +166,7 @@ impl Budget {
             {
                 return;
             }
-            Cost::Samples => parts.sources.perf.iter().for_each(|perf| perf.set_sampling(true)),
+            Cost::Samples => parts.sources.set_sampling(true),
             Cost::Syscalls | Cost::Wrappers => {}
         }
         let Some(gap) = self.gaps.get_mut(&cost) else { return };

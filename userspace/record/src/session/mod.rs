@@ -1,5 +1,6 @@
 //! The recording's main loop. Each round polls every source, and hands each record to the part that it concerns.
 
+pub mod counting;
 mod coverage;
 mod dispatch;
 mod start;
@@ -29,6 +30,8 @@ use crate::{Options, Outcome, Target, clock, privileges, procfs};
 
 /// This many traced threads for each CPU are a crowd.
 const CROWD: usize = 24;
+/// How often the perf maps of running processes are read.
+const PERF_MAP_PERIOD_NS: Nanos = 5_000_000_000;
 
 /// The parts of a running recorder.
 pub struct Session {
@@ -48,6 +51,7 @@ pub struct Session {
     /// Where the kernel's losses are written.
     host_stream: Stream,
     last_round: Nanos,
+    next_perf_maps: Nanos,
     notices_told: usize,
 }
 
@@ -152,6 +156,7 @@ impl Session {
         self.budget.enforce(&mut Parts { recording, table, sources, probes }, *now, fill);
         self.injector.tend(recording, table, probes, *now);
         self.arrivals.take(&self.options, recording, table, sources, *now);
+        table.read_memory(recording, *now);
         self.brace_for_crowd();
     }
 
@@ -182,6 +187,7 @@ impl Session {
             self.probes.release(&mut self.recording, &mut process, time, ending);
             process.publish(&mut self.recording.out, time);
             self.arrivals.note(&process);
+            self.writer.requests.extend(process.name_generated(&mut self.recording.shared.code, true));
         }
     }
 
@@ -195,6 +201,13 @@ impl Session {
         }
         self.table.publish(&mut self.recording, self.last_round);
         let ProcessTable { processes, modules, .. } = &mut self.table;
+        if self.last_round >= self.next_perf_maps {
+            self.next_perf_maps = self.last_round + PERF_MAP_PERIOD_NS;
+            let code = &mut self.recording.shared.code;
+            self.writer
+                .requests
+                .extend(processes.values_mut().filter_map(|it| it.name_generated(code, false)));
+        }
         let used = processes.values().flat_map(|process| process.calls.sites.modules.iter().copied());
         modules.evict(&mut self.recording.shared.code, used.chain(self.probes.modules()));
         if self.options.terminating.is_some_and(|flag| flag.load(Ordering::Relaxed)) {
@@ -223,6 +236,7 @@ impl Session {
         self.injector.end(&mut self.recording, &mut self.table, &self.probes, end);
         self.control.unwatch();
         (self.sources.perf, self.sources.rendezvous) = (None, None);
+        self.close_counters();
         let known = self.options.door.as_ref().map_or(self.recording.host.exit_status, RankListener::status);
         self.recording.host.exit_status = self.control.command_status().or(known);
         let has_survivors = !self.table.pids().is_empty();

@@ -7,7 +7,7 @@ use weft_cluster::{RankListener, batch};
 use weft_proto::{Mode, ProcessId, StreamKind};
 use weft_wire::layout::{STACKS, TRACED};
 
-use super::Session;
+use super::{Session, counting};
 use crate::arrivals::{self, Arrivals, may_record};
 use crate::budget::Budget;
 use crate::control::Control;
@@ -136,10 +136,12 @@ impl Session {
                 .map_err(Error::system("start a thread"))?,
             host_stream: recording.out.writer.open(StreamKind::Host, 0, ProcessId::NONE),
             last_round: recording.host.start_ns,
+            next_perf_maps: 0,
             notices_told: 0,
             recording,
             options,
         };
+        counting::open(&session.options, &mut session.recording, &mut session.sources);
         session.attach()?;
         session.note_what_is_missing(no_bpf, no_uprobes);
         Ok(session)

@@ -2,7 +2,6 @@
 
 pub mod kernel;
 pub mod perf;
-pub mod perf_refusal;
 pub mod queue;
 pub mod rendezvous;
 
@@ -11,7 +10,7 @@ use std::os::fd::BorrowedFd;
 use weft_proto::Nanos;
 
 use self::kernel::Kernel;
-use self::perf::Perf;
+use self::perf::{CounterSource, Perf};
 use self::queue::Queue;
 use self::rendezvous::Rendezvous;
 
@@ -41,6 +40,7 @@ pub trait Source {
 pub struct Sources {
     pub kernel: Option<Kernel>,
     pub perf: Option<Perf>,
+    pub counters: Vec<CounterSource>,
     pub rendezvous: Option<Rendezvous>,
     /// The records that are newer than the last round, and an empty queue.
     queues: [Queue; 2],
@@ -48,7 +48,7 @@ pub struct Sources {
 
 impl Sources {
     pub fn new(kernel: Option<Kernel>, perf: Option<Perf>, rendezvous: Option<Rendezvous>) -> Self {
-        Self { kernel, perf, rendezvous, queues: Default::default() }
+        Self { kernel, perf, rendezvous, ..Self::default() }
     }
 
     /// Whether perf events tell of all the code that is loaded.
@@ -66,6 +66,15 @@ impl Sources {
         rendezvous
             .chain(self.kernel.iter_mut().map(|it| it as _))
             .chain(self.perf.iter_mut().map(|it| it as _))
+            .chain(self.counters.iter_mut().map(|it| it as _))
+    }
+
+    /// Stops or restarts the samples of the timer and of the counters.
+    pub fn set_sampling(&self, is_on: bool) {
+        self.perf
+            .iter()
+            .chain(self.counters.iter().map(|it| &it.perf))
+            .for_each(|perf| perf.set_sampling(is_on));
     }
 
     /// Every source's alarms.

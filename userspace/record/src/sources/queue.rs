@@ -19,6 +19,8 @@ pub const EXEC_BEGINS: u8 = 68;
 pub const STACK_OF_SAMPLE: u8 = 64;
 /// It was sampled in the kernel.
 pub const STACK_OF_KERNEL_SAMPLE: u8 = 65;
+/// The counter `function` has sampled it, and the span is the count.
+pub const STACK_OF_COUNT: u8 = 66;
 
 #[derive(Default)]
 pub struct Queue {

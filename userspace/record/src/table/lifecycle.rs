@@ -15,6 +15,11 @@ use crate::modules::code_mappings;
 use crate::recording::Recording;
 use crate::{clock, procfs, setting};
 
+/// The peak resident size in an `EXEC` or a `TASK_EXIT` record.
+fn peak_bytes(record: &Record) -> u64 {
+    record.word(5).saturating_mul(rustix::param::page_size() as u64)
+}
+
 impl ProcessTable {
     fn insert(&mut self, recording: &mut Recording, about: schema::Process) -> &mut Process {
         let id: ProcessId = recording.out.new_id();
@@ -115,7 +120,9 @@ impl ProcessTable {
 
     fn add_mapping(&mut self, recording: &mut Recording, pid: u32, since: Nanos, mapping: Mapping) {
         let Some(process) = self.processes.get_mut(&pid) else { return };
-        let Some(index) = self.modules.load_mapped(&mut recording.shared.code, pid, &mapping) else { return };
+        let Some(index) = self.modules.load_mapped(&mut recording.shared.code, pid, &mapping) else {
+            return process.add_generated(&mut recording.shared.code, &mapping);
+        };
         let space = &process.calls.sites.space;
         // The notes so far may name addresses in the code that this replaces.
         if [mapping.start, mapping.end - 1]
@@ -248,7 +255,7 @@ impl ProcessTable {
             cgroup,
             ..Default::default()
         };
-        self.insert(recording, about);
+        self.insert(recording, about).memory.inherited_peak = peak_bytes(record);
         if let Some(process) = self.processes.get_mut(&pid) {
             let thread =
                 process.add_thread(&mut recording.out, pid, task.name(), time, (State::Running, cpu));
@@ -266,6 +273,9 @@ impl ProcessTable {
         let task = Task::parse(record.body);
         let Some(process) = self.processes.get_mut(&task.pid) else { return };
         process.drain(recording, Until::ThreadEnd(task.tid, time));
+        if record.head.extra != 0 {
+            process.end_memory(&mut recording.out, time, peak_bytes(record));
+        }
         let thread = process.remove_thread(recording, task.tid, time, true);
         let is_last = if self.flags.is_some() { record.head.extra != 0 } else { process.threads.is_empty() };
         let status = u16::try_from(record.word(4)).ok().filter(|_| is_last).map(i32::from);

@@ -2,7 +2,9 @@
 
 pub mod buffers;
 mod bystanders;
+mod generated;
 mod lifecycle;
+mod memory;
 mod process;
 mod python;
 mod scheduler;
@@ -12,6 +14,7 @@ use rustc_hash::FxHashMap;
 use weft_proto::{Nanos, schema};
 
 use self::bystanders::Bystanders;
+pub use self::generated::PerfMap;
 pub use self::process::{Loaded, Process, Thread};
 pub use self::scheduler::{half_switched, interrupted, switched, woken};
 pub use self::threads::{on_counted_syscalls, on_stack, on_syscall};
@@ -61,6 +64,7 @@ pub struct ProcessTable {
     details_all: bool,
     /// The last number that a Python interpreter was given.
     last_interpreter: u32,
+    next_memory_reading: Nanos,
     /// The launched command's process.
     command: Option<u32>,
 }

@@ -9,6 +9,8 @@ use weft_symbols::maps::Mapping;
 use weft_wire::raw::Record;
 
 use super::buffers::Buffer;
+use super::generated::Generated;
+use super::memory::Memory;
 use crate::procfs;
 use crate::recording::Recording;
 
@@ -159,6 +161,8 @@ pub struct Process {
     pub is_fragile: bool,
     /// If it has a Python interpreter, the number by which the BPF programs know that, or 0.
     pub interpreter: Option<u32>,
+    pub generated: Option<Generated>,
+    pub memory: Memory,
     pub in_inner_namespace: Option<bool>,
     pub loaded: Vec<Loaded>,
     /// The modules for which no lane has been chosen.

@@ -5,9 +5,16 @@ use weft_wire::layout::MAX_INTERPRETERS;
 use super::ProcessTable;
 use crate::recording::Recording;
 
+/// No interpreter reads its script sooner than this after its process was made.
+const LAUNCH_SLACK_NS: u64 = 20_000_000;
+
 impl ProcessTable {
     /// Looks for an interpreter among the modules of `pid`, unless it has one or its stacks may not be read.
-    pub(super) fn find_interpreter(&mut self, Recording { out, shared, host, .. }: &mut Recording, pid: u32) {
+    pub(super) fn find_interpreter(
+        &mut self,
+        Recording { out, shared, host, python_since, .. }: &mut Recording,
+        pid: u32,
+    ) {
         let Some(process) = self.processes.get(&pid).filter(|it| it.is_detailed && it.interpreter.is_none())
         else {
             return;
@@ -18,6 +25,8 @@ impl ProcessTable {
             Some((module, module.interpreter.as_ref()?, sites.space.bias(index)?))
         });
         let Some((module, interpreter, bias)) = found else { return };
+        let birth = crate::clock::system_time_before(process.about.birth_ns + LAUNCH_SLACK_NS);
+        *python_since = Some(python_since.map_or(birth, |since| since.min(birth)));
         let is_free = |number: &u32| self.processes.values().all(|it| it.interpreter != Some(*number));
         let numbers =
             (1..MAX_INTERPRETERS).map(|step| (self.last_interpreter + step - 1) % (MAX_INTERPRETERS - 1) + 1);

@@ -1,6 +1,6 @@
 //! What the kernel reports of one thread: its system calls and its stacks.
 
-use weft_decode::{Context, Output, Progress};
+use weft_decode::{Context, Output, Progress, StackOrigin};
 use weft_proto::{Kind, Lane, Nanos, State, StreamKind};
 use weft_wire::layout::{self, STACK_BYTES};
 use weft_wire::raw::{Head, Record};
@@ -98,7 +98,7 @@ pub fn on_counted_syscalls(
 /// A handler that reports a fault raises its signal again within this time.
 const HANDLER_NS: Nanos = 2_000_000_000;
 
-/// A sample, or the stack of a long sleep or a signal. With `syscalls_hidden`, being in the kernel says nothing of page faults.
+/// A sample, or the stack of a long sleep, an allocation or a signal. With `syscalls_hidden`, being in the kernel says nothing of page faults.
 pub fn on_stack(
     table: &mut ProcessTable,
     recording: &mut Recording,
@@ -120,8 +120,20 @@ pub fn on_stack(
         process.drain(recording, Until::Each(Progress::Closed));
     }
     let (Some(thread), calls) = (process.threads.get_mut(&tid), &mut process.calls) else { return };
-    let Recording { out, shared, clock, host, .. } = recording;
-    let mut stack = calls.stack_of(&mut shared.code, out, &thread.calls, record);
+    let Recording { out, shared, clock, host, counters, .. } = recording;
+    let counter = counters
+        .get(usize::from(record.head.function))
+        .filter(|_| record.head.extra == queue::STACK_OF_COUNT);
+    let origin = match counter {
+        Some(name) if name != weft_proto::PAGE_FAULTS => StackOrigin::Counter,
+        _ if record.head.extra == queue::STACK_OF_SAMPLE => StackOrigin::Timer,
+        _ => StackOrigin::Kernel,
+    };
+    let mut stack = calls.stack_of(&mut shared.code, out, &thread.calls, record, origin);
+    if let Some(name) = counter {
+        let kind = Kind::Counter { counter: out.name(name), stack, count: record.word(4) };
+        return thread.streams.push(out, StreamKind::Samples, time, kind);
+    }
     if record.head.extra == layout::STACK_OF_SIGNAL {
         let (about, is_fault) = (&mut process.about, record.word(4) != 0);
         if is_fault || time.saturating_sub(about.signal_ns) > HANDLER_NS {
@@ -129,7 +141,7 @@ pub fn on_stack(
         }
         return;
     }
-    if calls.sites.space.locate(record.word(0)).is_some() {
+    if calls.sites.space.locate_code(record.word(0)).is_some() {
         let cx = &mut Context { out, streams: &mut thread.streams, clock, lane: Lane::Uprobe };
         calls.reconcile(shared, &mut thread.calls, cx, (stack, record.word(1)), host.start_ns, time);
     } else if calls.inline_apis.is_empty() {
@@ -140,6 +152,7 @@ pub fn on_stack(
     }
     let kind = match record.head.extra {
         layout::STACK_OF_SLEEP => Kind::Slept { stack, span_ns: record.word(4) },
+        layout::STACK_OF_ALLOCATION => Kind::Allocated { stack, bytes: record.word(4) },
         reason => {
             let in_kernel = reason == queue::STACK_OF_KERNEL_SAMPLE && !syscalls_hidden;
             Kind::Sample { stack, cpu: record.head.cpu.into(), in_kernel }

@@ -7,7 +7,7 @@ use weft_analysis::summary::{CallNode, FunctionRow, Report};
 
 use super::chart::{self, LETTER, WIDTH};
 use super::{Page, put, share, sum};
-use crate::units;
+use crate::{computation, units};
 
 const ROW: f64 = 18.0;
 const MAX_DEPTH: usize = 48;
@@ -43,6 +43,9 @@ pub(super) fn section(page: &mut Page, report: &Report) {
     let columns = if report.functions.iter().any(|row| row.min_ns != row.max_ns) { 8 } else { 5 };
     page.table(&headers[..columns], report.functions.iter().take(MAX_FUNCTIONS).map(cells));
     page.rest(report.functions.len(), MAX_FUNCTIONS, "functions");
+    page.top_rows(computation::lines(report), "lines");
+    page.top_rows(computation::loops(report), "loops");
+    computation::counters(report).into_iter().for_each(|table| page.top_rows(table, "rows"));
 }
 
 /// The runtimes have the hues that they have among the ranks. Other names vary a little, to tell them apart.

@@ -6,6 +6,7 @@ pub mod chart;
 mod findings;
 mod flame;
 mod matrix;
+mod memory;
 mod page;
 mod processes;
 mod tables;
@@ -39,6 +40,7 @@ pub fn report(report: &Report, activity_graph: Option<&str>) -> String {
     matrix::section(&mut page, report);
     matrix::sizes(&mut page, report);
     flame::section(&mut page, report);
+    memory::section(&mut page, report);
     tables::regions(&mut page, report);
     activity::section(&mut page, report);
     if let Some(svg) = activity_graph {

@@ -75,6 +75,19 @@ impl Page {
         self
     }
 
+    /// The first rows of a table of `things`, if it has any.
+    pub(super) fn top_rows(&mut self, table: crate::document::Table, things: &str) {
+        const MOST: usize = 10;
+        let total = table.rows.len();
+        if total > 0 {
+            self.table(
+                &Vec::from_iter(table.headers.iter().map(String::as_str)),
+                table.rows.into_iter().take(MOST),
+            );
+            self.rest(total, MOST, things);
+        }
+    }
+
     /// Says how many of `total` things were left out, if a list stopped at `shown`.
     pub(super) fn rest(&mut self, total: usize, shown: usize, things: &str) {
         if total > shown {

@@ -129,6 +129,7 @@ fn scheduler(page: &mut Page, report: &Report) {
             time(row.workers_blocked_ns()),
             count(row.migrations),
             count(row.minor_faults.zip(row.major_faults).map(|(minor, major)| minor.saturating_add(major))),
+            row.peak_resident_bytes.map_or("unknown".into(), units::bytes),
         ]
     };
     let headers = [
@@ -140,6 +141,7 @@ fn scheduler(page: &mut Page, report: &Report) {
         ">Asleep",
         ">Migrations",
         ">Page faults",
+        ">Peak memory",
     ];
     page.heading("The scheduler's account").table(&headers, rows.iter().take(MAX_ROWS).map(cells));
     page.rest(rows.len(), MAX_ROWS, "processes that waited less for a CPU or did no parallel work");

@@ -67,7 +67,7 @@ fn overhead(quality: &Quality) -> Option<String> {
 }
 
 /// Such as `sync (comm.c:7) ← solve (main.c:30)`. A path always ends in `main`, so that is left out after two places.
-fn callers(site: &Site, path: &[Site]) -> String {
+pub(crate) fn callers(site: &Site, path: &[Site]) -> String {
     let outer = path.iter().enumerate().take(PLACES).skip(1);
     let outer = outer.filter(|(depth, place)| *depth < 2 || place.function != "main").map(|(_, place)| place);
     Vec::from_iter(std::iter::once(site).chain(outer).map(Site::short)).join(" ← ")

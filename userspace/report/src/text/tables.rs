@@ -7,22 +7,37 @@ use weft_analysis::summary::{CallRow, Report, Site};
 use weft_analysis::units::{bytes, count, duration};
 
 use super::{Screen, callers};
-use crate::advice;
 use crate::document::{Limit, Table};
+use crate::{advice, computation, fit};
 
 const TABLE_ROWS: usize = 5;
 const BAR_WIDTH: u64 = 20;
 
 /// The first column is a name, which gives way to the others.
 fn table<const N: usize>(lines: &mut Vec<String>, heads: [&str; N], rows: Vec<[String; N]>, screen: Screen) {
-    let (all, most) = (rows.len(), if screen.height.is_some() { TABLE_ROWS } else { usize::MAX });
+    let headers =
+        (0..).zip(heads).map(|(column, head)| format!("{}{head}", if column == 0 { "" } else { ">" }));
+    show(lines, Table::new(headers, rows), std::iter::empty(), screen);
+}
+
+/// Adds as much of `table` as the screen allows. Each row is followed by its text among `below`, if it has one.
+fn show<'a>(
+    lines: &mut Vec<String>,
+    mut table: Table,
+    mut below: impl Iterator<Item = Option<&'a str>>,
+    screen: Screen,
+) {
+    let (all, most) = (table.rows.len(), if screen.height.is_some() { TABLE_ROWS } else { usize::MAX });
     if all == 0 {
         return;
     }
-    let headers =
-        (0..).zip(heads).map(|(column, head)| format!("{}{head}", if column == 0 { "" } else { ">" }));
+    table.rows.truncate(most);
     lines.push(String::new());
-    lines.extend(Table::new(headers, rows.into_iter().take(most)).lines(Limit::Line(screen.width)));
+    for (index, line) in table.lines(Limit::Line(screen.width)).into_iter().enumerate() {
+        lines.push(line);
+        let text = (index > 0).then(|| below.next()).flatten().flatten();
+        lines.extend(text.map(|text| fit(&format!("    │ {text}"), screen.width)));
+    }
     if all > most {
         lines.push(format!("… and {} more", count((all - most) as u64)));
     }
@@ -47,6 +62,13 @@ fn summed<K: Ord, const N: usize>(
 
 pub(super) fn tables(lines: &mut Vec<String>, report: &Report, screen: Screen) {
     let known = |ns: Option<u64>| ns.map_or("?".into(), duration);
+    show(lines, computation::lines(report), report.lines.iter().map(|row| row.source.as_deref()), screen);
+    let loops = screen.height.is_none().then(|| computation::loops(report));
+    for more in
+        loops.into_iter().chain(computation::counters(report)).chain([computation::page_faults(report)])
+    {
+        show(lines, more, std::iter::empty(), screen);
+    }
     let jobs = report.jobs.iter().zip(1..).filter(|_| report.jobs.len() > 1);
     let heads = advice::JOB_HEADERS.map(|head| head.trim_start_matches('>'));
     table(lines, heads, jobs.map(|(job, number)| advice::job_cells(number, job)).collect(), screen);
@@ -77,11 +99,20 @@ pub(super) fn tables(lines: &mut Vec<String>, report: &Report, screen: Screen) {
             [row.on_cpu_ns, row.runnable_ns, row.workers_blocked_ns()],
         );
         let [on_cpu, runnable, blocked] = figures.map(known);
-        [row.name.clone(), rank, row.pid.to_string(), row.probes.clone(), on_cpu, runnable, blocked]
+        [
+            row.name.clone(),
+            rank,
+            row.pid.to_string(),
+            row.probes.clone(),
+            on_cpu,
+            runnable,
+            blocked,
+            computation::peak(row.peak_resident_bytes),
+        ]
     });
     table(
         lines,
-        ["Process", "rank", "pid", "probes", "on CPU", "runnable", "blocked"],
+        ["Process", "rank", "pid", "probes", "on CPU", "runnable", "blocked", "peak memory"],
         processes.collect(),
         screen,
     );

@@ -1,4 +1,4 @@
-//! Names the functions and kernels that take much of the run, with what halving each would gain.
+//! Names the functions and kernels that take much of the run, with what bounds each and what halving it would gain.
 
 use std::collections::BTreeMap;
 
@@ -7,8 +7,11 @@ use weft_proto::{CommandKind, ThreadId};
 
 use super::{Proposal, code_of, most_for_a_thread, scaled};
 use crate::diagnosis::activity::Activity;
+use crate::diagnosis::computation::lines::loop_of;
+use crate::diagnosis::computation::mix::Mix;
 use crate::diagnosis::evidence::Evidence;
 use crate::diagnosis::naming::{Cost, Namer};
+use crate::summary::Site;
 use crate::units;
 
 /// The least gain for which hot code is listed, and for which another action goes before it, as shares of the run.
@@ -16,7 +19,74 @@ const LEAST_GAIN: f64 = 0.1;
 pub(super) const LEAST_REMEDY: f64 = 0.05;
 const HOT_FUNCTIONS: usize = 3;
 
+/// What each limit of some code means, and what to try.
+const HINTS: [(&str, &str); 8] = [
+    ("memory", "waits for memory: move less data, or reuse it while it is in the cache"),
+    ("atomic", "waits in atomic operations: give each thread a copy of its own, and combine those once"),
+    ("integer", "is bound by integer arithmetic"),
+    ("scalar", "is bound by scalar arithmetic"),
+    ("vector", "is bound by vector arithmetic"),
+    ("division", "is bound by divisions or square roots: hoist them, or multiply by a reciprocal"),
+    ("branch", "is bound by mispredicted branches: sort the data, or compute without branching"),
+    ("spin", "only spins until another thread acts: speed up what it waits for"),
+];
+
 impl Evidence<'_> {
+    /// What the samples of `function` suggest, as sentences that each start with a space.
+    fn character(&self, function: &str, namer: &mut Namer) -> String {
+        let (definitions, paths) = (self.definitions, &mut namer.paths);
+        let (mut all, mut loops) = (Mix::default(), BTreeMap::<Site, (u64, Mix)>::new());
+        let (mut machine_bits, mut samples) = (u32::MAX, 0);
+        let own = self
+            .sums
+            .profile
+            .samples
+            .iter()
+            .filter(|((thread, scope), _)| self.has(*thread) && matches!(scope, Scope::Code { .. }));
+        let mut stacks = Vec::from_iter(own.flat_map(|((thread, _), stacks)| {
+            stacks.iter().map(|(stack, counts)| (*stack, *thread, *counts))
+        }));
+        stacks.sort_unstable();
+        for (stack, thread, counts) in stacks {
+            let node = paths.of(stack);
+            if paths.functions[paths.innermost_kernel(node)].name == function {
+                all.add(stack, counts, definitions);
+                (machine_bits, samples) =
+                    (machine_bits.min(self.host_of(thread).vector_bits), samples + counts.0);
+                if let Some(sums) =
+                    loop_of(stack, definitions).map(|at| loops.entry(Site::at(at)).or_default())
+                {
+                    sums.0 += counts.0;
+                    sums.1.add(stack, counts, definitions);
+                }
+            }
+        }
+        let limit = all.instructions().and_then(|it| it.limit).unwrap_or_default();
+        let hint = HINTS
+            .iter()
+            .find(|(name, _)| *name == limit)
+            .map(|(_, hint)| format!(" Its samples suggest that it {hint}."));
+        let hottest = loops
+            .into_iter()
+            .max_by_key(|(_, (count, _))| *count)
+            .filter(|(_, (count, _))| 3 * count >= samples);
+        let vectors = hottest.and_then(|(site, (_, mix))| {
+            let (bits, place) = (mix.instructions()?.vector_bits?, site.place()?);
+            let width = match bits {
+                _ if machine_bits < 128
+                    || bits >= machine_bits
+                    || ["atomic", "spin"].contains(&limit.as_str()) =>
+                {
+                    None
+                }
+                64 => Some("is scalar".into()),
+                _ => (limit != "memory").then(|| format!("uses {bits}-bit vectors")),
+            };
+            Some(format!(" Its loop at {place} {}, on a machine with {machine_bits}-bit vectors.", width?))
+        });
+        hint.into_iter().chain(vectors).collect()
+    }
+
     /// The most time that a thread's samples in `activity` can stand for. Without root, none is taken in the kernel.
     fn most_sampled(&self, thread: ThreadId, activity: Activity) -> f64 {
         let Activity::Compute { after, within } = activity else { return 0.0 };
@@ -30,10 +100,11 @@ impl Evidence<'_> {
     }
 
     pub(super) fn optimise(&self, namer: &mut Namer) -> Vec<Proposal> {
-        let halve = |code: String, costs: Vec<Cost>| {
+        let halve = |code: String, character: String, costs: Vec<Cost>| {
             let share = units::percent((most_for_a_thread(&costs) / self.run_ns().max(1) as f64).min(1.0));
-            let text =
-                format!("Speed up {code}, which takes {share} of the run. The gain is that of halving it.");
+            let text = format!(
+                "Speed up {code}, which takes {share} of the run.{character} The gain is that of halving it."
+            );
             Proposal {
                 spread: [0.85, 1.1],
                 least: LEAST_GAIN,
@@ -47,7 +118,12 @@ impl Evidence<'_> {
         let named = namer.by_function(&computed).into_iter().filter(|(cause, _)| cause.function.is_some());
         let functions = named.take(HOT_FUNCTIONS).map(|(cause, costs)| Proposal {
             doubt_ns: self.sampling_doubt(most_for_a_thread(&costs)) / 2.0,
-            ..halve(code_of(&cause), costs).at_cause(&cause)
+            ..halve(
+                code_of(&cause),
+                self.character(cause.function.as_deref().unwrap_or_default(), namer),
+                costs,
+            )
+            .at_cause(&cause)
         });
         let mut kernels: BTreeMap<_, Vec<Cost>> = BTreeMap::new();
         for (thread, work) in self.device_work() {
@@ -61,7 +137,7 @@ impl Evidence<'_> {
             }
         }
         let kernels = kernels.into_iter().map(|(name, costs)| {
-            let mut proposal = halve(format!("the kernel {name}"), costs);
+            let mut proposal = halve(format!("the kernel {name}"), String::new(), costs);
             proposal.action.function = Some(name.clone());
             proposal
         });

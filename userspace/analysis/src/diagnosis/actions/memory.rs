@@ -3,17 +3,20 @@
 use super::{Proposal, at, most_for_a_thread};
 use crate::diagnosis::evidence::Evidence;
 use crate::diagnosis::findings::Property;
+use crate::diagnosis::naming::Namer;
 
 impl Evidence<'_> {
-    pub(super) fn keep_memory(&self, faults: &Property) -> Option<Proposal> {
+    pub(super) fn keep_memory(&self, faults: &Property, namer: &mut Namer) -> Option<Proposal> {
         let in_calls = self.churn(faults.cost())?;
         let is_tuned = self.workers().iter().any(|worker| {
             let variables = &self.definitions.processes[worker.process].variables;
             variables.contains_key("MALLOC_TRIM_THRESHOLD_") && variables.contains_key("MALLOC_MMAP_MAX_")
         });
         let setting = ", or set MALLOC_TRIM_THRESHOLD_=4000000000 and MALLOC_MMAP_MAX_=0";
+        let allocating = self.allocating_path(namer);
         let text = format!(
-            "Keep memory that is freed and allocated again: each time, it is faulted in anew, mostly{}. Reuse the buffers{}.",
+            "Keep memory that is freed and allocated again{}: each time, it is faulted in anew, mostly{}. Reuse the buffers{}.",
+            at(&allocating),
             if faults.path.is_empty() { " in one function".into() } else { at(&faults.path) },
             if is_tuned { "" } else { setting }
         );
@@ -23,7 +26,7 @@ impl Evidence<'_> {
             doubt_ns: self.sampling_doubt(most_for_a_thread(&faults.cuts)),
             answers: &["page_faults"],
             ..Proposal::new("allocation", text, [in_calls, faults.cuts.clone()].concat())
-                .at(faults.path.clone())
+                .at(if allocating.is_empty() { faults.path.clone() } else { allocating })
         })
     }
 }

@@ -148,7 +148,7 @@ impl Evidence<'_> {
         let single = [
             self.give_each_thread_a_cpu(),
             self.move_neighbour(),
-            property("page_faults").and_then(|faults| self.keep_memory(faults)),
+            property("page_faults").and_then(|faults| self.keep_memory(faults, namer)),
             self.send_without_blocking(properties),
             property("small_messages").and_then(|small| self.pack_messages(small)),
             property("blocking_transfers")

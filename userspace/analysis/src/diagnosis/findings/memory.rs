@@ -1,12 +1,17 @@
-//! What page faults cost, and whether they come from allocation churn or from the first touch of new memory.
+//! What page faults cost, and whether they come from allocation churn or from the first touch of new memory. And
+//! threads that are far from their memory.
+
+use std::collections::BTreeMap;
 
 use weft_model::Scope;
-use weft_proto::Nanos;
+use weft_proto::{Nanos, StackId};
 
 use super::Property;
 use crate::diagnosis::activity::{Activity, ratio};
 use crate::diagnosis::evidence::Evidence;
 use crate::diagnosis::naming::{Cost, Namer, Sense};
+use crate::summary::Site;
+use crate::units;
 
 /// Fewer samples than this may be interrupts.
 const LEAST_SAMPLES: u64 = 5;
@@ -16,6 +21,10 @@ const RELEASING_CALLS: [&str; 4] = ["brk", "munmap", "madvise", "mremap"];
 /// that share of the faults' time.
 const LEAST_RELEASES: u64 = 20;
 const LEAST_RELEASING_SHARE: f64 = 0.05;
+/// What a sample's stack has if it is in an allocation.
+const ALLOCATORS: [&str; 7] =
+    ["malloc", "calloc", "realloc", "posix_memalign", "aligned_alloc", "memalign", "operator new"];
+const LEAST_REMOTE_SHARE: f64 = 0.25;
 
 impl Evidence<'_> {
     pub(super) fn page_faults(&self, namer: &mut Namer) -> Property {
@@ -50,10 +59,69 @@ impl Evidence<'_> {
         let largest = namer.causes(&faults.causes, Sense::Faults).into_iter().next();
         faults.path = largest.map(|cause| cause.path).unwrap_or_default();
         faults.name = match self.churn(faults.cost()) {
-            Some(_) => "memory that is freed and allocated again".into(),
+            Some(_) => match self.allocating_path(namer).first() {
+                Some(site) => format!("memory that is freed and allocated again by {}", site.short()),
+                None => "memory that is freed and allocated again".into(),
+            },
             None => "the first touch of new memory".into(),
         };
         faults
+    }
+
+    /// Where the job gets most new memory from the kernel again and again. Without system calls, samples in the allocator tell.
+    pub(crate) fn allocating_path(&self, namer: &mut Namer) -> Vec<Site> {
+        let seen = self
+            .sums
+            .memory
+            .allocations
+            .iter()
+            .filter(|((thread, _), (count, _))| self.has(*thread) && *count > 1);
+        let mut stacks = Vec::from_iter(seen.map(|(&(_, stack), &(_, bytes))| (stack, bytes)));
+        if stacks.is_empty() {
+            let allocates = |stack: StackId| {
+                let mut names = self
+                    .definitions
+                    .frames_of(stack)
+                    .flat_map(|frame| &self.definitions.frames[frame].locations);
+                names.any(|at| ALLOCATORS.contains(&at.function.as_str()))
+            };
+            let sampled = self
+                .sums
+                .profile
+                .samples
+                .iter()
+                .filter(|((thread, _), _)| self.has(*thread))
+                .flat_map(|(_, it)| it);
+            stacks.extend(
+                sampled.filter(|(stack, _)| allocates(**stack)).map(|(&stack, counts)| (stack, counts.0)),
+            );
+        }
+        stacks.sort_unstable();
+        // By line, with the heaviest path to each.
+        let mut lines: BTreeMap<Site, (u64, (u64, Vec<Site>))> = BTreeMap::new();
+        for (stack, weight) in stacks {
+            let path = namer.paths.own_path(stack);
+            let Some(line) = path.first().map(|site| lines.entry(site.clone()).or_default()) else {
+                continue;
+            };
+            *line = (line.0.saturating_add(weight), std::mem::take(&mut line.1).max((weight, path)));
+        }
+        lines.into_values().max().map(|(_, (_, path))| path).unwrap_or_default()
+    }
+
+    /// The processes whose threads run on other nodes than hold their memory. What that costs is not known.
+    pub(super) fn remote_memory(&self) -> Option<Property> {
+        let (mut remote, mut shares) = (Property::new("remote_memory"), Vec::new());
+        for worker in self.workers() {
+            let pages = &self.definitions.processes[worker.process].pages_by_node;
+            let share = self.sums.memory.processes.get(&worker.process).and_then(|it| it.remote_share(pages));
+            if let Some(share) = share.filter(|&share| share >= LEAST_REMOTE_SHARE) {
+                remote.charge(worker.threads[0], 0);
+                shares.push(share);
+            }
+        }
+        remote.count = Some(shares.len() as u64).filter(|&count| count > 0)?;
+        Some(Property { name: units::percent(shares.iter().sum::<f64>() / shares.len() as f64), ..remote })
     }
 
     /// The time in the calls that map and free memory, if they explain page faults that took `faults_ns`.

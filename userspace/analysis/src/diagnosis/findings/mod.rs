@@ -26,7 +26,7 @@ use crate::summary::{Finding, Report, Site};
 use crate::units;
 
 /// The properties that are no wait state.
-const PROPERTIES: [&str; 20] = [
+const PROPERTIES: [&str; 21] = [
     "oversubscription",
     "shared_core",
     "noisy_neighbour",
@@ -34,6 +34,7 @@ const PROPERTIES: [&str; 20] = [
     "io_stall",
     "interrupts",
     "page_faults",
+    "remote_memory",
     "duplicate_runtimes",
     "device_idle",
     "tiny_transfers",
@@ -142,6 +143,7 @@ impl Evidence<'_> {
         let mut properties = self.waits(&mut report.waits);
         properties.extend(self.system(namer));
         properties.push(self.page_faults(namer));
+        properties.extend(self.remote_memory());
         properties.extend(self.device());
         properties.extend(self.patterns(report));
         properties.extend(self.plain(rules, namer));

@@ -6,7 +6,7 @@ use perf_event_open_sys::bindings::perf_event_attr;
 
 use super::Lack;
 use super::btf::Btf;
-use crate::sources::perf_refusal::Refusal;
+use crate::sources::perf::Refusal;
 
 /// The kinds of uprobe, worst first.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]

@@ -56,7 +56,8 @@ pub struct Kernel {
     syscall_links: Vec<OwnedFd>,
     syscall_costs: SyscallCosts,
     flags: ProcessFlags,
-    sample_filter: OwnedFd,
+    /// That of the timer and of page faults, and that of other counters.
+    filters: [OwnedFd; 2],
     calls: OnceCell<Object>,
     syscall_programs: Vec<Program>,
 }
@@ -146,12 +147,12 @@ impl Kernel {
                 Err(error) => uprobes = Err(failure(error)),
             }
         }
-        let (mut tracepoints, mut syscall_programs, mut sample_filter) = (Vec::new(), Vec::new(), None);
+        let (mut tracepoints, mut syscall_programs, mut filters) = (Vec::new(), Vec::new(), Vec::new());
         for program in system {
             match program.tracepoint.as_deref().map(is_of_syscalls) {
                 Some(true) => syscall_programs.push(program),
                 Some(false) => tracepoints.push(program.attach()?),
-                None => sample_filter = Some(program.descriptor),
+                None => filters.push(program.descriptor),
             }
         }
         let mut kernel = Self {
@@ -166,7 +167,7 @@ impl Kernel {
                 processes: MapHandle::try_from(&loader.maps.processes)?.into(),
                 interpreters: MapHandle::try_from(&loader.maps.interpreters)?.into(),
             },
-            sample_filter: sample_filter.ok_or_else(|| std::io::Error::other("no sample filter"))?,
+            filters: filters.try_into().map_err(|_| std::io::Error::other("no sample filter"))?,
             calls,
             syscall_programs,
             loader,
@@ -225,7 +226,11 @@ impl Kernel {
     }
 
     pub fn sample_filter(&self) -> BorrowedFd<'_> {
-        self.sample_filter.as_fd()
+        self.filters[0].as_fd()
+    }
+
+    pub fn counter_filter(&self) -> BorrowedFd<'_> {
+        self.filters[1].as_fd()
     }
 
     pub fn flags(&self) -> &ProcessFlags {

@@ -88,7 +88,7 @@ impl Loader {
         Ok(open)
     }
 
-    /// The sample filter, and the programs that the kernel has tracepoints for.
+    /// The filters of samples, and the programs that the kernel has tracepoints for.
     pub fn system(&self, features: &Features) -> Result<Vec<Program>> {
         let is_wanted = |tracepoint: &str| self.wanted.syscalls || !is_of_syscalls(tracepoint);
         Ok(programs::load(self.open(SYSTEM_PROGRAMS, false)?, features, is_wanted)?)

@@ -18,7 +18,7 @@ const LOG_BYTES: usize = 1 << 20;
 
 /// A program that the kernel has accepted.
 pub struct Program {
-    /// `None` for the sample filter.
+    /// `None` for a filter of samples.
     pub tracepoint: Option<String>,
     pub descriptor: OwnedFd,
 }

@@ -11,11 +11,17 @@ pub enum Refusal {
     /// Not even the smallest buffers could be mapped.
     LockedMemory,
     Descriptors,
+    /// The processor, or the virtual machine, cannot sample such an event.
+    NoSuchEvent,
 }
 
 impl From<io::Error> for Refusal {
     fn from(error: io::Error) -> Self {
-        if error.raw_os_error() == Some(libc::EMFILE) { Self::Descriptors } else { Self::Open(error) }
+        match error.raw_os_error() {
+            Some(libc::EMFILE) => Self::Descriptors,
+            Some(libc::ENOENT | libc::EOPNOTSUPP | libc::ENODEV) => Self::NoSuchEvent,
+            _ => Self::Open(error),
+        }
     }
 }
 
@@ -42,6 +48,10 @@ impl Refusal {
                     limit(Resource::Memlock) >> 10
                 ),
                 "Raise `ulimit -l`, or end your other recordings.",
+            ),
+            (Self::NoSuchEvent, _) => (
+                "this machine has no such hardware counters".into(),
+                "A virtual machine needs a virtual PMU for them. The report's estimates of what bounds the code need none.",
             ),
             (Self::Descriptors, _) => (
                 format!(

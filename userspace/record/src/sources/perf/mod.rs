@@ -1,5 +1,9 @@
 //! Stack samples and code mappings from `perf_event_open`, and without BPF also switches, forks and exits.
 
+mod counters;
+mod records;
+mod refusal;
+
 use std::io;
 use std::mem::offset_of;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd, OwnedFd};
@@ -10,11 +14,12 @@ use memmap2::MmapRaw;
 use perf_event_open_sys::bindings::{self as abi, perf_event_attr, perf_event_mmap_page};
 use perf_event_open_sys::{ioctls, perf_event_open};
 use rustix::process::{Resource, getrlimit};
-use weft_wire::layout::{self, STACK_BYTES};
-use weft_wire::raw::Head;
+use weft_wire::layout::STACK_BYTES;
 
-use super::perf_refusal::Refusal;
-use super::queue::{self, Queue};
+pub use self::counters::{Counter, CounterSource, UnknownCounter};
+use self::records::{REGISTERS, Weight, convert};
+pub use self::refusal::Refusal;
+use super::queue::Queue;
 use super::{Source, Status};
 use crate::pacing;
 
@@ -24,12 +29,12 @@ const BUFFER_BYTES: std::ops::RangeInclusive<usize> = (8 << 10)..=(4 << 20);
 const STACKS_PER_BUFFER: usize = 8;
 /// The recorder keeps a quarter of its descriptors, and at most this many, for its other work.
 const SPARE_DESCRIPTORS: u64 = 1024;
-
-/// The registers to sample, and where the instruction, stack, frame and link registers come among them.
-#[cfg(target_arch = "x86_64")]
-const REGISTERS: (u64, [usize; 4]) = (0b111 << 6, [2, 1, 0, usize::MAX]);
-#[cfg(target_arch = "aarch64")]
-const REGISTERS: (u64, [usize; 4]) = (0b1111 << 29, [3, 2, 0, 1]);
+/// A page fault is sampled once in this many, or in this many for each CPU. The period is odd, to keep step with few loops.
+const FAULT_PERIOD: u64 = 509;
+const FAULT_PERIOD_EACH_CPU: u64 = 31;
+/// The bytes of a stack that a page fault's sample has, and the most of a CPU's buffer. Other counters need only an address.
+const FAULT_BYTES: (usize, usize) = (16 << 10, 1 << 20);
+const COUNTER_BYTES: (usize, usize) = (8, 64 << 10);
 
 struct Buffer {
     cpu: u32,
@@ -42,7 +47,13 @@ pub struct Perf {
     /// Some threads could not be followed.
     pub is_partial: bool,
     attributes: perf_event_attr,
+    /// The timer's or the counter's, or 0 if there is no timer or the kernel adjusts it.
     period: u64,
+    /// The number of its counter, and by how much to multiply that one's counts.
+    counter: Option<u16>,
+    scale: f64,
+    /// The most bytes of a stack, and of a buffer.
+    limits: (usize, usize),
     cpus: Vec<u32>,
     buffers: Vec<Buffer>,
     redirected: Vec<OwnedFd>,
@@ -82,6 +93,9 @@ impl Perf {
             is_partial: false,
             attributes,
             period: period(rate),
+            counter: None,
+            scale: 1.0,
+            limits: (STACK_BYTES, *BUFFER_BYTES.end()),
             cpus: cpus.into(),
             buffers: Vec::new(),
             redirected: Vec::new(),
@@ -89,20 +103,54 @@ impl Perf {
         }
     }
 
-    /// Watches every CPU. The BPF program `filter` picks the samples to keep.
-    pub fn system_wide(cpus: &[u32], rate: u32, filter: BorrowedFd) -> Result<Self, Refusal> {
-        let mut perf = Self::new(cpus, rate);
-        perf.attributes.set_exclude_idle(1);
-        perf.attributes.set_disabled(1);
-        perf.open_buffers(-1, Some(filter).filter(|_| rate > 0))?;
+    fn of_counter(counter: &Counter, number: u16, cpus: &[u32], rate: u32) -> Self {
+        let mut perf =
+            Self { counter: Some(number), limits: COUNTER_BYTES, period: 0, ..Self::new(cpus, rate) };
+        let attributes = &mut perf.attributes;
+        (attributes.type_, attributes.config) = (counter.kind, counter.config);
+        attributes.read_format =
+            (abi::PERF_FORMAT_TOTAL_TIME_ENABLED | abi::PERF_FORMAT_TOTAL_TIME_RUNNING).into();
+        attributes.set_mmap(0);
+        attributes.set_mmap2(0);
+        attributes.set_comm(0);
+        attributes.set_comm_exec(0);
+        if counter.is_page_faults() {
+            (perf.period, perf.limits) =
+                (FAULT_PERIOD.max((FAULT_PERIOD_EACH_CPU * cpus.len() as u64) | 1), FAULT_BYTES);
+            attributes.__bindgen_anon_1.sample_period = perf.period;
+        } else {
+            attributes.set_freq(1);
+            attributes.__bindgen_anon_1.sample_freq = rate.into();
+            attributes.sample_type |= u64::from(abi::PERF_SAMPLE_PERIOD);
+        }
+        perf
+    }
+
+    /// With a `filter`, it watches every CPU, and that BPF program picks the samples to keep.
+    fn watching(mut self, filter: Option<BorrowedFd>) -> Result<Self, Refusal> {
+        let Some(filter) = filter else {
+            self.attributes.set_inherit(1);
+            self.attributes.set_exclude_kernel(1);
+            // This finds out now whether the machine has the event.
+            return Ok(self.open(0, self.cpus[0]).map(|_| self)?);
+        };
+        // Only a software event can leave the idle task out.
+        self.attributes.set_exclude_idle((self.attributes.type_ == abi::PERF_TYPE_SOFTWARE).into());
+        self.attributes.set_disabled(1);
+        self.open_buffers(-1, Some(filter).filter(|_| self.period > 0 || self.counter.is_some()))?;
         // Timers that start together fire together, so ranks that wait for each other are held up once for them all.
         let own_cpu = rustix::thread::sched_getcpu();
-        perf.buffers.sort_by_key(|buffer| buffer.cpu as usize == own_cpu);
-        for buffer in &perf.buffers {
+        self.buffers.sort_by_key(|buffer| buffer.cpu as usize == own_cpu);
+        for buffer in &self.buffers {
             // SAFETY: the request takes flags by value.
             check(unsafe { ioctls::ENABLE(buffer.event.as_raw_fd(), 0) })?;
         }
-        Ok(perf)
+        Ok(self)
+    }
+
+    /// Watches every CPU. The BPF program `filter` picks the samples to keep.
+    pub fn system_wide(cpus: &[u32], rate: u32, filter: BorrowedFd) -> Result<Self, Refusal> {
+        Self::new(cpus, rate).watching(Some(filter))
     }
 
     /// Watches nothing until [`Self::follow`], and then needs no privileges.
@@ -113,6 +161,23 @@ impl Perf {
         perf.attributes.set_task(1);
         perf.attributes.set_context_switch(1);
         perf
+    }
+
+    fn events(&self) -> impl Iterator<Item = &OwnedFd> {
+        self.buffers.iter().map(|buffer| &buffer.event).chain(&self.redirected)
+    }
+
+    /// How long a counter has been enabled, and how long it has had the hardware.
+    fn times(&self) -> [u64; 2] {
+        let mut sums = [0u64; 2];
+        for event in self.events() {
+            let mut words = [[0; 8]; 3];
+            if rustix::io::read(event, words.as_flattened_mut()).is_ok() {
+                sums = [0, 1].map(|time| sums[time].saturating_add(u64::from_ne_bytes(words[1 + time])));
+            }
+        }
+        // A thread has an event for each CPU. All are enabled while it runs on any.
+        [if self.attributes.inherit() == 0 { sums[0] } else { sums[0] / self.cpus.len() as u64 }, sums[1]]
     }
 
     /// Watches the thread `tid`, and all that it starts from now on.
@@ -166,9 +231,9 @@ impl Perf {
             false => (locked as usize / self.cpus.len()).saturating_add(512 << 10),
         };
         let wanted = (ALL_BUFFERS_BYTES / self.cpus.len()).max(512 << 10).min(allowed);
-        let (page, mut bytes) = (rustix::param::page_size(), 1 << wanted.min(*BUFFER_BYTES.end()).ilog2());
+        let (page, mut bytes) = (rustix::param::page_size(), 1 << wanted.min(self.limits.1).ilog2());
         while bytes >= page.max(*BUFFER_BYTES.start()) {
-            self.attributes.sample_stack_user = (bytes / STACKS_PER_BUFFER).min(STACK_BYTES) as u32;
+            self.attributes.sample_stack_user = (bytes / STACKS_PER_BUFFER).min(self.limits.0) as u32;
             let open = |&cpu: &u32| {
                 let event = self.open(tid, cpu)?;
                 if let Some(filter) = filter {
@@ -189,6 +254,11 @@ impl Perf {
     /// Stops or restarts the samples. The news of mapped code goes on.
     pub fn set_sampling(&self, is_on: bool) {
         const NEVER: u64 = 1 << 60;
+        if self.counter.is_some() {
+            let request = if is_on { ioctls::ENABLE } else { ioctls::DISABLE };
+            // SAFETY: both requests take flags by value.
+            return self.events().for_each(|event| _ = unsafe { request(event.as_raw_fd(), 0) });
+        }
         let period = if is_on { self.period } else { NEVER };
         for buffer in &self.buffers {
             // SAFETY: the request reads one 64-bit number. It cannot fail for a sampling event and such a period.
@@ -207,7 +277,7 @@ impl Source for Perf {
         let has_switches = self.attributes.context_switch() != 0;
         self.buffers
             .iter()
-            .filter(|it| has_switches || !lasts(it))
+            .filter(|it| has_switches || self.counter.is_some() || !lasts(it))
             .map(|buffer| buffer.event.as_fd())
             .collect()
     }
@@ -215,6 +285,7 @@ impl Source for Perf {
     fn poll(&mut self, queue: &mut Queue) -> Status {
         let page = rustix::param::page_size();
         let lifecycle = self.attributes.task() != 0;
+        let weight = self.counter.map(|counter| Weight { counter, period: self.period, scale: self.scale });
         let (mut lost, mut fill) = (0, 0f32);
         for buffer in &self.buffers {
             let (start, size) = (buffer.memory.as_mut_ptr(), buffer.memory.len() - page);
@@ -241,7 +312,7 @@ impl Source for Perf {
                     self.wrapped.extend_from_slice(bytes(0, offset + length - size));
                     &self.wrapped
                 };
-                lost += convert(record, buffer.cpu, lifecycle, queue).unwrap_or(0);
+                lost += convert(record, buffer.cpu, lifecycle, weight, queue).unwrap_or(0);
                 at += length as u64;
             }
             tail.store(end, Ordering::Release);
@@ -260,67 +331,4 @@ impl Source for Perf {
 /// The time between samples at `rate`, or 0.
 pub fn period(rate: u32) -> u64 {
     1_000_000_000u64.checked_div(rate.into()).unwrap_or(0)
-}
-
-/// Queues a perf record as a raw record. Returns the number that it says were lost.
-fn convert(record: &[u8], cpu: u32, lifecycle: bool, queue: &mut Queue) -> Option<u64> {
-    use abi::{
-        PERF_RECORD_COMM as COMM, PERF_RECORD_EXIT as EXIT, PERF_RECORD_FORK as FORK,
-        PERF_RECORD_LOST as LOST, PERF_RECORD_MMAP2 as MMAP2, PERF_RECORD_SAMPLE as SAMPLE,
-        PERF_RECORD_SWITCH as SWITCH,
-    };
-    const TRACED_TASK: u64 = 2;
-
-    let word = |index: usize| record.get(index * 8..)?.first_chunk().map(|word| u64::from_ne_bytes(*word));
-    let (kind, misc) = (word(0)? as u32, (word(0)? >> 32) as u32 & 0xffff);
-    let head = |kind, extra| Head { cpu: cpu as u16, ..Head::new(kind, extra, 0) };
-    // A sample starts with its thread and time, and every other record ends with them.
-    let at = if kind == SAMPLE { 1 } else { (record.len() / 8).checked_sub(2)? };
-    let (ids, time) = (word(at)?.rotate_left(32), word(at + 1)?);
-    match kind {
-        LOST => return word(2),
-        SAMPLE if word(3)? != 0 => {
-            let stack_at = 4 + REGISTERS.0.count_ones() as usize;
-            let size = word(stack_at)? as usize;
-            let used = if size == 0 { 0 } else { word(stack_at + 1 + size / 8)? };
-            let [ip, sp, fp, lr] = REGISTERS.1.map(|index| index.checked_add(4).and_then(word).unwrap_or(0));
-            let reason = if misc & abi::PERF_RECORD_MISC_CPUMODE_MASK == abi::PERF_RECORD_MISC_KERNEL {
-                queue::STACK_OF_KERNEL_SAMPLE
-            } else {
-                queue::STACK_OF_SAMPLE
-            };
-            let stack = record.get((stack_at + 1) * 8..)?.get(..used as usize)?;
-            queue.push(ids, head(layout::STACK, reason), time, &[ip, sp, fp, lr, 0, used], stack);
-        }
-        MMAP2 => {
-            let device = rustix::fs::makedev(word(5)? as u32, (word(5)? >> 32) as u32);
-            let place = [word(2)?, word(2)?.checked_add(word(3)?)?, word(4)?, device, word(6)?];
-            queue.push(ids, head(queue::MAP, 0), time, &place, record.get(9 * 8..at * 8)?);
-        }
-        SWITCH if misc & abi::PERF_RECORD_MISC_SWITCH_OUT == 0 => {
-            queue.push(ids, head(queue::SWITCH_IN, 0), time, &[], &[])
-        }
-        SWITCH => {
-            let state = if misc & abi::PERF_RECORD_MISC_SWITCH_OUT_PREEMPT != 0 {
-                layout::STATE_RUNNABLE
-            } else {
-                layout::STATE_SLEEPING
-            };
-            queue.push(ids, head(queue::SWITCH_OUT, state), time, &[], &[]);
-        }
-        FORK | EXIT if lifecycle => {
-            let task = queue::ids(word(1)? as u32, word(2)? as u32);
-            let (kind, birth) = if kind == FORK { (layout::FORK, time & !3) } else { (layout::TASK_EXIT, 0) };
-            queue.push(ids, head(kind, 0), time, &[task, birth | TRACED_TASK, 0, 0, u64::MAX], &[]);
-        }
-        COMM if lifecycle && misc & abi::PERF_RECORD_MISC_COMM_EXEC != 0 => {
-            let name = [word(2)?, if at > 3 { word(3)? } else { 0 }];
-            queue.push(ids, head(layout::EXEC, 0), time, &[ids, TRACED_TASK, name[0], name[1], 0], &[]);
-        }
-        COMM if misc & abi::PERF_RECORD_MISC_COMM_EXEC != 0 => {
-            queue.push(ids, head(queue::EXEC_BEGINS, 0), time, &[], &[])
-        }
-        _ => {}
-    }
-    None
 }

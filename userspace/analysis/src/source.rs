@@ -1,0 +1,24 @@
+//! Adds the text of the hot lines to a report, from the source files that are still as they were recorded.
+
+use std::collections::BTreeMap;
+
+use weft_proto::{Definitions, source};
+
+use crate::summary::LineRow;
+
+/// Gives each of `lines` its text, where its file is found and has the checksum that the trace holds.
+pub fn add_text(lines: &mut [LineRow], definitions: &Definitions) {
+    let read = |path: &str| {
+        let recorded = definitions.sources.get(path)?;
+        // Opening anything but a regular file could block.
+        std::fs::metadata(path).ok().filter(|about| about.is_file() && about.len() == recorded.size)?;
+        let bytes = source::read(std::fs::File::open(path).ok()?)?;
+        (source::describe(path, &bytes) == *recorded).then(|| String::from_utf8_lossy(&bytes).into_owned())
+    };
+    let mut files = BTreeMap::new();
+    for row in lines {
+        let text = files.entry(row.file.clone()).or_insert_with(|| read(&row.file));
+        let line = text.as_ref().and_then(|text| text.lines().nth((row.line as usize).checked_sub(1)?));
+        row.source = line.map(|line| Vec::from_iter(line.split_whitespace()).join(" "));
+    }
+}
