@@ -19,6 +19,7 @@
 #define STRING_COMPACT 32
 #define STRING_ASCII 64
 #define FIRST_SHIM_OWNER 3
+#define FRAME_WORDS 16
 #define CODE_OF_FUNCTION 1
 #define HASHED_WORDS 16
 #define ODD 0x9e3779b97f4a7c15ULL
@@ -31,7 +32,7 @@ struct interpreter {
     u32 minor, main_interpreter, first_thread, next_thread, thread_id, thread_frame, cframe_frame;
     u32 frame_previous, frame_code, frame_instruction, frame_owner;
     u32 code_file, code_name, code_first_line, code_flags, code_lines, code_bytecode;
-    u32 ascii_characters, other_characters, padding;
+    u32 ascii_characters, other_characters, frame_bytes;
 };
 
 // By the number in a process's flags.
@@ -134,7 +135,7 @@ __noinline int record_python_code(u32 flags, u64 ids, u64 code, u64 seed, u64 ti
     u64 *known = bpf_map_lookup_elem(&known_codes, &index);
     // Its file, its name and the pointer after that tell it from an earlier one at its address.
     u64 parts[3];
-    if (!python || !known || bpf_probe_read_user(parts, sizeof(parts), (void *)(code + python->code_file))) {
+    if (!python || !known || !code || bpf_probe_read_user(parts, sizeof(parts), (void *)(code + python->code_file))) {
         return 0;
     }
     u64 fingerprint = (((code ^ seed) * ODD + parts[0]) * ODD + parts[1]) * ODD + parts[2];
@@ -152,45 +153,41 @@ __noinline int record_python_code(u32 flags, u64 ids, u64 code, u64 seed, u64 ti
     return 0;
 }
 
-// A frame's first word.
-__noinline u64 python_frame_code(u32 flags, u64 frame) {
-    struct interpreter *python = interpreter_of(flags);
-    if (!python) {
-        return 0;
-    }
-    u8 owner = python->minor < 11 ? 1 : user_word(frame + python->frame_owner);
-    if (python->minor >= 12 && owner >= FIRST_SHIM_OWNER) {
-        return 1;
-    }
-    // Python 3.14 keeps tags in the low bits.
-    return (user_word(frame + python->frame_code) & ~7ULL) | (python->minor < 12 && owner);
-}
-
-// Its second: the offset of its instruction in bytes.
-__noinline u64 python_frame_offset(u32 flags, u64 frame, u64 code) {
-    struct interpreter *python = interpreter_of(flags);
-    if (!python) {
-        return 0;
-    }
-    u64 instruction = user_word(frame + python->frame_instruction);
-    return python->minor >= 11 ? instruction - code - python->code_bytecode : instruction << (python->minor - 9);
+// The word at `offset` in a copy of a frame.
+static __always_inline u64 frame_word(const u64 *copy, u32 offset) {
+    return copy[offset / 8 % FRAME_WORDS] >> offset % 8 * 8;
 }
 
 // Records some frames from `frame` outwards, and returns the next. `head` has the record's `extra` and `function`.
 __noinline u64 record_python_frames(u32 flags, u32 head, u64 frame, u64 seed, u64 time) {
     struct interpreter *python = interpreter_of(flags);
     u64 ids = current_ids();
-    u64 *body = python ? begin_record(ids, PYTHON_FRAMES, head, head >> 8, 3 + 2 * PYTHON_FRAMES_AT_ONCE) : 0;
+    enum { WORDS = 3 + 2 * PYTHON_FRAMES_AT_ONCE };
+    u64 *body = python ? begin_record(ids, PYTHON_FRAMES, head, head >> 8, WORDS + FRAME_WORDS) : 0;
     if (!body) {
         return 0;
     }
+    // Each read of the program's memory is dear, and older verifiers allow no indexing of the stack.
+    u64 *copy = body + WORDS;
     u64 count = 0;
     for (; count < PYTHON_FRAMES_AT_ONCE && frame; count++) {
-        u64 word = python_frame_code(flags, frame);
-        body[3 + 2 * count] = word;
-        body[4 + 2 * count] = python_frame_offset(flags, frame, word & ~1ULL);
-        record_python_code(flags, ids, word & ~1ULL, seed, time);
-        frame = user_word(frame + python->frame_previous);
+        bpf_probe_read_user(copy, python->frame_bytes % (FRAME_WORDS * 8), (void *)frame);
+        // Python 3.14 keeps tags in the low bits.
+        u64 code = frame_word(copy, python->frame_code) & ~7ULL;
+        u64 instruction = frame_word(copy, python->frame_instruction);
+        u8 owner = frame_word(copy, python->frame_owner);
+        u64 is_entry = 1;
+        if (python->minor < 11) {
+            instruction <<= python->minor - 9;
+        } else {
+            instruction -= code + python->code_bytecode;
+            is_entry = owner >= (python->minor == 11 ? 1 : FIRST_SHIM_OWNER);
+            code = is_entry && python->minor > 11 ? 0 : code;
+        }
+        body[3 + 2 * count] = code | is_entry;
+        body[4 + 2 * count] = instruction;
+        frame = frame_word(copy, python->frame_previous);
+        record_python_code(flags, ids, code, seed, time);
     }
     body[0] = count;
     body[1] = frame;

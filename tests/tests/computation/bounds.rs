@@ -63,7 +63,7 @@ fn only_the_source_that_was_built_is_shown() {
     assert!(before.text().contains(code), "{}", before.text());
     lab.run(Cmd::shell("sed -i 's|value / x|value * x|' own.c")).ok();
     for text in [before.text(), record().text()] {
-        assert!(text.contains("divide (own.c:") && !text.contains("x = value"), "{text}");
+        assert!(text.contains(" in divide") && !text.contains("x = value"), "{text}");
     }
 }
 

@@ -24,6 +24,12 @@ pub fn plain_name(function: &str) -> String {
     if !function.contains("::") && !function.trim_end_matches(" const").ends_with([')', '>', ']']) {
         return function.into();
     }
+    if let Some((class, operator)) =
+        function.split_once("::operator").filter(|(class, _)| class.ends_with('>'))
+    {
+        let class = plain_name(class);
+        return format!("{}::operator{operator}", class.rsplit("::").next().unwrap_or_default());
+    }
     let mut depth = 0usize;
     let outside_brackets = |letter: &char| {
         let was = depth;
@@ -65,7 +71,12 @@ mod tests {
             "(anonymous namespace)::f()",
             "main",
             "a::operator<(a)",
+            "fe::matvec<fe::Matrix<double> >::operator()",
+            "<module>",
         ];
-        assert_eq!(names.map(plain_name), ["Comm::forward", "f", "main", "a::operator<(a)"]);
+        assert_eq!(
+            names.map(plain_name),
+            ["Comm::forward", "f", "main", "a::operator<(a)", "matvec::operator()", "<module>"]
+        );
     }
 }

@@ -455,11 +455,11 @@ rows! {
 
     /// The instructions that some code's samples stand for.
     pub struct Instructions {
-        /// The commonest class within its bound, or "spin".
+        /// The commonest class within its bound, or "spin" or "kernel".
         pub limit: Option<String>,
         /// The width of the arithmetic in the loops that have most of its samples. It is 64 if that is scalar.
         pub vector_bits: Option<u32>,
-        /// By class: "memory", "atomic", "integer", "scalar", "vector", "division", "branch", "spin" and "other".
+        /// By class: "memory", "atomic", "integer", "scalar", "vector", "division", "branch", "spin", "kernel" and "other".
         pub shares: BTreeMap<String, f64>,
     }
 

@@ -64,6 +64,8 @@ layout! {
     ascii_characters,
     /// In any other string.
     other_characters,
+    /// How much of a frame holds the fields above.
+    frame_bytes,
 }
 
 const PYTHON_3_9: Layout = Layout {
@@ -86,6 +88,7 @@ const PYTHON_3_9: Layout = Layout {
     code_bytecode: 0,
     ascii_characters: 48,
     other_characters: 72,
+    frame_bytes: 108,
 };
 
 const PYTHON_3_10: Layout = Layout { minor: 10, frame_instruction: 96, ..PYTHON_3_9 };
@@ -106,6 +109,7 @@ const PYTHON_3_11: Layout = Layout {
     code_flags: 48,
     code_lines: 136,
     code_bytecode: 184,
+    frame_bytes: 72,
     ..PYTHON_3_9
 };
 
@@ -184,6 +188,7 @@ impl Layout {
             // It precedes the number of arguments.
             code_flags: word(code + 6)?.checked_sub(4)?,
             code_bytecode: word(code + 9)?,
+            frame_bytes: word(frame + 5)?.checked_add(1)?,
             ..PYTHON_3_12
         })
     }

@@ -14,15 +14,22 @@ fn bound(bound: &Option<String>, instructions: &Option<Instructions>) -> String 
         return String::new();
     };
     match (bound, limit.as_str(), vector_bits) {
-        (None, ..) => "spinning".into(),
+        (None, "spin", _) => "spinning".into(),
+        (None, ..) => "page faults".into(),
         (Some(bound), "vector", Some(bits @ 128..)) => format!("{bound}: {bits}-bit vectors"),
         (Some(bound), limit, _) if bound == limit => bound.clone(),
         (Some(bound), limit, _) => format!("{bound}: {limit}"),
     }
 }
 
+/// The line comes first, since a long name gets cut.
 fn place(row: &LineRow) -> String {
-    Site { function: row.function.clone(), file: Some(row.file.clone()), line: Some(row.line) }.short()
+    format!(
+        "{}:{} in {}",
+        row.file.rsplit('/').next().unwrap_or_default(),
+        row.line,
+        plain_name(&row.function)
+    )
 }
 
 /// The share of all sampled time.

@@ -144,8 +144,10 @@ impl Quality {
         let counted = calls.iter().filter(|row| row.counted > 0);
         let count = counted.clone().map(|row| row.counted).fold(0, u64::saturating_add);
         if count > 0 {
+            let [calls, were, their] =
+                if count == 1 { ["call", "was", "its"] } else { ["calls", "were", "their"] };
             self.notes.push(format!(
-                "{} calls of {} were counted and not timed, so their time shows as the program's own.",
+                "{} {calls} of {} {were} counted and not timed, so {their} time shows as the program's own.",
                 units::count(count),
                 some_of(BTreeSet::from_iter(counted.map(|row| row.name.as_str())).into_iter())
             ));

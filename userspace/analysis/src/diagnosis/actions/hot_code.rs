@@ -20,7 +20,8 @@ pub(super) const LEAST_REMEDY: f64 = 0.05;
 const HOT_FUNCTIONS: usize = 3;
 
 /// What each limit of some code means, and what to try.
-const HINTS: [(&str, &str); 8] = [
+const HINTS: [(&str, &str); 9] = [
+    ("kernel", "spends its time in the kernel, mostly in page faults"),
     ("memory", "waits for memory: move less data, or reuse it while it is in the cache"),
     ("atomic", "waits in atomic operations: give each thread a copy of its own, and combine those once"),
     ("integer", "is bound by integer arithmetic"),
@@ -28,7 +29,7 @@ const HINTS: [(&str, &str); 8] = [
     ("vector", "is bound by vector arithmetic"),
     ("division", "is bound by divisions or square roots: hoist them, or multiply by a reciprocal"),
     ("branch", "is bound by mispredicted branches: sort the data, or compute without branching"),
-    ("spin", "only spins until another thread acts: speed up what it waits for"),
+    ("spin", "only spins until another thread acts, so the code to change is what it waits for"),
 ];
 
 impl Evidence<'_> {

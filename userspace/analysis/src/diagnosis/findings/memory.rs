@@ -136,6 +136,16 @@ impl Evidence<'_> {
             .map(|call| call.3.count)
             .fold(0, u64::saturating_add);
         let ns: f64 = in_calls.iter().map(|cost| cost.2).sum();
-        (count >= LEAST_RELEASES && ns >= LEAST_RELEASING_SHARE * faults_ns as f64).then_some(in_calls)
+        let releases_much = count >= LEAST_RELEASES && ns >= LEAST_RELEASING_SHARE * faults_ns as f64;
+        (releases_much && !self.touches_pages_once()).then_some(in_calls)
+    }
+
+    /// Whether the job has had about one fault for each small page of its peak sizes.
+    fn touches_pages_once(&self) -> bool {
+        const PAGE_BYTES: f64 = 4096.0;
+        let footprints =
+            self.workers().iter().filter_map(|worker| self.sums.memory.processes.get(&worker.process));
+        let faults: f64 = self.working_threads().map(|(_, thread)| thread.minor_faults as f64).sum();
+        (0.5..1.5).contains(&(faults * PAGE_BYTES / footprints.map(|it| it.peak as f64).sum::<f64>()))
     }
 }

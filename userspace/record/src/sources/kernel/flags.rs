@@ -33,7 +33,6 @@ impl ProcessFlags {
     pub fn set_interpreter(&self, pid: u32, number: u32, runtime: u64, serial: u32, python: &Layout) -> bool {
         let mut value = [runtime, serial.into()].map(u64::to_ne_bytes).concat();
         value.extend(python.fields().into_iter().flat_map(u32::to_ne_bytes));
-        value.resize(self.interpreters.value_size() as usize, 0);
         let is_set = self.interpreters.update(&number.to_ne_bytes(), &value, MapFlags::ANY).is_ok();
         if is_set {
             self.mark_if_alive(pid, layout::STACKS | number << layout::INTERPRETER_SHIFT);
