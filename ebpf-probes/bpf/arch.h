@@ -15,8 +15,8 @@ struct registers {
 #define SYS_FUTEX 202
 #define SYS_MMAP 9
 #define SYS_BRK 12
-#define SYSCALL_ARGS(regs) \
- { (regs)->di, (regs)->si, (regs)->dx, (regs)->r10 }
+#define SYSCALL_ARGS(regs)                                                                                   \
+    { (regs)->di, (regs)->si, (regs)->dx, (regs)->r10 }
 #define REGISTER_ARGS 6
 // What a call pushes, and a return pops.
 #define CALL_PUSHES 8
@@ -53,8 +53,8 @@ struct registers {
 #define SYS_FUTEX 98
 #define SYS_MMAP 222
 #define SYS_BRK 214
-#define SYSCALL_ARGS(regs) \
- { (regs)->x[0], (regs)->x[1], (regs)->x[2], (regs)->x[3] }
+#define SYSCALL_ARGS(regs)                                                                                   \
+    { (regs)->x[0], (regs)->x[1], (regs)->x[2], (regs)->x[3] }
 #define REGISTER_ARGS 8
 #define CALL_PUSHES 0
 #define REG_IP(regs) ((regs)->pc)

@@ -278,8 +278,8 @@ static __always_inline void record_stack(u64 ids, u8 reason, u64 ip, u64 sp, u64
     }
 }
 
-// The same from the user's registers, which the kernel has saved at `saved`. It has a frame of its own, since a
-// program and all that it calls may have only 512 bytes of stack.
+// The same from the user's registers, which the kernel has saved at `saved`. It has a frame of its own, since
+// a program and all that it calls may have only 512 bytes of stack.
 static __noinline int record_saved_stack(u64 ids, u8 reason, const void *saved, u64 span) {
     struct registers regs = {};
     bpf_probe_read_kernel(&regs, sizeof(regs), saved);

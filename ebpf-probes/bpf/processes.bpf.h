@@ -51,7 +51,8 @@ int on_exec(u64 *ctx) {
     // What was learned of the old program does not hold for the new one.
     u32 *stored = bpf_map_lookup_elem(&processes, &pid);
     if (stored) {
-        *stored = settings.default_flags ? settings.default_flags : flags & ~FRAGILE & ((1 << INTERPRETER_SHIFT) - 1);
+        *stored = settings.default_flags ? settings.default_flags
+                                         : flags & ~FRAGILE & ((1 << INTERPRETER_SHIFT) - 1);
     }
     record_task(EXEC, 0, task, flags, ctx[1]);
     return 0;

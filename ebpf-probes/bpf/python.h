@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: MIT OR GPL-2.0-only
-// Copies the running thread's Python frames. The first time that a process is seen in a code object, its names
-// and lines are copied too: by the recorder's next round, the object or the process may be gone.
+// Copies the running thread's Python frames. The first time that a process is seen in a code object, its
+// names and lines are copied too: by the recorder's next round, the object or the process may be gone.
 //
 // The functions are global so that the verifier checks each once, and not for each turn of its caller's loop.
 #pragma once
@@ -84,16 +84,19 @@ static __always_inline bool copy_block(u64 *block, u64 position, u64 from, u64 b
 }
 
 // The same for a string object. Returns the width of its characters.
-static __always_inline u64 copy_string(const struct interpreter *python, u64 *block, u64 position, u64 string) {
+static __always_inline u64 copy_string(const struct interpreter *python, u64 *block, u64 position,
+                                       u64 string) {
     u64 state = user_word(string + OBJECT_CONTENTS);
     u64 width = state & STRING_COMPACT ? state >> 2 & 7 : 0;
     u64 bytes = user_word(string + OBJECT_LENGTH) * width;
     u64 start = string + (state & STRING_ASCII ? python->ascii_characters : python->other_characters);
-    copy_block(block, position, start, bytes < PYTHON_TEXT_BYTES ? bytes : PYTHON_TEXT_BYTES, PYTHON_TEXT_BYTES);
+    copy_block(block, position, start, bytes < PYTHON_TEXT_BYTES ? bytes : PYTHON_TEXT_BYTES,
+               PYTHON_TEXT_BYTES);
     return width;
 }
 
-static __always_inline bool copy_code(const struct interpreter *python, u64 ids, u64 code, u64 time, u64 room) {
+static __always_inline bool copy_code(const struct interpreter *python, u64 ids, u64 code, u64 time,
+                                      u64 room) {
     enum { TEXT_WORDS = 1 + PYTHON_TEXT_BYTES / 8 };
     u64 *body = begin_record(ids, PYTHON_CODE, 0, 0, 2 + 2 * TEXT_WORDS + 1 + room / 8);
     if (!body) {
@@ -102,7 +105,8 @@ static __always_inline bool copy_code(const struct interpreter *python, u64 ids,
     u64 name_width = copy_string(python, body + 2, 0, user_word(code + python->code_name));
     u64 file_width = copy_string(python, body + 2 + TEXT_WORDS, 1, user_word(code + python->code_file));
     u64 lines = user_word(code + python->code_lines);
-    u64 has_lines = copy_block(body + 2 + 2 * TEXT_WORDS, 2, lines + OBJECT_CONTENTS, user_word(lines + OBJECT_LENGTH), room);
+    u64 has_lines = copy_block(body + 2 + 2 * TEXT_WORDS, 2, lines + OBJECT_CONTENTS,
+                               user_word(lines + OBJECT_LENGTH), room);
     body[-1] = time;
     body[0] = code;
     body[1] = (u32)user_word(code + python->code_first_line) | (u64)python->minor << 32 | name_width << 40 |
@@ -135,13 +139,14 @@ __noinline int record_python_code(u32 flags, u64 ids, u64 code, u64 seed, u64 ti
     u64 *known = bpf_map_lookup_elem(&known_codes, &index);
     // Its file, its name and the pointer after that tell it from an earlier one at its address.
     u64 parts[3];
-    if (!python || !known || !code || bpf_probe_read_user(parts, sizeof(parts), (void *)(code + python->code_file))) {
+    if (!python || !known || !code ||
+        bpf_probe_read_user(parts, sizeof(parts), (void *)(code + python->code_file))) {
         return 0;
     }
     u64 fingerprint = (((code ^ seed) * ODD + parts[0]) * ODD + parts[1]) * ODD + parts[2];
     if (!(user_word(code + python->code_flags) & CODE_OF_FUNCTION)) {
- fingerprint ^= hash_python_source(flags, code);
- }
+        fingerprint ^= hash_python_source(flags, code);
+    }
     if (*known == fingerprint) {
         return 0;
     }
@@ -158,7 +163,8 @@ static __always_inline u64 frame_word(const u64 *copy, u32 offset) {
     return copy[offset / 8 % FRAME_WORDS] >> offset % 8 * 8;
 }
 
-// Records some frames from `frame` outwards, and returns the next. `head` has the record's `extra` and `function`.
+// Records some frames from `frame` outwards, and returns the next. `head` has the record's `extra` and
+// `function`.
 __noinline u64 record_python_frames(u32 flags, u32 head, u64 frame, u64 seed, u64 time) {
     struct interpreter *python = interpreter_of(flags);
     u64 ids = current_ids();

@@ -25,7 +25,7 @@ fn a_map_that_is_written_at_the_exit_names_the_frames() {
 #[test]
 fn another_users_map_is_not_read() {
     let lab = Lab::new();
-    let run = record(&lab, Workload::new("computation/generated.c").cmd().env("OWNER", NOBODY.to_string()));
+    let run = record(&lab, Workload::new("computation/generated.c").cmd().arg(NOBODY.to_string()));
     assert_eq!(run.report()["functions"][0]["name"], "[generated code]");
     assert!(run.text().contains("no names without a perf map"), "{}", run.text());
 }

@@ -1,4 +1,4 @@
-"""Runs from_python.c under 30 frames. The arguments are that library, the rounds, and 1 for a native thread."""
+"""Runs from_python.c under 30 frames. It takes that library, the rounds, and 1 for a native thread."""
 
 import ctypes
 import sys

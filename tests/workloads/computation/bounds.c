@@ -32,7 +32,7 @@ KEEP static void chase(const long *next) {
 
 KEEP static void stream(double *restrict a, const double *restrict b, const double *restrict c) {
     for (long i = 0; i < LARGE; i++) {
-        a[i] = b[i] + 3 * c[i];        // the line of stream
+        a[i] = b[i] + 3 * c[i]; // the line of stream
     }
 }
 
@@ -47,7 +47,7 @@ KEEP static void scalar(void) {
 KEEP static void vectorised(void) {
     vector x = {sink, sink + 1};
     for (long step = 0; step < 1000000; step++) { // the loop of vectorised
-        x = (x * 0.5 + 0.25) * 0.75 + 0.125; // the line of vectorised
+        x = (x * 0.5 + 0.25) * 0.75 + 0.125;      // the line of vectorised
     }
     sink = x[0] + x[1];
 }

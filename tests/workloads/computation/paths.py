@@ -1,4 +1,4 @@
-"""Calls the library in its argument by many paths, and prints each as `traceback` has it. Then it computes."""
+"""Calls the given library by many paths, and prints each as `traceback` has it. Then it computes."""
 
 import ctypes
 import json

@@ -128,8 +128,8 @@ impl Sources<'_> {
             functions,
             lines,
             loops,
-            page_faults: sums.counters.page_faults(&mut namer.paths, |_| true),
-            counters: sums.counters.by(definitions, |_, _, _| ()).into_values().next().unwrap_or_default(),
+            page_faults: sums.counters.page_faults(&mut namer.paths),
+            counters: sums.counters.totals(definitions),
             call_tree,
             noise: sums.noise.rows(|process| jobs.of_process(process).is_some(), definitions),
             ..Default::default()

@@ -234,7 +234,7 @@ impl<P: Peers> Local<P> {
             scope,
             faulting: in_kernel && thread.syscall.is_none() && definitions.hosts[thread.host].syscalls,
             paused: owner.paused,
-            region: shares().last().map_or(FrameId::NONE, |frame| frame.origin.site),
+            region: shares().next_back().map_or(FrameId::NONE, |frame| frame.origin.site),
             fork: outermost_team
                 .map_or(StackId::NONE, |(team, _)| self.openmp.fork_path(thread.process, team)),
         }

@@ -55,12 +55,18 @@ impl Counters {
         sums
     }
 
-    /// The page faults of the threads that are `wanted`, by the program's own call path, most first.
-    pub fn page_faults(&self, paths: &mut Paths, wanted: impl Fn(ThreadId) -> bool) -> Vec<FaultRow> {
+    pub fn totals(&self, definitions: &Definitions) -> Counts {
+        let mut totals = Counts::default();
+        self.by(definitions, |thread, _, _| thread).values().for_each(|counts| totals.add(counts));
+        totals
+    }
+
+    /// The page faults by the program's own call path, most first.
+    pub fn page_faults(&self, paths: &mut Paths) -> Vec<FaultRow> {
         let definitions = paths.definitions;
-        let path_of = |thread, stack, _| wanted(thread).then(|| paths.own_path(stack));
-        let row = |(path, counts): (Option<Vec<Site>>, Counts)| {
-            let (path, count) = (path?, *counts.0.get(PAGE_FAULTS)?);
+        let path_of = |_, stack, _| paths.own_path(stack);
+        let row = |(path, counts): (Vec<Site>, Counts)| {
+            let count = *counts.0.get(PAGE_FAULTS)?;
             Some(FaultRow { site: path.first().cloned(), path, count })
         };
         let mut rows = Vec::from_iter(self.by(definitions, path_of).into_iter().filter_map(row));
