@@ -208,6 +208,7 @@ __noinline int record_python_stack(u32 flags, u32 purpose, u64 time) {
     struct interpreter *python = interpreter_of(flags);
     // Frames must not take the room that events need.
     if (!python || ring_is_past(6)) {
+        count_loss(1);
         return 0;
     }
     struct task_struct *task = current_task();

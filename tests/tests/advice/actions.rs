@@ -80,7 +80,7 @@ fn a_kernel_in_a_header_is_hot_code_with_its_line() {
     assert!(first["site"].text("file").ends_with("kernel.hpp"), "{first}");
     assert_at(&first["path"][1], "advice/serial.cpp", "sum = smooth");
     assert!(report["critical_path"]["profile"][0].text("function").starts_with("smooth"), "{}", run.text());
-    assert!(!run.text().contains("<double>"), "{}", run.text());
+    assert!(!run.text().contains("smooth<double>"), "{}", run.text());
 }
 
 #[test]

@@ -58,6 +58,13 @@ fn the_hardwares_counters_are_there_or_said_to_be_missing() {
 }
 
 #[test]
+fn a_function_has_its_counts_with_no_timer() {
+    let lab = Lab::new();
+    let report = lab.record_with(&["--rate", "0", "--counters", "minor-faults"], memory("grow")).report();
+    assert_close("the faults", function(&report, "touch")["counters"].float("minor-faults"), 80000.0, 0.25);
+}
+
+#[test]
 fn an_unknown_counter_is_refused_with_the_known_ones() {
     let output = Lab::new().run(Cmd::weft(["record", "--counters", "cycle", "--", "true"]));
     assert!(

@@ -11,7 +11,9 @@ pub fn add_text(lines: &mut [LineRow], definitions: &Definitions) {
     let read = |path: &str| {
         let recorded = definitions.sources.get(path)?;
         // Opening anything but a regular file could block.
-        std::fs::metadata(path).ok().filter(|about| about.is_file() && about.len() == recorded.size)?;
+        std::fs::metadata(path)
+            .ok()
+            .filter(|about| about.is_file() && about.len() > 0 && about.len() == recorded.size)?;
         let bytes = source::read(std::fs::File::open(path).ok()?)?;
         (source::describe(path, &bytes) == *recorded).then(|| String::from_utf8_lossy(&bytes).into_owned())
     };

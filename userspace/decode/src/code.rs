@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use rustc_hash::{FxHashMap, FxHashSet};
-use weft_proto::{FrameId, ModuleId, StackId, schema};
+use weft_proto::{FrameId, ModuleId, ProcessId, StackId, schema};
 use weft_symbols::{AddressSpace, Elf, Registers, UnwindCache};
 
 use crate::interpreter::{self, Merged, Role};
@@ -13,6 +13,9 @@ use crate::python::PythonStack;
 
 /// Past this many nodes the call tree stops growing, and new paths keep only their innermost frame.
 const MAX_STACKS: usize = 1 << 20;
+/// A program can make up new Python code without end.
+const MAX_PYTHON_FILES: usize = 1 << 14;
+const MAX_PYTHON_FRAMES: usize = 1 << 17;
 
 /// A module's index in [`Code`].
 pub type ModuleIndex = u32;
@@ -35,6 +38,13 @@ pub struct NativePath {
     places: Vec<Place>,
     /// It reaches its thread's start.
     is_whole: bool,
+}
+
+impl NativePath {
+    /// Moves its innermost address into its instruction, so that this is not taken for a timer's, which lands after one.
+    pub(crate) fn blame_own_instruction(&mut self) {
+        self.places.iter_mut().take(1).for_each(|(_, address)| *address = address.wrapping_add(1));
+    }
 }
 
 /// The code of all processes.
@@ -170,6 +180,17 @@ impl Code {
         self.modules.get(&index).map(|(module, _)| &**module)
     }
 
+    /// The frame of Python code that has no name, perhaps because a table `is_full`.
+    pub(crate) fn unknown_python_frame(&mut self, out: &mut Output, is_full: bool) -> FrameId {
+        if is_full {
+            out.notice(
+                ProcessId::NONE,
+                "There is so much Python code that the rest of it is shown as [python].".into(),
+            );
+        }
+        self.python_frame(out, "", "[python]", 0)
+    }
+
     /// The frame at `line` of a Python function.
     pub(crate) fn python_frame(
         &mut self,
@@ -178,12 +199,19 @@ impl Code {
         function: &str,
         line: u32,
     ) -> FrameId {
+        let is_full = self.python_frames.len() >= MAX_PYTHON_FRAMES
+            || self.python_files.len() >= MAX_PYTHON_FILES && !self.python_files.contains_key(file);
+        let address =
+            schema::Frame::PYTHON | u64::from(crc32fast::hash(function.as_bytes())) << 32 | u64::from(line);
+        if is_full && !file.is_empty() {
+            let known =
+                self.python_files.get(file).and_then(|&module| self.python_frames.get(&(module, address)));
+            return known.copied().unwrap_or_else(|| self.unknown_python_frame(out, true));
+        }
         let module = *self.python_files.entry(file.into()).or_insert_with(|| {
             self.new_python_files.push(file.into());
             out.define(|id| schema::Module { id, path: file.into(), ..Default::default() })
         });
-        let address =
-            schema::Frame::PYTHON | u64::from(crc32fast::hash(function.as_bytes())) << 32 | u64::from(line);
         *self.python_frames.entry((module, address)).or_insert_with(|| {
             let locations = vec![schema::Location { function: function.into(), file: file.into(), line }];
             out.define(|id| schema::Frame { id, module: module.0, address, locations })

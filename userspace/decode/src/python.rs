@@ -9,7 +9,9 @@ use crate::code::Code;
 use crate::output::Output;
 
 /// Past this, the frames of further code objects have no names.
-const MAX_CODE_BYTES: usize = 64 << 20;
+const MAX_CODE_BYTES: usize = 32 << 20;
+/// The most of a code object's frames that are cached.
+const MAX_PLACES: usize = 1024;
 const CODE_OVERHEAD_BYTES: usize = 256;
 
 /// One thread's Python frames, innermost first, in the runs that each call of the evaluator has.
@@ -90,8 +92,11 @@ impl CodeObjects {
         let mut frame = |&[first, second]: &[u64; 2]| {
             let address = Some(first & !weft_python::ENTRY).filter(|&address| address != 0)?;
             let Some(object) = self.by_address.get_mut(&address) else {
-                return Some(code.python_frame(out, "", "[python]", 0));
+                return Some(code.unknown_python_frame(out, self.bytes >= MAX_CODE_BYTES));
             };
+            if object.frames.len() >= MAX_PLACES {
+                object.frames.clear();
+            }
             (!object.is_shim()).then(|| {
                 *object.frames.entry(second as i32).or_insert_with(|| {
                     let line = match position {

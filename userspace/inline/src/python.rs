@@ -87,6 +87,8 @@ impl Frames {
         let state = Some(this_thread()).filter(|&state| state != 0 && is_finalising() == 0)?;
         // SAFETY: the thread's state is alive, and always has a `_PyCFrame` in the versions that use them.
         let next = unsafe {
+            // Before 3.12, a thread keeps its first state even if another thread has taken that over.
+            (field::<libc::pthread_t>(state, layout.thread_id) == libc::pthread_self()).then_some(())?;
             match field(state, layout.thread_frame) {
                 cframe if matches!(layout.minor, 11 | 12) => field(cframe, layout.cframe_frame),
                 frame => frame,

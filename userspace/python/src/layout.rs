@@ -207,7 +207,10 @@ fn only_known_builds_have_a_layout() {
     let minor = |symbols: &[(&str, &[u8])]| {
         Layout::of(|name, _| Some(symbols.iter().find(|it| it.0 == name)?.1)).map(|layout| layout.minor)
     };
-    let runtime = |free_threaded| [&b"xdebugpy"[..], &[0; 8], &[free_threaded], &[0; 495]].concat();
+    let runtime = |free_threaded| {
+        [&b"xdebugpy"[..], &[0; 8], &[free_threaded, 0, 0, 0, 0, 0, 0, 0], &8u64.to_le_bytes().repeat(61)]
+            .concat()
+    };
     let [v12, v13, v15] = [12, 13, 15].map(|minor| [0xf0, 1, minor, 3]);
     assert_eq!(minor(&[]), None);
     assert_eq!(minor(&[("PyFrame_GetBack", &[])]), Some(9));

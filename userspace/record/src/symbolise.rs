@@ -12,6 +12,7 @@ use weft_symbols::instructions::{Class, Function};
 use weft_symbols::{Elf, Symbolizer, perf_map};
 
 use crate::table::PerfMap;
+use crate::user::as_invoker;
 
 /// Something to look up.
 pub enum Request {
@@ -86,9 +87,14 @@ impl Finder {
 
     /// The checksum of a file that is new, unless it has changed since `built`.
     fn source(&mut self, path: &str, built: SystemTime) -> Option<schema::Source> {
-        (!path.starts_with("/usr/include/") && self.sources.insert(path.into())).then_some(())?;
-        let file = weft_symbols::open_regular(Some(path).filter(|path| path.starts_with('/'))?).ok()?;
-        (file.metadata().ok()?.modified().ok()? <= built).then_some(())?;
+        (path.starts_with('/') && !path.starts_with("/usr/include/") && self.sources.insert(path.into()))
+            .then_some(())?;
+        // The program has chosen the path, so it is read with the rights of the user who gets the trace.
+        let file = as_invoker(|| weft_symbols::open_regular(path)).ok()?;
+        // The kernel's own files have no size, and reading one can consume it.
+        file.metadata()
+            .ok()
+            .filter(|about| about.len() > 0 && about.modified().is_ok_and(|at| at <= built))?;
         Some(source::describe(path, &source::read(file)?))
     }
 
@@ -101,14 +107,24 @@ impl Finder {
             Request::Sampled(frame, elf) => {
                 set.instructions.extend(self.instruction(&frame, &elf));
                 let places = set.instructions.iter().flat_map(|it| &it.locations);
-                set.sources = places.filter_map(|at| self.source(&at.file, elf.modified()?)).collect();
+                let new =
+                    Vec::from_iter(places.map(|at| &at.file).filter(|file| !self.sources.contains(*file)));
+                // If its own path leads to another file, as in a container, so may those of its sources.
+                let is_here = |built: &SystemTime| {
+                    std::fs::metadata(elf.path()).and_then(|it| it.modified()).is_ok_and(|at| at == *built)
+                };
+                set.sources = new
+                    .into_iter()
+                    .filter_map(|file| self.source(file, elf.modified().filter(is_here)?))
+                    .collect();
             }
             Request::Generated(map, mut frames) => {
                 frames.sort_by_key(|frame| frame.address);
                 let addresses = Vec::from_iter(frames.iter().map(|frame| frame.address));
                 let names = map.open().map(|file| perf_map::names(file, &addresses)).unwrap_or_default();
                 set.frames.extend(frames.into_iter().zip(names).map(|(frame, name)| {
-                    let named = name.map(|function| Location { function, ..Default::default() });
+                    let named =
+                        name.map(|name| Location { function: name.to_string(), ..Default::default() });
                     Frame { locations: Vec::from_iter(named), ..frame }
                 }));
             }

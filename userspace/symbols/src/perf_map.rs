@@ -3,21 +3,28 @@
 //! The file is the program's own, so it may hold anything. It is streamed, and only the names that are asked for are kept.
 
 use std::io::{BufRead, BufReader, Read};
+use std::rc::Rc;
 
 use crate::source::MAX_READ;
 
 /// The rest of a longer line is skipped.
 const MAX_LINE_BYTES: u64 = 1024;
+/// The rest of a map is skipped once it has named addresses this often.
+const MAX_NAMINGS: usize = 1 << 28;
 
 /// The name of each of the sorted `addresses`, where `map` has one. Code is replaced, so a later line wins.
-pub fn names(map: impl Read, addresses: &[u64]) -> Vec<Option<String>> {
+pub fn names(map: impl Read, addresses: &[u64]) -> Vec<Option<Rc<str>>> {
     let (mut map, mut line) = (BufReader::new(map.take(MAX_READ)), Vec::new());
     let mut names = vec![None; addresses.len()];
-    while map.by_ref().take(MAX_LINE_BYTES).read_until(b'\n', &mut line).is_ok_and(|bytes| bytes > 0) {
+    let mut namings = 0;
+    while namings < MAX_NAMINGS
+        && map.by_ref().take(MAX_LINE_BYTES).read_until(b'\n', &mut line).is_ok_and(|bytes| bytes > 0)
+    {
         if let Some((start, end, name)) = parse(&String::from_utf8_lossy(&line)) {
             let [first, last] =
                 [start, end].map(|limit| addresses.partition_point(|&address| address < limit));
-            names[first..last].fill_with(|| Some(name.into()));
+            names[first..last].fill((first < last).then(|| Rc::from(name)));
+            namings += last - first;
         }
         if !line.ends_with(b"\n") && map.skip_until(b'\n').is_err() {
             break;

@@ -1,6 +1,7 @@
 //! Adds up stack samples by function and by call path.
 
 use std::cmp::Reverse;
+use std::collections::{BTreeMap, BTreeSet};
 
 use rustc_hash::FxHashMap;
 use serde::{Deserialize, Serialize};
@@ -13,7 +14,7 @@ use super::folded::{add_pair, merge_maps, rekey, renamed};
 use super::jobs::Jobs;
 use super::paths::Paths;
 use super::tallies::add;
-use crate::summary::{CallNode, FunctionRow};
+use crate::summary::{CallNode, Counts, FunctionRow};
 
 const MAX_FUNCTIONS: usize = 500;
 /// A call path with less than one part in this many is too thin to draw.
@@ -109,7 +110,7 @@ impl Profile {
                 ns,
             );
         }
-        for (&(stack, fork), &ns) in std::collections::BTreeMap::from_iter(&self.forks) {
+        for (&(stack, fork), &ns) in BTreeMap::from_iter(&self.forks) {
             let alone = own.entry(paths.of(stack)).or_default();
             *alone = alone.saturating_sub(ns);
             add(own.entry(paths.continued(stack, fork)).or_default(), ns);
@@ -131,7 +132,16 @@ impl Profile {
                 }
             }
         }
-        let sampled = paths.functions.iter().zip(functions).enumerate().filter(|(_, (_, sums))| sums.1 > 0);
+        let is_counted = |counts: &Counts| counts.0.keys().any(|name| name != PAGE_FAULTS);
+        let counted = BTreeSet::from_iter(
+            counts.iter().filter(|(_, counts)| is_counted(counts)).map(|(index, _)| *index),
+        );
+        let sampled = paths
+            .functions
+            .iter()
+            .zip(functions)
+            .enumerate()
+            .filter(|(index, (_, sums))| sums.1 > 0 || counted.contains(index));
         let rows = sampled.map(|(index, (function, (self_ns, total_ns, _)))| {
             let [min_ns, mean_ns, max_ns] = over_ranks(&by_rank.remove(&index).unwrap_or_default(), jobs);
             let module = paths.definitions.modules[function.module].file_name().into();
@@ -152,8 +162,8 @@ impl Profile {
             }
         });
         let mut rows: Vec<_> = rows.collect();
-        rows.sort_by_key(|row| Reverse(row.total_ns));
-        rows.truncate(MAX_FUNCTIONS);
+        rows.sort_by_key(|row| Reverse((is_counted(&row.counters), row.total_ns)));
+        rows.truncate(MAX_FUNCTIONS + counted.len());
         rows.sort_by_key(|row| Reverse(row.self_ns));
         let least = own.values().fold(0, |sum: Nanos, ns| sum.saturating_add(*ns)) / THINNEST_PATH;
         let (mut tree, mut places) = (Vec::new(), vec![None; paths.nodes.len()]);
@@ -171,7 +181,7 @@ impl Profile {
 fn over_ranks(times: &FxHashMap<ProcessId, Nanos>, jobs: &Jobs) -> [Option<Nanos>; 3] {
     let in_job = |(process, ns): (&ProcessId, &Nanos)| Some((jobs.of_process(*process)?, *ns));
     let of_ranks = || times.iter().filter_map(in_job).filter(|(job, _)| jobs.all[*job].is_mpi);
-    let used = std::collections::BTreeSet::from_iter(of_ranks().map(|(job, _)| job));
+    let used = BTreeSet::from_iter(of_ranks().map(|(job, _)| job));
     let ranks: usize = used.into_iter().map(|job| jobs.all[job].workers.len()).sum();
     let times = || of_ranks().map(|(_, ns)| ns);
     let least = times().min().map(|least| if times().count() < ranks { 0 } else { least });

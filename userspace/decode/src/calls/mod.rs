@@ -77,7 +77,9 @@ pub enum StackOrigin {
     Timer,
     /// A counter for which the kernel copies no Python frames.
     Counter,
-    /// Anything in the kernel.
+    /// A page fault, or the timer during one.
+    Fault,
+    /// Anything else in the kernel.
     Kernel,
 }
 
@@ -163,7 +165,10 @@ impl ProcessCalls {
         record: &Record,
         origin: StackOrigin,
     ) -> StackId {
-        let native = self.sites.unwind(code, record, false, thread.probed_returns());
+        let mut native = self.sites.unwind(code, record, false, thread.probed_returns());
+        if origin == StackOrigin::Fault {
+            native.blame_own_instruction();
+        }
         let frames = &thread.python[usize::from(layout::PYTHON_OF_STACK)];
         let has_python =
             origin != StackOrigin::Counter && record.time.saturating_sub(frames.time) < PYTHON_FRESH_NS;

@@ -32,9 +32,7 @@ impl Session {
             layout::STACK if record.head.extra == layout::STACK_OF_CALL => {
                 self.on_uprobe(pid, tid, time, record)
             }
-            layout::PYTHON_CODE => {
-                table.get_mut(pid).into_iter().for_each(|it| it.calls.python.learn(record.body))
-            }
+            layout::PYTHON_CODE => table.learn_python_code(pid, record.body),
             _ if record.time < recording.host.start_ns => {}
             layout::PYTHON_FRAMES => {
                 let thread = table.thread(&mut recording.out, (pid, tid), time);

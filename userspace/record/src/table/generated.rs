@@ -55,9 +55,12 @@ pub struct Generated {
 }
 
 impl Process {
-    /// Takes executable memory that is no ELF file.
+    /// Takes executable memory that is no module's.
     pub(super) fn add_generated(&mut self, code: &mut Code, mapping: &Mapping) {
-        if !self.is_detailed || mapping.path.starts_with('[') && !mapping.path.starts_with("[anon") {
+        let is_named = |start: &&str| mapping.path.starts_with(start);
+        let is_anonymous = mapping.path.is_empty()
+            || ["//anon", "[anon", "/memfd:", "/dev/zero", "/anon_hugepage"].iter().any(is_named);
+        if !self.is_detailed || !is_anonymous {
             return;
         }
         if self.generated.is_none() {

@@ -202,13 +202,14 @@ impl ProcessTable {
             if let Some(parent) = parent {
                 (child.is_detailed, child.has_inline_library) =
                     (parent.is_detailed, parent.has_inline_library);
-                (child.has_reported, child.interpreter) = (parent.has_reported, parent.interpreter);
+                child.has_reported = parent.has_reported;
                 (child.calls.sites, child.calls.inline_apis) =
                     (parent.calls.sites.clone(), parent.calls.inline_apis.clone());
                 child.calls.mpi.placement = parent.calls.mpi.placement.clone();
                 child.loaded =
                     parent.loaded.iter().map(|loaded| Loaded { since: time, ..loaded.clone() }).collect();
                 child.undecided = child.loaded.clone();
+                parent.interpreter.into_iter().for_each(|it| self.inherit_interpreter(pid, it, time));
                 self.processes.insert(parent_pid, parent);
             }
         }

@@ -15,6 +15,7 @@ const STEP: u64 = 100;
 /// The pages' nodes are looked up once a process has this much, again when it has grown by an eighth, and else this often.
 const PLACED_BYTES: u64 = 32 << 20;
 const PLACEMENT_PERIOD_NS: Nanos = 10_000_000_000;
+const PLACEMENTS_AT_ONCE: usize = 8;
 
 /// What was last seen of a process's memory.
 #[derive(Default)]
@@ -54,7 +55,7 @@ impl ProcessTable {
         if now < self.next_memory_reading {
             return;
         }
-        let mut count = 0;
+        let (mut count, mut placements) = (0, 0);
         // Before its first program, a launched command is still a copy of weft.
         let is_weft =
             |process: &Process| Some(process.about.pid) == self.command && process.about.exec_count == 0;
@@ -66,7 +67,12 @@ impl ProcessTable {
             }
             let (time, then) = process.memory.placed;
             let is_due = bytes > then + then / 8 || now - time > PLACEMENT_PERIOD_NS && bytes > then / 2;
-            if !host.cpu_nodes.is_empty() && bytes >= PLACED_BYTES && is_due {
+            if !host.cpu_nodes.is_empty()
+                && bytes >= PLACED_BYTES
+                && is_due
+                && placements < PLACEMENTS_AT_ONCE
+            {
+                placements += 1;
                 process.memory.placed = (now, bytes);
                 let pages = numa::sample_pages(process.about.pid);
                 process.about.pages_by_node =

@@ -64,6 +64,8 @@ pub struct ProcessTable {
     details_all: bool,
     /// The last number that a Python interpreter was given.
     last_interpreter: u32,
+    /// Python code objects of processes that are yet to be known, by pid.
+    early_code: Vec<(u32, Vec<u64>)>,
     next_memory_reading: Nanos,
     /// The launched command's process.
     command: Option<u32>,

@@ -11,6 +11,7 @@ use weft_wire::raw::Record;
 use super::buffers::Buffer;
 use super::generated::Generated;
 use super::memory::Memory;
+use super::python::Interpreter;
 use crate::procfs;
 use crate::recording::Recording;
 
@@ -159,8 +160,7 @@ pub struct Process {
     /// That library has reached the recorder.
     pub has_reported: bool,
     pub is_fragile: bool,
-    /// If it has a Python interpreter, the number by which the BPF programs know that, or 0.
-    pub interpreter: Option<u32>,
+    pub interpreter: Option<Interpreter>,
     pub generated: Option<Generated>,
     pub memory: Memory,
     pub in_inner_namespace: Option<bool>,

@@ -126,7 +126,15 @@ pub fn on_stack(
         .filter(|_| record.head.extra == queue::STACK_OF_COUNT);
     let origin = match counter {
         Some(name) if name != weft_proto::PAGE_FAULTS => StackOrigin::Counter,
+        Some(_) => StackOrigin::Fault,
         _ if record.head.extra == queue::STACK_OF_SAMPLE => StackOrigin::Timer,
+        _ if record.head.extra == queue::STACK_OF_KERNEL_SAMPLE
+            && !syscalls_hidden
+            && host.syscalls
+            && thread.syscall.is_none() =>
+        {
+            StackOrigin::Fault
+        }
         _ => StackOrigin::Kernel,
     };
     let mut stack = calls.stack_of(&mut shared.code, out, &thread.calls, record, origin);

@@ -2,7 +2,8 @@
 
 use super::{Class, Decoded, Flow};
 
-const STACK_POINTER: u32 = 31;
+/// The frame pointer and the stack pointer.
+const STACK: [u32; 2] = [29, 31];
 const YIELD: u32 = 0xd503_203f;
 const WAIT_FOR_EVENT: u32 = 0xd503_205f;
 const NOP: u32 = 0xd503_201f;
@@ -41,7 +42,7 @@ fn classify(word: u32, address: u64) -> Decoded {
         _ if is_exclusive || is(0x3f20_0c00, 0x3820_0000) || is(0xffff_f0ff, 0xd503_30bf) => Class::Atomic,
         _ if divides => Class::Division,
         Flow::Branch(_) => Class::Branch,
-        _ if has_memory && base != STACK_POINTER => Class::Memory,
+        _ if has_memory && !STACK.contains(&base) => Class::Memory,
         _ if is_vector => Class::Vector,
         _ if is_scalar => Class::Scalar,
         _ if is_integer => Class::Integer,

@@ -105,7 +105,9 @@ impl Function {
     pub fn at(elf: &Elf, address: u64) -> Option<Self> {
         let range = elf.cfi()?.function(address).filter(|it| it.end - it.start <= MAX_FUNCTION_BYTES)?;
         let decode = if cfg!(target_arch = "aarch64") { aarch64::decode } else { x86_64::decode };
-        Some(Self::new(decode(elf.code(range.start, (range.end - range.start) as usize)?, range.start)))
+        // `Elf::code` would keep the whole segment of a large function.
+        let code = elf.source.read(elf.file_offset(range.start)?, range.end - range.start)?;
+        Some(Self::new(decode(&code, range.start)))
     }
 
     fn new(code: Vec<Decoded>) -> Self {

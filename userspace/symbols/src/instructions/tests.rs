@@ -53,6 +53,15 @@ fn x86_instructions_have_their_class_and_width() {
 }
 
 #[test]
+fn rbp_addresses_the_stack_only_as_a_frame_pointer() {
+    let class = |source| assemble("x86_64", source).code[1].class;
+    assert_eq!(
+        [class("mov %rsp, %rbp; mov -8(%rbp), %rax"), class("mov %rdi, %rbp; mov -8(%rbp), %rax")],
+        [Other, Memory]
+    );
+}
+
+#[test]
 fn arm_instructions_have_their_class_and_width() {
     let expected = [
         ("ldr x1, [x0, x1, lsl #3]", Memory, 0),
@@ -108,6 +117,6 @@ fn the_loop_is_the_innermost_and_no_jump_from_cold_code() {
         let stall = function.stall(function.code[index].address).unwrap();
         (stall.loop_branch.and_then(|at| function.index_of(at)), stall.vector_bits)
     };
-    assert_eq!([around(2), around(5)], [(Some(3), 128); 2]);
+    assert_eq!([around(2), around(5)], [(Some(3), 128), (Some(5), 128)]);
     assert!(function.loop_around(0).is_some_and(|body| body.len() == 6) && function.loop_around(6).is_none());
 }

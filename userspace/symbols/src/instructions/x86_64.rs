@@ -1,9 +1,11 @@
 //! Classifies x86-64 instructions.
 
-use iced_x86::{Decoder, DecoderOptions, Instruction, OpKind, Register};
+use iced_x86::{Decoder, DecoderOptions, Instruction, Mnemonic, OpKind, Register};
 
 use super::{Class, Decoded, Flow};
 
+/// A function that keeps a frame pointer sets it within this many instructions.
+const PROLOGUE: usize = 6;
 const CHEAP: &[&str] = &[
     "add", "sub", "inc", "dec", "neg", "not", "and", "or", "xor", "shl", "shr", "sar", "rol", "ror", "lea",
     "cmp", "test",
@@ -18,7 +20,13 @@ const X87: &[&str] = &["fadd", "fsub", "fmul", "fdiv", "fsqrt"];
 
 pub(super) fn decode(code: &[u8], address: u64) -> Vec<Decoded> {
     let instructions = Decoder::with_ip(64, code, address, DecoderOptions::NONE).into_iter();
-    instructions.take_while(|it| !it.is_invalid()).map(|it| classify(&it)).collect()
+    let instructions = Vec::from_iter(instructions.take_while(|it| !it.is_invalid()));
+    let sets_frame = |it: &Instruction| {
+        (it.mnemonic(), it.op0_register(), it.op1_register()) == (Mnemonic::Mov, Register::RBP, Register::RSP)
+    };
+    let frame =
+        if instructions.iter().take(PROLOGUE).any(sets_frame) { Register::RBP } else { Register::RSP };
+    instructions.iter().map(|it| classify(it, frame)).collect()
 }
 
 /// A general register's bit, whatever its width.
@@ -39,7 +47,8 @@ fn arithmetic_bits(name: &str, destination: Register) -> u32 {
     }
 }
 
-fn classify(instruction: &Instruction) -> Decoded {
+/// `frame` is the frame pointer, or else the stack pointer.
+fn classify(instruction: &Instruction, frame: Register) -> Decoded {
     let name = format!("{:?}", instruction.mnemonic()).to_lowercase();
     let name = name.strip_prefix('v').unwrap_or(&name);
     let kinds = || (0..instruction.op_count()).map(|operand| instruction.op_kind(operand));
@@ -49,7 +58,7 @@ fn classify(instruction: &Instruction) -> Decoded {
     let (base, bits) = (instruction.memory_base(), arithmetic_bits(name, instruction.op0_register()));
     // Slots on the stack, and the constants of arithmetic, are in the cache.
     let is_cached = instruction.memory_index() == Register::None
-        && (base == Register::RSP || base == Register::RIP && bits > 0);
+        && ([Register::RSP, frame].contains(&base) || base == Register::RIP && bits > 0);
     let is_direct = instruction.op0_kind() == OpKind::NearBranch64;
     let flow = match name {
         "jmp" if is_direct => Flow::Jump(instruction.near_branch_target()),

@@ -31,8 +31,8 @@ const EVENTS: [(&str, u32, u32); 15] = [
     ("major-faults", abi::PERF_TYPE_SOFTWARE, abi::PERF_COUNT_SW_PAGE_FAULTS_MAJ),
     (weft_proto::PAGE_FAULTS, abi::PERF_TYPE_SOFTWARE, abi::PERF_COUNT_SW_PAGE_FAULTS),
 ];
-/// How often the share of the time in which a counter had the hardware is read.
-const SCALE_PERIOD_NS: u64 = 100_000_000;
+/// How often the share of the time in which a counter had the hardware is read. That interrupts each CPU.
+const SCALE_PERIOD_NS: u64 = 1_000_000_000;
 
 /// Something that the processor or the kernel can count.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -85,6 +85,7 @@ pub struct CounterSource {
     pub perf: Perf,
     /// When they were last read: its times enabled and running.
     last: (u64, [u64; 2]),
+    opened: u64,
 }
 
 impl CounterSource {
@@ -97,7 +98,7 @@ impl CounterSource {
         filter: Option<BorrowedFd>,
     ) -> Result<Self, Refusal> {
         let perf = Perf::of_counter(&counter, number, cpus, rate).watching(filter)?;
-        Ok(Self { counter, perf, last: Default::default() })
+        Ok(Self { counter, perf, last: Default::default(), opened: crate::clock::now() })
     }
 
     /// The share of the time so far in which it had the hardware.
@@ -115,7 +116,10 @@ fn scale(before: [u64; 2], now: [u64; 2]) -> Option<f64> {
 impl Source for CounterSource {
     fn poll(&mut self, queue: &mut Queue) -> Status {
         let now = crate::clock::now();
-        if now - self.last.0 >= SCALE_PERIOD_NS && !self.counter.is_page_faults() {
+        // The first samples must not wait that long for their scale.
+        if now - self.last.0 >= SCALE_PERIOD_NS.min(self.last.0.saturating_sub(self.opened))
+            && !self.counter.is_page_faults()
+        {
             let times = self.perf.times();
             self.perf.scale = scale(self.last.1, times).unwrap_or(self.perf.scale);
             self.last = (now, times);
