@@ -120,6 +120,19 @@ fn a_forked_child_keeps_its_interpreter_and_another_program_does_not() {
     assert!(!in_awk.is_empty() && in_awk.iter().all(|&stack| python_frames(&trace, stack) == json!([])));
 }
 
+#[test]
+fn functions_of_one_name_stay_apart() {
+    let lab = Lab::new();
+    let run = |name, seconds| {
+        format!("class {name}:\n def run():\n  while time.process_time() < {seconds}: sum(range(10**5))\n")
+    };
+    let script = format!("import time\n{}{}A.run(); B.run()", run("A", 0.8), run("B", 1.3));
+    let report = lab.record_with(&[], Cmd::new(DEBIAN).args(["-c", &script])).report();
+    let hot = Vec::from_iter(report.rows("actions").iter().filter(|it| it["kind"] == "optimise"));
+    assert_eq!(Vec::from_iter(hot.iter().map(|it| it["site"].int("line"))), [4, 7]);
+    assert_close("half of the first", hot[0].float("gain_ns"), 4e8, 0.25);
+}
+
 on_both_lanes! {
     fn a_late_rank_has_its_python_line_and_so_has_the_wait(lane) {
         const SOURCE: &str = "computation/late_rank.py";

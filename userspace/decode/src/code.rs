@@ -55,7 +55,7 @@ pub struct Code {
     next_module: ModuleIndex,
     frames: FxHashMap<Place, FrameId>,
     stacks: FxHashMap<(StackId, FrameId), StackId>,
-    /// Each Python file is a module, whose addresses are a hash of a function's name and a line.
+    /// Each Python file is a module, whose addresses are a hash of a function's name and first line, and a line.
     python_files: FxHashMap<String, ModuleId>,
     python_frames: FxHashMap<(ModuleId, u64), FrameId>,
     /// Frames that have no symbols yet.
@@ -188,7 +188,7 @@ impl Code {
                 "There is so much Python code that the rest of it is shown as [python].".into(),
             );
         }
-        self.python_frame(out, "", "[python]", 0)
+        self.python_frame(out, "", ("[python]", 0), 0)
     }
 
     /// The frame at `line` of a Python function.
@@ -196,13 +196,14 @@ impl Code {
         &mut self,
         out: &mut Output,
         file: &str,
-        function: &str,
+        (function, first_line): (&str, i32),
         line: u32,
     ) -> FrameId {
         let is_full = self.python_frames.len() >= MAX_PYTHON_FRAMES
             || self.python_files.len() >= MAX_PYTHON_FILES && !self.python_files.contains_key(file);
-        let address =
-            schema::Frame::PYTHON | u64::from(crc32fast::hash(function.as_bytes())) << 32 | u64::from(line);
+        let address = schema::Frame::PYTHON
+            | u64::from(crc32fast::hash(function.as_bytes()) ^ first_line as u32) << 32
+            | u64::from(line);
         if is_full && !file.is_empty() {
             let known =
                 self.python_files.get(file).and_then(|&module| self.python_frames.get(&(module, address)));

@@ -105,7 +105,7 @@ impl CodeObjects {
                             weft_python::line_at(object.minor, table, object.first_line, second as i32)
                         }),
                     };
-                    code.python_frame(out, &object.file, &object.name, line.unwrap_or(0))
+                    code.python_frame(out, &object.file, (&object.name, object.first_line), line.unwrap_or(0))
                 })
             })
         };

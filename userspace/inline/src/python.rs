@@ -205,7 +205,8 @@ fn hash_source(layout: &Layout, code: u64) -> u64 {
 
 fn describe_code(layout: &Layout, code: u64, log: &mut Log, time: u64) {
     let (mut record, mut end) = ([0; 4 + 2 * PYTHON_TEXT_BYTES / 8], 2);
-    record[0] = code;
+    // SAFETY: a frame keeps its code alive.
+    (record[0], record[1]) = (code, unsafe { field::<u32>(code, layout.code_first_line) }.into());
     for (position, offset) in (0..).zip([layout.code_name, layout.code_file]) {
         let (text, width) = text_of(layout, code, offset);
         record[1] |= u64::from(width) << (40 + 8 * position);

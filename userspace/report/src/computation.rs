@@ -69,15 +69,16 @@ pub(crate) fn loops(report: &Report) -> Table {
 fn counts<'a>(head: &str, rows: impl Iterator<Item = (String, &'a Counts)>) -> Table {
     let is_asked = |name: &&String| *name != weft_proto::PAGE_FAULTS;
     let mut rows = Vec::from_iter(rows.filter(|(_, counts)| counts.0.keys().any(|name| is_asked(&name))));
-    let mut names = Vec::from_iter(BTreeSet::from_iter(
-        rows.iter().flat_map(|(_, counts)| counts.0.keys()).filter(is_asked),
-    ));
-    names.sort_by_key(|name| !["cycles", "instructions"].contains(&name.as_str()));
+    let mut names = Vec::from_iter(BTreeSet::from_iter(rows.iter().flat_map(|(_, counts)| counts.0.keys())));
+    names.sort_by_key(|name| (!is_asked(name), !["cycles", "instructions"].contains(&name.as_str())));
     rows.sort_by_key(|(_, counts)| std::cmp::Reverse(counts.0.get(names[0])));
     let has_rate = rows.iter().any(|(_, counts)| counts.instructions_a_cycle().is_some());
     let headers = [head.into()].into_iter().chain(names.iter().map(|name| format!(">{name}")));
     let cells = |(name, counts): (String, &Counts)| {
-        let own = names.iter().map(|name| count(counts.0.get(*name).copied().unwrap_or(0)));
+        let own = names.iter().map(|name| {
+            let shown = if name.ends_with("-clock") { duration } else { count };
+            shown(counts.0.get(*name).copied().unwrap_or(0))
+        });
         let rate = counts.instructions_a_cycle().map_or(String::new(), |rate| format!("{rate:.2}"));
         Vec::from_iter([name].into_iter().chain(own).chain(has_rate.then_some(rate)))
     };

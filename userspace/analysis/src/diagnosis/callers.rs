@@ -70,6 +70,7 @@ pub(crate) fn is_system(id: ModuleId, file: &str, definitions: &Definitions) -> 
         || SYSTEM_LIBRARIES.iter().any(|prefix| module.file_name().starts_with(prefix))
         || file.starts_with("/usr/include/")
         || is_python_library(&module.path)
+        || ["libpython3.", "python3."].iter().any(|prefix| module.file_name().starts_with(prefix))
 }
 
 /// Whether `at`, in the module `id`, belongs on the user's call path.

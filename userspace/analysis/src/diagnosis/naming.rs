@@ -37,6 +37,8 @@ pub(crate) enum Sense {
 struct Part {
     kind: &'static str,
     function: Option<String>,
+    /// As a [`super::paths::Function`]'s.
+    python_id: u64,
     process: Option<String>,
     path: Vec<Site>,
     share: f64,
@@ -125,6 +127,7 @@ impl<'a> Namer<'a> {
             Some(Part {
                 kind,
                 function: Some(paths.functions[function].name.clone()),
+                python_id: paths.functions[function].python_id,
                 process: None,
                 path: paths.path(hottest.2, function),
                 share: lines.values().map(|line| line.0).sum::<f64>() / whole,
@@ -158,7 +161,14 @@ impl<'a> Namer<'a> {
     fn parts(&mut self, thread: ThreadId, activity: Activity, sense: Sense) -> Vec<Part> {
         let definitions = self.paths.definitions;
         let name = |id: FunctionId| id.is_some().then(|| definitions.functions[id].name.clone());
-        let part = |kind, function| Part { kind, function, process: None, path: Vec::new(), share: 1.0 };
+        let part = |kind, function| Part {
+            kind,
+            function,
+            python_id: 0,
+            process: None,
+            path: Vec::new(),
+            share: 1.0,
+        };
         vec![match activity {
             Activity::Compute { after, within } => {
                 match self.sampled(thread, Scope::Code { after, within }, sense) {
@@ -220,7 +230,8 @@ impl<'a> Namer<'a> {
                 self.known_parts(thread, activity, Sense::Time).iter().filter(|it| it.kind == "compute")
             {
                 let place = part.path.first().filter(|_| part.function.is_none()).cloned();
-                let (cause, costs, largest) = functions.entry((part.function.clone(), place)).or_default();
+                let (cause, costs, largest) =
+                    functions.entry((part.function.clone(), part.python_id, place)).or_default();
                 let ns = ns * part.share;
                 costs.push((thread, activity, ns));
                 cause.cost_ns = cause.cost_ns.saturating_add(ns as Nanos);
@@ -245,7 +256,7 @@ impl<'a> Namer<'a> {
             for part in self.known_parts(thread, activity, sense) {
                 let key = (
                     part.kind,
-                    part.function.clone(),
+                    (part.function.clone(), part.python_id),
                     part.process.clone(),
                     Some(definitions.process_of(thread)),
                 );
@@ -263,7 +274,7 @@ impl<'a> Namer<'a> {
                 (alike[0].0.filter(|_| alike.len() == 1), alike.iter().map(|(_, row)| row.0).sum());
             ((kind, function, process, owner), (cost, alike[0].1.1.clone()))
         }));
-        let causes = sorted.into_iter().map(|((kind, function, process, owner), (cost, path))| {
+        let causes = sorted.into_iter().map(|((kind, (function, _), process, owner), (cost, path))| {
             let owned = owner.filter(|owner| owner.is_some()).map(|owner| &definitions.processes[owner]);
             let (rank, pid) = (owned.and_then(|owner| owner.rank), owned.map(|owner| owner.pid));
             // Shares are single precision, which can leave a cost a hair under a whole number.

@@ -11,6 +11,8 @@ use crate::summary::Site;
 pub(crate) struct Function {
     pub name: String,
     pub module: ModuleId,
+    /// Tells Python functions of one name apart. It is 0 for native ones.
+    pub python_id: u64,
     /// It has a name, and is not the system's, a runtime's, or a helper inlined from a header.
     pub own: bool,
     /// It is the program's, and inlined from a header.
@@ -29,7 +31,7 @@ pub(crate) struct Paths<'a> {
     pub definitions: &'a Definitions,
     pub functions: Vec<Function>,
     pub nodes: Vec<Node>,
-    by_name: FxHashMap<(&'a str, ModuleId), usize>,
+    by_name: FxHashMap<(&'a str, ModuleId, u64), usize>,
     by_step: FxHashMap<(Option<usize>, usize), usize>,
     by_stack: FxHashMap<StackId, usize>,
     /// For a stack inside a parallel region, the path of the call that most often started that.
@@ -52,8 +54,13 @@ impl<'a> Paths<'a> {
         paths
     }
 
-    fn function(&mut self, name: &'a str, file: &str, inlined: bool, id: ModuleId) -> usize {
-        *self.by_name.entry((name, id)).or_insert_with(|| {
+    fn function(&mut self, name: &'a str, file: &str, inlined: bool, frame: FrameId) -> usize {
+        let frame = &self.definitions.frames[frame];
+        let (id, python_id) = (
+            frame.module_id(),
+            if frame.is_python() { frame.address >> 32 << 32 | u64::from(frame.module) } else { 0 },
+        );
+        *self.by_name.entry((name, id, python_id)).or_insert_with(|| {
             let module = &self.definitions.modules[id];
             let is_named = !["", "_start"].contains(&name) && !is_system(id, file, self.definitions);
             let is_inlined =
@@ -66,7 +73,8 @@ impl<'a> Paths<'a> {
             self.functions.push(Function {
                 name: shown,
                 module: id,
-                own: is_named && !is_inlined,
+                python_id,
+                own: is_named && !is_inlined || module.path == schema::Module::GENERATED,
                 is_inlined,
                 is_kernel: false,
             });
@@ -89,11 +97,10 @@ impl<'a> Paths<'a> {
 
     /// The node of `frame` when it is called from `node`.
     fn extend(&mut self, mut node: Option<usize>, frame: FrameId) -> Option<usize> {
-        let (locations, module) =
-            (self.definitions.sampled_locations(frame), self.definitions.frames[frame].module_id());
+        let locations = self.definitions.sampled_locations(frame);
         let named = locations.iter().rev().map(|at| (at.function.as_str(), at.file.as_str()));
         for (depth, (name, file)) in named.chain(locations.is_empty().then_some(("", ""))).enumerate() {
-            let function = self.function(name, file, depth > 0, module);
+            let function = self.function(name, file, depth > 0, frame);
             node = Some(self.step(node, function));
         }
         node
@@ -148,7 +155,7 @@ impl<'a> Paths<'a> {
             self.by_stack.extend(node.map(|node| (stack, node)));
         }
         node.unwrap_or_else(|| {
-            let unknown = self.function("", "", false, ModuleId::NONE);
+            let unknown = self.function("", "", false, FrameId::NONE);
             self.step(None, unknown)
         })
     }

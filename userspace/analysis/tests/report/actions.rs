@@ -132,6 +132,41 @@ fn slow_page_faults_are_not_the_programs_own_work() {
 }
 
 #[test]
+fn huge_pages_that_are_allocated_again_and_again_are_churn() {
+    let mut run = Sketch::new(1);
+    let (own, frame) = (run.ranks[0], run.trace.frame("step", "solver.c", 7));
+    let stack = run.trace.stack(&[frame]);
+    (run.trace.host.sample_period_ns, run.trace.host.syscalls) = (10 * MS, true);
+    run.collective(Pattern::Barrier, std::slice::from_ref(&(0..1)));
+    for time in (1..90).map(|tick| tick * 10 * MS) {
+        run.trace.event(time, own, Kind::Allocated { stack, bytes: 40 << 20 });
+        run.trace.event(time, own, Kind::Sample { stack, cpu: 0, in_kernel: true });
+    }
+    run.trace.event(900 * MS, own, Kind::Resident { bytes: 0, peak: 50 << 20 });
+    run.trace.event(900 * MS, own, Kind::Faults { minor: 4000, major: 0 });
+    run.collective(Pattern::Barrier, std::slice::from_ref(&(900 * MS..901 * MS)));
+    let first = &run.report().actions[0];
+    assert_eq!((&*first.kind, first.site.as_ref().and_then(|site| site.line)), ("allocation", Some(7)));
+}
+
+#[test]
+fn a_thread_on_another_node_than_its_pages_is_far_from_them() {
+    let mut run = Sketch::new(2);
+    (run.trace.host.cpus, run.trace.host.cpu_nodes) = (vec![4, 5], vec![0, 1]);
+    for (rank, cpu) in run.ranks.clone().into_iter().zip([4, 5]) {
+        let process = run.trace.definitions.threads[rank.index() - 1].process;
+        run.trace.definitions.processes[process as usize - 1].pages_by_node = vec![90, 10];
+        (1..90).for_each(|tick| {
+            run.trace.event(tick * MS, rank, Kind::Sample { stack: StackId::NONE, cpu, in_kernel: false })
+        });
+    }
+    run.collective(Pattern::Barrier, &[100 * MS..101 * MS, 100 * MS..101 * MS]);
+    let report = run.report();
+    let far = report.findings.iter().find(|it| it.kind == "remote_memory").unwrap();
+    assert!(far.ranks == [1] && far.title.contains("90%"), "{far:?}");
+}
+
+#[test]
 fn a_users_rule_adds_an_action_with_a_replayed_gain() {
     let mut run = Sketch::new(2);
     for at in (0..10).map(|step| step * 40 * MS) {

@@ -11,7 +11,7 @@ use crate::diagnosis::computation::lines::loop_of;
 use crate::diagnosis::computation::mix::Mix;
 use crate::diagnosis::evidence::Evidence;
 use crate::diagnosis::naming::{Cost, Namer};
-use crate::summary::Site;
+use crate::summary::{Cause, Site};
 use crate::units;
 
 /// The least gain for which hot code is listed, and for which another action goes before it, as shares of the run.
@@ -20,9 +20,8 @@ pub(super) const LEAST_REMEDY: f64 = 0.05;
 const HOT_FUNCTIONS: usize = 3;
 
 /// What each limit of some code means, and what to try.
-const HINTS: [(&str, &str); 9] = [
-    ("kernel", "spends its time in the kernel, mostly in page faults"),
-    ("memory", "waits for memory: move less data, or reuse it while it is in the cache"),
+const HINTS: [(&str, &str); 8] = [
+    ("memory", "waits for memory: if its data outgrow the cache, move less or reuse them sooner"),
     ("atomic", "waits in atomic operations: give each thread a copy of its own, and combine those once"),
     ("integer", "is bound by integer arithmetic"),
     ("scalar", "is bound by scalar arithmetic"),
@@ -33,8 +32,10 @@ const HINTS: [(&str, &str); 9] = [
 ];
 
 impl Evidence<'_> {
-    /// What the samples of `function` suggest, as sentences that each start with a space.
-    fn character(&self, function: &str, namer: &mut Namer) -> String {
+    /// What the samples of the function of `cause` suggest, as sentences that each start with a space.
+    fn character(&self, cause: &Cause, namer: &mut Namer) -> String {
+        let function = cause.function.as_deref().unwrap_or_default();
+        let mut libraries = BTreeMap::<&str, u64>::new();
         let (definitions, paths) = (self.definitions, &mut namer.paths);
         let (mut all, mut loops) = (Mix::default(), BTreeMap::<Site, (u64, Mix)>::new());
         let (mut machine_bits, mut samples) = (u32::MAX, 0);
@@ -48,10 +49,18 @@ impl Evidence<'_> {
             stacks.iter().map(|(stack, counts)| (*stack, *thread, *counts))
         }));
         stacks.sort_unstable();
-        for (stack, thread, counts) in stacks {
+        for (stack, thread, (count, in_kernel)) in stacks {
+            // Page faults have an action of their own.
+            let counts = (count - in_kernel, 0);
             let node = paths.of(stack);
             if paths.functions[paths.innermost_kernel(node)].name == function {
                 all.add(stack, counts, definitions);
+                let (own, leaf) = (
+                    paths.functions[paths.innermost_kernel(node)].module,
+                    paths.functions[paths.nodes[node].function].module,
+                );
+                *libraries.entry(definitions.modules[leaf].file_name()).or_default() +=
+                    if leaf == own { 0 } else { counts.0 };
                 (machine_bits, samples) =
                     (machine_bits.min(self.host_of(thread).vector_bits), samples + counts.0);
                 if let Some(sums) =
@@ -85,7 +94,12 @@ impl Evidence<'_> {
             };
             Some(format!(" Its loop at {place} {}, on a machine with {machine_bits}-bit vectors.", width?))
         });
-        hint.into_iter().chain(vectors).collect()
+        let library = libraries.into_iter().find(|(_, count)| 2 * count > samples).map(|(name, count)| {
+            format!(" {} of that is inside {name}.", units::percent(count as f64 / samples as f64))
+        });
+        let caller = cause.path.iter().position(|site| site.line.is_some()).filter(|&depth| depth > 0);
+        let caller = caller.map(|depth| format!(" It is called from {}.", cause.path[depth].short()));
+        caller.into_iter().chain(library).chain(hint).chain(vectors).collect()
     }
 
     /// The most time that a thread's samples in `activity` can stand for. Without root, none is taken in the kernel.
@@ -119,12 +133,7 @@ impl Evidence<'_> {
         let named = namer.by_function(&computed).into_iter().filter(|(cause, _)| cause.function.is_some());
         let functions = named.take(HOT_FUNCTIONS).map(|(cause, costs)| Proposal {
             doubt_ns: self.sampling_doubt(most_for_a_thread(&costs)) / 2.0,
-            ..halve(
-                code_of(&cause),
-                self.character(cause.function.as_deref().unwrap_or_default(), namer),
-                costs,
-            )
-            .at_cause(&cause)
+            ..halve(code_of(&cause), self.character(&cause, namer), costs).at_cause(&cause)
         });
         let mut kernels: BTreeMap<_, Vec<Cost>> = BTreeMap::new();
         for (thread, work) in self.device_work() {

@@ -12,13 +12,18 @@ impl Evidence<'_> {
             let variables = &self.definitions.processes[worker.process].variables;
             variables.contains_key("MALLOC_TRIM_THRESHOLD_") && variables.contains_key("MALLOC_MMAP_MAX_")
         });
-        let setting = ", or set MALLOC_TRIM_THRESHOLD_=4000000000 and MALLOC_MMAP_MAX_=0";
         let allocating = self.allocating_path(namer);
+        let is_python =
+            allocating.first().and_then(|site| site.file.as_ref()).is_some_and(|file| file.ends_with(".py"));
+        let setting = format!(
+            ", or set {}MALLOC_TRIM_THRESHOLD_=4000000000 and MALLOC_MMAP_MAX_=0",
+            if is_python { "PYTHONMALLOC=malloc, " } else { "" }
+        );
         let text = format!(
-            "Keep memory that is freed and allocated again{}: each time, it is faulted in anew, mostly{}. Reuse the buffers{}.",
-            at(&allocating),
+            "Keep memory that is freed and allocated again{}: each time, it is faulted in anew. The faults are mostly{}. Reuse the buffers{}.",
+            if allocating.is_empty() { String::new() } else { format!(", as{}", at(&allocating)) },
             if faults.path.is_empty() { " in one function".into() } else { at(&faults.path) },
-            if is_tuned { "" } else { setting }
+            if is_tuned { "" } else { &setting }
         );
         Some(Proposal {
             // Fresh pages also push the program's data out of the caches.

@@ -60,7 +60,7 @@ impl Evidence<'_> {
         faults.path = largest.map(|cause| cause.path).unwrap_or_default();
         faults.name = match self.churn(faults.cost()) {
             Some(_) => match self.allocating_path(namer).first() {
-                Some(site) => format!("memory that is freed and allocated again by {}", site.short()),
+                Some(site) => format!("memory that is freed and allocated again, as by {}", site.short()),
                 None => "memory that is freed and allocated again".into(),
             },
             None => "the first touch of new memory".into(),
@@ -70,13 +70,7 @@ impl Evidence<'_> {
 
     /// Where the job gets most new memory from the kernel again and again. Without system calls, samples in the allocator tell.
     pub(crate) fn allocating_path(&self, namer: &mut Namer) -> Vec<Site> {
-        let seen = self
-            .sums
-            .memory
-            .allocations
-            .iter()
-            .filter(|((thread, _), (count, _))| self.has(*thread) && *count > 1);
-        let mut stacks = Vec::from_iter(seen.map(|(&(_, stack), &(_, bytes))| (stack, bytes)));
+        let mut stacks = Vec::from_iter(self.repeated_allocations());
         if stacks.is_empty() {
             let allocates = |stack: StackId| {
                 let mut names = self
@@ -137,15 +131,36 @@ impl Evidence<'_> {
             .fold(0, u64::saturating_add);
         let ns: f64 = in_calls.iter().map(|cost| cost.2).sum();
         let releases_much = count >= LEAST_RELEASES && ns >= LEAST_RELEASING_SHARE * faults_ns as f64;
-        (releases_much && !self.touches_pages_once()).then_some(in_calls)
+        (releases_much && !self.touches_pages_once() || self.allocates_past_peak()).then_some(in_calls)
+    }
+
+    fn peak_bytes(&self) -> f64 {
+        let footprints =
+            self.workers().iter().filter_map(|worker| self.sums.memory.processes.get(&worker.process));
+        footprints.map(|it| it.peak as f64).sum()
+    }
+
+    /// Each stack at which the job was seen to get new memory more than once, with the bytes.
+    fn repeated_allocations(&self) -> impl Iterator<Item = (StackId, u64)> {
+        let own = self
+            .sums
+            .memory
+            .allocations
+            .iter()
+            .filter(|((thread, _), (count, _))| self.has(*thread) && *count > 1);
+        own.map(|(&(_, stack), &(_, bytes))| (stack, bytes))
+    }
+
+    /// Whether those add up to several times its peak sizes. That shows churn of huge pages too, which are freed in no time.
+    fn allocates_past_peak(&self) -> bool {
+        let bytes = self.repeated_allocations().fold(0, |sum: u64, (_, bytes)| sum.saturating_add(bytes));
+        self.peak_bytes() > 0.0 && bytes as f64 > 3.0 * self.peak_bytes()
     }
 
     /// Whether the job has had about one fault for each small page of its peak sizes.
     fn touches_pages_once(&self) -> bool {
         const PAGE_BYTES: f64 = 4096.0;
-        let footprints =
-            self.workers().iter().filter_map(|worker| self.sums.memory.processes.get(&worker.process));
         let faults: f64 = self.working_threads().map(|(_, thread)| thread.minor_faults as f64).sum();
-        (0.5..1.5).contains(&(faults * PAGE_BYTES / footprints.map(|it| it.peak as f64).sum::<f64>()))
+        (0.5..1.5).contains(&(faults * PAGE_BYTES / self.peak_bytes()))
     }
 }

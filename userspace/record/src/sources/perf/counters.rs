@@ -14,7 +14,7 @@ const fn read_misses(cache: u32) -> u32 {
 }
 
 /// By the names that `perf list` has for them.
-const EVENTS: [(&str, u32, u32); 15] = [
+const EVENTS: [(&str, u32, u32); 16] = [
     ("cycles", abi::PERF_TYPE_HARDWARE, abi::PERF_COUNT_HW_CPU_CYCLES),
     ("instructions", abi::PERF_TYPE_HARDWARE, abi::PERF_COUNT_HW_INSTRUCTIONS),
     ("cache-misses", abi::PERF_TYPE_HARDWARE, abi::PERF_COUNT_HW_CACHE_MISSES),
@@ -27,6 +27,7 @@ const EVENTS: [(&str, u32, u32); 15] = [
     ("LLC-load-misses", abi::PERF_TYPE_HW_CACHE, read_misses(abi::PERF_COUNT_HW_CACHE_LL)),
     ("dTLB-load-misses", abi::PERF_TYPE_HW_CACHE, read_misses(abi::PERF_COUNT_HW_CACHE_DTLB)),
     ("cpu-clock", abi::PERF_TYPE_SOFTWARE, abi::PERF_COUNT_SW_CPU_CLOCK),
+    ("task-clock", abi::PERF_TYPE_SOFTWARE, abi::PERF_COUNT_SW_TASK_CLOCK),
     ("minor-faults", abi::PERF_TYPE_SOFTWARE, abi::PERF_COUNT_SW_PAGE_FAULTS_MIN),
     ("major-faults", abi::PERF_TYPE_SOFTWARE, abi::PERF_COUNT_SW_PAGE_FAULTS_MAJ),
     (weft_proto::PAGE_FAULTS, abi::PERF_TYPE_SOFTWARE, abi::PERF_COUNT_SW_PAGE_FAULTS),
@@ -44,7 +45,7 @@ pub struct Counter {
 
 /// A name that is no counter's.
 #[derive(Debug, thiserror::Error)]
-#[error("weft knows no such counter. Choose from {}, or give a raw event such as r01c2", EVENTS.map(|it| it.0).join(", "))]
+#[error("weft knows no such counter. Choose from {}, or give a raw event such as r01c2. If this is the command, put -- before it", EVENTS.map(|it| it.0).join(", "))]
 pub struct UnknownCounter;
 
 impl std::str::FromStr for Counter {
