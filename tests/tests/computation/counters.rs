@@ -22,7 +22,7 @@ fn assert_counts(lab: &Lab, recorder: impl Fn(Cmd) -> Cmd) {
         "the faults",
         function(&run.report(), "touch")["counters"].float("minor-faults"),
         80000.0,
-        0.25,
+        0.05,
     );
     let query = "select sum(last) from (select max(value) as last from counter join counter_track t on track_id = t.id \
                  where name = 'minor-faults' group by t.id)";
@@ -61,7 +61,7 @@ fn the_hardwares_counters_are_there_or_said_to_be_missing() {
 fn a_function_has_its_counts_with_no_timer() {
     let lab = Lab::new();
     let report = lab.record_with(&["--rate", "0", "--counters", "minor-faults"], memory("grow")).report();
-    assert_close("the faults", function(&report, "touch")["counters"].float("minor-faults"), 80000.0, 0.25);
+    assert_close("the faults", function(&report, "touch")["counters"].float("minor-faults"), 80000.0, 0.05);
 }
 
 #[test]

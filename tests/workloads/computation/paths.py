@@ -64,5 +64,7 @@ thread.join()
 for length in (1, 2, 3, 1000):
     exec(compile("count += 1\n" * length + "use()", f"<{length} lines>", "exec"))
 slow(0.5)
-time.sleep(0.05)  # the sleep
+# Some hosts hide a switch now and then, and with it the length of a sleep.
+for _ in range(5):
+    time.sleep(0.02)  # the sleep
 library.finish()

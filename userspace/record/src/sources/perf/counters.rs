@@ -75,6 +75,15 @@ impl Counter {
         &self.name
     }
 
+    /// If it counts faults, one in how many is sampled. It is odd, to keep step with few loops.
+    pub(super) fn fault_period(&self, cpus: usize) -> Option<u64> {
+        match self.name.as_str() {
+            "major-faults" => Some(3),
+            "minor-faults" | weft_proto::PAGE_FAULTS => Some((31 * cpus as u64).max(509) | 1),
+            _ => None,
+        }
+    }
+
     pub(crate) fn is_page_faults(&self) -> bool {
         self.name == weft_proto::PAGE_FAULTS
     }

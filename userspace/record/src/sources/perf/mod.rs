@@ -29,9 +29,6 @@ const BUFFER_BYTES: std::ops::RangeInclusive<usize> = (8 << 10)..=(4 << 20);
 const STACKS_PER_BUFFER: usize = 8;
 /// The recorder keeps a quarter of its descriptors, and at most this many, for its other work.
 const SPARE_DESCRIPTORS: u64 = 1024;
-/// A page fault is sampled once in this many, or in this many for each CPU. The period is odd, to keep step with few loops.
-const FAULT_PERIOD: u64 = 509;
-const FAULT_PERIOD_EACH_CPU: u64 = 31;
 /// The bytes of a stack that a page fault's sample has, and the most of a CPU's buffer. Other counters need only an address.
 const FAULT_BYTES: (usize, usize) = (16 << 10, 1 << 20);
 const COUNTER_BYTES: (usize, usize) = (8, 64 << 10);
@@ -115,9 +112,11 @@ impl Perf {
         attributes.set_comm(0);
         attributes.set_comm_exec(0);
         if counter.is_page_faults() {
-            (perf.period, perf.limits) =
-                (FAULT_PERIOD.max((FAULT_PERIOD_EACH_CPU * cpus.len() as u64) | 1), FAULT_BYTES);
-            attributes.__bindgen_anon_1.sample_period = perf.period;
+            perf.limits = FAULT_BYTES;
+        }
+        // Faults come in bursts, and a period that the kernel adjusts loses the end of each.
+        if let Some(period) = counter.fault_period(cpus.len()) {
+            (perf.period, attributes.__bindgen_anon_1.sample_period) = (period, period);
         } else {
             attributes.set_freq(1);
             attributes.__bindgen_anon_1.sample_freq = rate.into();
