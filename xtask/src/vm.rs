@@ -40,7 +40,7 @@ dpkg-deb -x ./*.deb unpacking && mv unpacking package && rm -r ./*.deb apt
 /// Makes the initial file system in the current folder, from the unpacked kernel package there.
 const PACK: &str = r#"
 set -eu
-version=$(ls package/lib/modules package/usr/lib/modules 2>/dev/null | grep amd64)
+version=$(ls package/lib/modules package/usr/lib/modules 2>/dev/null | grep -m 1 amd64)
 [ -d package/lib ] || ln -s usr/lib package/lib
 depmod -b package "$version"
 rm -rf initial && mkdir -p initial/bin initial/host initial/modules
