@@ -1,17 +1,12 @@
 // A host that stands still in each transfer, and then does work that does not need it.
-#include <CL/cl.h>
-
+#include "opencl/device.h"
 #include "remedy.h"
 
 enum { BYTES = 64 << 20 };
 
 int main(int argc, char **argv) {
     read_arguments(argc, argv);
-    cl_platform_id platform = NULL;
-    cl_device_id device = NULL;
-    REQUIRE(clGetPlatformIDs(1, &platform, NULL) == CL_SUCCESS);
-    REQUIRE(clGetDeviceIDs(platform, CL_DEVICE_TYPE_ALL, 1, &device, NULL) == CL_SUCCESS);
-    cl_context context = clCreateContext(NULL, 1, &device, NULL, NULL, NULL);
+    open_device();
     cl_command_queue queue = clCreateCommandQueueWithProperties(context, device, NULL, NULL);
     char *data = malloc(BYTES);
     REQUIRE(data != NULL);

@@ -1,20 +1,15 @@
 // A library through which Python makes one call of each API, and is called back.
-#include <CL/cl.h>
 #include <mpi.h>
 
-#include "workload.h"
+#include "opencl/device.h"
 
 static cl_command_queue queue;
 static volatile int calls;
 
 void start(void) {
     int provided = 0;
-    cl_platform_id platform = NULL;
-    cl_device_id device = NULL;
     MPI_Init_thread(NULL, NULL, MPI_THREAD_SERIALIZED, &provided);
-    REQUIRE(clGetPlatformIDs(1, &platform, NULL) == CL_SUCCESS);
-    REQUIRE(clGetDeviceIDs(platform, CL_DEVICE_TYPE_ALL, 1, &device, NULL) == CL_SUCCESS);
-    cl_context context = clCreateContext(NULL, 1, &device, NULL, NULL, NULL);
+    open_device();
     queue = clCreateCommandQueueWithProperties(context, device, NULL, NULL);
     gate("start");
 }

@@ -120,10 +120,14 @@ pub fn status(pid: u32, tid: u32, name: &str) -> Option<String> {
     status.lines().find_map(|line| Some(line.strip_prefix(name)?.strip_prefix(':')?.trim().into()))
 }
 
+/// A thread's id in its own PID namespace.
+pub fn innermost_id(pid: u32, tid: u32) -> Option<u32> {
+    status(pid, tid, "NSpid")?.split_whitespace().last()?.parse().ok()
+}
+
 /// The recorder's id for the thread of `pid` that calls itself `own_tid`.
 pub fn translate_tid(pid: u32, own_tid: u32) -> Option<u32> {
-    let innermost = |tid| status(pid, tid, "NSpid")?.split_whitespace().last()?.parse::<u32>().ok();
-    tids(pid).into_iter().find(|&tid| innermost(tid) == Some(own_tid))
+    tids(pid).into_iter().find(|&tid| innermost_id(pid, tid) == Some(own_tid))
 }
 
 /// Whether `pid` lives in a PID namespace below the recorder's.

@@ -25,6 +25,8 @@ const SYSTEM_LIBRARIES: &[&str] = &[
     "libgfortran",
     "libopen-pal",
     "libweft",
+    "libpython3.",
+    "python3.",
 ];
 
 /// Libraries that communicate for their callers. Their own computation is worth naming, but their calls are not.
@@ -70,7 +72,6 @@ pub(crate) fn is_system(id: ModuleId, file: &str, definitions: &Definitions) -> 
         || SYSTEM_LIBRARIES.iter().any(|prefix| module.file_name().starts_with(prefix))
         || file.starts_with("/usr/include/")
         || is_python_library(&module.path)
-        || ["libpython3.", "python3."].iter().any(|prefix| module.file_name().starts_with(prefix))
 }
 
 /// Whether `at`, in the module `id`, belongs on the user's call path.

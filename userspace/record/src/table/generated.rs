@@ -30,7 +30,7 @@ impl PerfMap {
             (process.about.pid, OFlags::PATH | OFlags::DIRECTORY | OFlags::NOFOLLOW | OFlags::CLOEXEC);
         Some(Self {
             folder: rustix::fs::open(format!("/proc/{pid}/root/tmp"), flags, Mode::empty()).ok()?,
-            pid: procfs::status(pid, pid, "NSpid")?.split_whitespace().last()?.parse().ok()?,
+            pid: procfs::innermost_id(pid, pid)?,
             owner: procfs::owner(pid)?,
             birth: clock::system_time_before(process.about.birth_ns),
         })

@@ -53,14 +53,12 @@ impl Evidence<'_> {
             // Page faults have an action of their own.
             let counts = (count - in_kernel, 0);
             let node = paths.of(stack);
-            if paths.functions[paths.innermost_kernel(node)].name == function {
+            let kernel = &paths.functions[paths.innermost_kernel(node)];
+            if kernel.name == function {
                 all.add(stack, counts, definitions);
-                let (own, leaf) = (
-                    paths.functions[paths.innermost_kernel(node)].module,
-                    paths.functions[paths.nodes[node].function].module,
-                );
+                let leaf = paths.functions[paths.nodes[node].function].module;
                 *libraries.entry(definitions.modules[leaf].file_name()).or_default() +=
-                    if leaf == own { 0 } else { counts.0 };
+                    if leaf == kernel.module { 0 } else { counts.0 };
                 (machine_bits, samples) =
                     (machine_bits.min(self.host_of(thread).vector_bits), samples + counts.0);
                 if let Some(sums) =
