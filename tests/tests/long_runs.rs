@@ -15,11 +15,19 @@ fn check(kind: &str, count: u64, period: Duration, function: &str) {
             let lab = Lab::new();
             let mut run = lab.launch(flags, job.env("GATES", "end"));
             run.recorder.wait_at_gate("end", ranks as usize);
+            let (made, has_model) = (count * u64::from(ranks), flags == ["--no-trace"]);
+            if has_model {
+                // Until then, the short run's peak is that of a model which has yet to do anything.
+                wait_until("a checkpoint has every call", || {
+                    let output = lab.run(Cmd::weft(["report", "--format", "json"]).arg(&run.path));
+                    output.code == 0 && Report(output.json()).count(function) == made
+                });
+            }
             let peak = peak_memory(run.recorder.pid()) / 1024;
             lab.open_gate("end");
             run.finish().ok();
-            let (calls, made) = (run.report().count(function), count * u64::from(ranks));
-            assert!(if flags == ["--no-trace"] { calls == made } else { calls <= made }, "{calls} of {made}");
+            let calls = run.report().count(function);
+            assert!(if has_model { calls == made } else { calls <= made }, "{calls} of {made}");
             peak
         });
         println!("{kind}, {flags:?}: {short} KiB for {count}, and {long} KiB for ten times as many");
