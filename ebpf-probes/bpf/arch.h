@@ -16,7 +16,13 @@ struct registers {
 #define SYS_MMAP 9
 #define SYS_BRK 12
 #define SYSCALL_ARGS(regs)                                                                                   \
-    { (regs)->di, (regs)->si, (regs)->dx, (regs)->r10 }
+    { &(regs)->di, &(regs)->si, &(regs)->dx, &(regs)->r10 }
+// From the saved registers to the top of the kernel's stack, before Linux 5.15.
+#define SAVED_BYTES sizeof(struct registers)
+// This saved register has this value, under this mask, if a 64-bit program was running.
+#define REG_MODE(regs) ((regs)->cs)
+#define MODE_MASK 0xffff
+#define MODE_OF_USER 0x33
 #define REGISTER_ARGS 6
 // What a call pushes, and a return pops.
 #define CALL_PUSHES 8
@@ -53,8 +59,13 @@ struct registers {
 #define SYS_FUTEX 98
 #define SYS_MMAP 222
 #define SYS_BRK 214
+// The result replaces the first, of which a copy follows the registers.
 #define SYSCALL_ARGS(regs)                                                                                   \
-    { (regs)->x[0], (regs)->x[1], (regs)->x[2], (regs)->x[3] }
+    { (const u64 *)((regs) + 1), &(regs)->x[1], &(regs)->x[2], &(regs)->x[3] }
+#define SAVED_BYTES 336
+#define REG_MODE(regs) ((regs)->pstate)
+#define MODE_MASK 0x1f
+#define MODE_OF_USER 0
 #define REGISTER_ARGS 8
 #define CALL_PUSHES 0
 #define REG_IP(regs) ((regs)->pc)

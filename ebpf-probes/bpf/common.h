@@ -10,6 +10,7 @@
 #define CUT_STACK_BYTES 1024
 #define SHALLOW_STACK_BYTES 4096
 #define MIDDLING_STACK_BYTES 12288
+#define KERNEL_STACK_BYTES 16384
 
 // Set by the recorder before it loads the programs.
 const volatile struct {
@@ -24,6 +25,9 @@ const volatile struct {
     u32 seccomp_stops_returns;
     u32 cpus_per_ring;
     u32 ring_bytes;
+    u8 syscall_classes[MAX_SYSCALLS];
+    // The names of the programs whose stacks may be read, whatever the default.
+    u32 detailed[MAX_DETAILED_NAMES][4];
 } settings SEC(".rodata.settings") = {};
 
 // The running thread's `futex` calls that have no record yet.
@@ -44,9 +48,9 @@ struct cpu_state {
     u64 has_signalled;
     // A traced thread may be waiting for this CPU, so it matters who else runs here.
     u64 contended;
-    u64 hard_since, soft_since, hard_in_soft;
-    // The running thread's last sleep, if it was long.
-    u64 slept_ns;
+    u64 hard_since, hard_until, soft_since, hard_in_soft;
+    // The time up to which the stacks of sites have used up their rate.
+    u64 next_site;
     // The interrupt that is running has taken a sample.
     u64 has_sampled;
     struct futexes futexes;
@@ -54,7 +58,9 @@ struct cpu_state {
     u64 last_signal;
     // The thread whose system call is getting new memory, how much, and when one last did.
     u64 allocating_ids, allocating_bytes, last_allocation;
-    u64 padding[7];
+    // The thread that last had a page fault on a file, when, and that file's inode number.
+    u64 faulting_ids, last_fault, faulted_inode;
+    u64 padding[3];
 };
 
 struct {
@@ -97,6 +103,41 @@ static __always_inline struct task_struct *current_task(void) {
     (bpf_core_enum_value_exists(enum bpf_func_id, BPF_FUNC_get_current_task_btf)                             \
          ? bpf_get_current_task_btf()->field                                                                 \
          : BPF_CORE_READ(current_task(), field))
+
+static __always_inline u64 kernel_word(const void *address) {
+    u64 word;
+    bpf_probe_read_kernel(&word, sizeof(word), address);
+    return word;
+}
+
+// A global function takes numbers, and no pointers that the verifier knows the type of.
+static __always_inline u64 as_number(u64 pointer) {
+    return kernel_word(&pointer);
+}
+
+// Whether the registers at `saved` are a 64-bit program's, whose system calls weft knows.
+static __always_inline bool is_of_user(u64 saved) {
+    return (kernel_word(&REG_MODE((const struct registers *)saved)) & MODE_MASK) == MODE_OF_USER;
+}
+
+// Where the kernel has saved the registers of the running thread, or 0 if those are no such program's.
+static __noinline u64 user_registers(void) {
+    u64 saved = bpf_core_enum_value_exists(enum bpf_func_id, BPF_FUNC_task_pt_regs)
+                    ? as_number(bpf_task_pt_regs(bpf_get_current_task_btf()))
+                    : (u64)BPF_CORE_READ(current_task(), stack) + KERNEL_STACK_BYTES - SAVED_BYTES;
+    return !(CURRENT_TASK_FIELD(flags) & PF_KTHREAD) && is_of_user(saved) ? saved : 0;
+}
+
+// It is -1 if the thread entered the kernel by a fault or an interrupt.
+static __always_inline s64 syscall_number(u64 saved) {
+    return (s32)kernel_word((char *)saved + SYSCALL_NUMBER_OFFSET);
+}
+
+static __always_inline u64 syscall_arg(u64 saved, int position) {
+    const struct registers *regs = (void *)saved;
+    const u64 *args[] = SYSCALL_ARGS(regs);
+    return kernel_word(args[position]);
+}
 
 static __noinline u32 id_in_namespace(struct task_struct *task) {
     struct pid *pid = BPF_CORE_READ(task, thread_pid);
@@ -168,7 +209,7 @@ static __always_inline u64 *begin_record(u64 ids, u64 kind, u8 extra, u16 functi
     void *ring = ring_of(cpu);
     u64 *record = ring ? bpf_ringbuf_reserve(ring, (words + 3) * 8, 0) : 0;
     if (!record) {
-        count_loss(kind == STACK || kind == PYTHON_FRAMES || kind == PYTHON_CODE);
+        count_loss(kind == STACK || kind == KERNEL_STACK || kind == PYTHON_FRAMES || kind == PYTHON_CODE);
         return 0;
     }
     record[0] = ids;
@@ -265,9 +306,9 @@ static __always_inline void record_stack(u64 ids, u8 reason, u64 ip, u64 sp, u64
     u64 to_descriptor = THREAD_POINTER(task) - sp;
     u64 to_start = BPF_CORE_READ(task, mm, start_stack) - sp;
     u64 bytes = to_descriptor < to_start ? to_descriptor : to_start;
-    // In such a burst, a sleep keeps only its innermost frames. Until the recorder is woken, it is not
+    // In such a burst, a site keeps only its innermost frames. Until the recorder is woken, it is not
     // behind.
-    if (reason == STACK_OF_SLEEP && is_time_to_wake() &&
+    if (reason == STACK_OF_SITE && is_time_to_wake() &&
         copy_stack(ids, reason, registers, bytes < CUT_STACK_BYTES ? bytes : CUT_STACK_BYTES,
                    CUT_STACK_BYTES)) {
         return;

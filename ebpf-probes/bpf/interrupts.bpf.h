@@ -34,7 +34,8 @@ static __always_inline int enter_hard(void) {
 static __always_inline int leave_hard(u8 class, const char *name) {
     struct cpu_state *cpu = this_cpu();
     if (cpu && cpu->hard_since) {
-        u64 span = bpf_ktime_get_ns() - cpu->hard_since;
+        cpu->hard_until = bpf_ktime_get_ns();
+        u64 span = cpu->hard_until - cpu->hard_since;
         cpu->hard_since = 0;
         cpu->hard_in_soft += span;
         record_interrupt(class, cpu->has_sampled, span, name);

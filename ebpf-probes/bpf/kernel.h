@@ -20,17 +20,19 @@ enum {
 enum {
     BPF_MAP_TYPE_HASH = 1,
     BPF_MAP_TYPE_ARRAY = 2,
+    BPF_MAP_TYPE_PERCPU_ARRAY = 6,
     BPF_MAP_TYPE_LRU_HASH = 9,
     BPF_MAP_TYPE_ARRAY_OF_MAPS = 12,
 };
-enum { TASK_UNINTERRUPTIBLE = 0x2, TASK_DEAD = 0x80, TASK_NOLOAD = 0x400, PF_KTHREAD = 0x00200000 };
+enum { TASK_UNINTERRUPTIBLE = 0x2, TASK_DEAD = 0x80, TASK_NOLOAD = 0x400 };
+enum { PF_EXITING = 0x4, PF_KTHREAD = 0x00200000 };
 
 #include <bpf/bpf_helpers.h>
 
 #include <bpf/bpf_core_read.h>
 
-// Linux 5.11 and 5.15 added these helpers.
-enum bpf_func_id { BPF_FUNC_get_current_task_btf = 158, BPF_FUNC_task_pt_regs = 175 };
+// Linux 5.11, 5.13 and 5.15 added these helpers.
+enum bpf_func_id { BPF_FUNC_get_current_task_btf = 158, BPF_FUNC_snprintf = 165, BPF_FUNC_task_pt_regs = 175 };
 
 #pragma clang attribute push(__attribute__((preserve_access_index)), apply_to = record)
 struct ns_common {
@@ -67,8 +69,67 @@ struct seccomp {
     int mode;
 };
 struct mm_struct {
+    unsigned long start_code;
+    unsigned long end_code;
     unsigned long start_stack;
     unsigned long brk;
+};
+struct qstr {
+    u64 hash_len;
+    const unsigned char *name;
+};
+struct dentry {
+    struct dentry *d_parent;
+    struct qstr d_name;
+};
+struct vfsmount {
+    struct dentry *mnt_root;
+};
+struct mount {
+    struct mount *mnt_parent;
+    struct dentry *mnt_mountpoint;
+    struct vfsmount mnt;
+};
+struct path {
+    struct vfsmount *mnt;
+    struct dentry *dentry;
+};
+struct fs_struct {
+    struct path pwd;
+};
+struct inode {
+    unsigned short i_mode;
+    unsigned long i_ino;
+};
+struct address_space {
+    struct inode *host;
+};
+struct file {
+    struct path f_path;
+    struct inode *f_inode;
+    unsigned int f_flags;
+    void *private_data;
+};
+struct fdtable {
+    unsigned int max_fds;
+    struct file **fd;
+};
+struct files_struct {
+    struct fdtable *fdt;
+};
+struct sock_common {
+    unsigned short skc_family;
+};
+struct sock {
+    struct sock_common __sk_common;
+    u32 sk_max_ack_backlog;
+};
+struct socket {
+    struct sock *sk;
+};
+struct unix_sock {
+    void *addr;
+    struct sock *peer;
 };
 // Each architecture has one of these.
 struct thread_struct {
@@ -80,6 +141,7 @@ struct thread_struct {
 struct task_struct {
     struct thread_info thread_info;
     unsigned int __state;
+    void *stack;
     unsigned int flags;
     int exit_code;
     int pid;
@@ -94,6 +156,8 @@ struct task_struct {
     struct signal_struct *signal;
     struct seccomp seccomp;
     struct mm_struct *mm;
+    struct fs_struct *fs;
+    struct files_struct *files;
     struct thread_struct thread;
 };
 // Before Linux 5.14 and 5.16, these had other names.

@@ -35,6 +35,19 @@ int on_fork(u64 *ctx) {
     return 0;
 }
 
+// Whether the user has named the running program.
+__noinline int is_detailed(void) {
+    u32 name[4];
+    bpf_get_current_comm(name, sizeof(name));
+    for (int i = 0; i < MAX_DETAILED_NAMES && settings.detailed[i][0]; i++) {
+        const volatile u32 *given = settings.detailed[i];
+        if (!((name[0] ^ given[0]) | (name[1] ^ given[1]) | (name[2] ^ given[2]) | (name[3] ^ given[3]))) {
+            return 1;
+        }
+    }
+    return 0;
+}
+
 SEC("tp_btf/sched_process_exec")
 int on_exec(u64 *ctx) {
     struct task_struct *task = (void *)ctx[0];
@@ -53,6 +66,10 @@ int on_exec(u64 *ctx) {
     if (stored) {
         *stored = settings.default_flags ? settings.default_flags
                                          : flags & ~FRAGILE & ((1 << INTERPRETER_SHIFT) - 1);
+    }
+    u32 detailed = TRACED | STACKS;
+    if (is_detailed() && bpf_map_update_elem(&processes, &pid, &detailed, BPF_ANY) != 0) {
+        count_loss(1);
     }
     record_task(EXEC, 0, task, flags, ctx[1]);
     return 0;
@@ -84,8 +101,7 @@ int on_signal(u64 *ctx) {
     u32 signal = ctx[0];
     u64 ids = current_ids();
     struct cpu_state *cpu = this_cpu();
-    if (!bpf_core_enum_value_exists(enum bpf_func_id, BPF_FUNC_task_pt_regs) || !cpu || signal > 31 ||
-        !(CRASH_SIGNALS >> signal & 1) || !(flags_of(ids) & TRACED) || ring_is_past(7)) {
+    if (!cpu || signal > 31 || !(CRASH_SIGNALS >> signal & 1) || !(flags_of(ids) & TRACED) || ring_is_past(7)) {
         return 0;
     }
     struct kernel_siginfo *info = (void *)ctx[1];
@@ -96,7 +112,7 @@ int on_signal(u64 *ctx) {
     }
     cpu->last_signal = now;
     record_python(flags_of(ids), PYTHON_OF_STACK, 0);
-    record_saved_stack(ids, STACK_OF_SIGNAL, (void *)bpf_task_pt_regs(bpf_get_current_task_btf()),
+    record_saved_stack(ids, STACK_OF_SIGNAL, (void *)user_registers(),
                        BPF_CORE_READ(info, si_code) > 0);
     return 0;
 }

@@ -1,9 +1,9 @@
 // SPDX-License-Identifier: MIT OR GPL-2.0-only
-// System calls, and the stacks of those that slept long or got new memory. Of their arguments, only the sizes
-// and flags of `mmap` and `brk` are read.
+// System calls, the files that they use, and the stacks of those that get new memory. No buffer is read.
 #pragma once
 
 #include "common.h"
+#include "files.h"
 #include "futexes.h"
 #include "python.h"
 
@@ -19,15 +19,13 @@
 #define ALLOCATION_PERIOD_NS 20000000
 
 // Has the exit of this `mmap` or `brk` take a stack, if it asks for much memory.
-static __noinline int note_allocation(u64 ids, u64 number, const void *entry) {
+static __noinline int note_allocation(u64 ids, u64 number, u64 saved) {
     struct cpu_state *cpu = this_cpu();
     u64 now = bpf_ktime_get_ns();
     if (!cpu || now - cpu->last_allocation < ALLOCATION_PERIOD_NS || !(flags_of(ids) & STACKS)) {
         return 0;
     }
-    struct registers regs = {};
-    bpf_probe_read_kernel(&regs, sizeof(regs), entry);
-    const u64 args[] = SYSCALL_ARGS(&regs);
+    const u64 args[] = {syscall_arg(saved, 0), syscall_arg(saved, 1), syscall_arg(saved, 2), syscall_arg(saved, 3)};
     struct task_struct *task = current_task();
     bool is_heap = args[2] & PROT_WRITE && (args[3] & (MAP_ANONYMOUS | MAP_STACK)) == MAP_ANONYMOUS;
     s64 bytes = (s64)(number == SYS_BRK ? args[0] - BPF_CORE_READ(task, mm, brk) : is_heap * args[1]);
@@ -39,8 +37,7 @@ static __noinline int note_allocation(u64 ids, u64 number, const void *entry) {
     return 0;
 }
 
-static __always_inline bool wants_syscalls(u64 ids) {
-    u32 flags = flags_of(ids);
+static __always_inline bool wants_syscalls(u64 ids, u32 flags) {
     return (flags & TRACED) && (ids >> 32 != settings.recorder_pid || (flags & CALIBRATING));
 }
 
@@ -52,34 +49,76 @@ int on_syscall_enter(u64 *ctx) {
     }
     u64 ids = current_ids();
     u64 *body =
-        wants_syscalls(ids) && !hold_futex(ids, ctx[1]) ? begin_record(ids, SYSCALL_ENTER, 0, ctx[1], 0) : 0;
+        wants_syscalls(ids, flags_of(ids)) && !hold_futex(ids, ctx[1]) ? begin_record(ids, SYSCALL_ENTER, 0, ctx[1], 0) : 0;
     if (body) {
         submit(body);
         if (ctx[1] == SYS_MMAP || ctx[1] == SYS_BRK) {
-            note_allocation(ids, ctx[1], (void *)ctx[0]);
+            note_allocation(ids, ctx[1], ctx[0]);
         }
     }
     return 0;
+}
+
+// Records the exit of a call of `class`, unless that has used no file. Returns whether it has.
+__noinline int record_file_call(u64 ids, u32 flags, u32 class, u64 saved, s64 result) {
+    bool has_opened = (class == CALL_OPEN || class == CALL_OPEN_AT) && result >= 0;
+    bool has_name = class >= CALL_OPEN && !has_opened;
+    u64 file = has_name ? key_of_folder(class, saved, flags)
+                        : key_of_descriptor(has_opened ? result : syscall_arg(saved, 0), flags);
+    u64 other = 0;
+    if (class == CALL_COPY || class == CALL_SENDFILE) {
+        other = key_of_descriptor(class == CALL_COPY ? syscall_arg(saved, 2) : syscall_arg(saved, 1), flags);
+    }
+    if (!(file | other) || !is_of_user(saved)) {
+        return 0;
+    }
+    u64 site = flags & STACKS ? site_of(ids, saved) : 0;
+    if (site && is_site_due(site)) {
+        record_site(ids, flags, saved, site);
+    }
+    u64 *body = 0;
+    if (has_name && site) {
+        body = begin_record(ids, SYSCALL_EXIT, class, 0, 4 + MAX_NAME_BYTES / 8);
+        u64 name = class == CALL_OPEN || class == CALL_NAMED ? syscall_arg(saved, 0) : syscall_arg(saved, 1);
+        if (body) {
+            bpf_probe_read_user_str(body + 4, MAX_NAME_BYTES, (void *)name);
+        }
+    } else {
+        body = begin_record(ids, SYSCALL_EXIT, class, 0, 4);
+    }
+    if (body) {
+        body[0] = result;
+        body[1] = site;
+        body[2] = file;
+        body[3] = other;
+        submit(body);
+    }
+    return 1;
 }
 
 SEC("tp_btf/sys_exit")
 int on_syscall_exit(u64 *ctx) {
     u64 ids = current_ids();
     struct cpu_state *cpu = this_cpu();
-    if (count_futex(cpu, ids, ctx[1]) || !wants_syscalls(ids)) {
+    if (count_futex(cpu, ids, ctx[1])) {
         return 0;
     }
-    if (cpu && (cpu->slept_ns || cpu->allocating_ids == ids)) {
-        u8 reason = cpu->slept_ns ? STACK_OF_SLEEP : STACK_OF_ALLOCATION;
-        u64 span = cpu->slept_ns ? cpu->slept_ns : cpu->allocating_bytes;
-        cpu->slept_ns = 0;
+    u32 flags = flags_of(ids);
+    if (!wants_syscalls(ids, flags)) {
+        return 0;
+    }
+    u8 class = class_of(syscall_number(ctx[0]));
+    if (class >= CALL_READ && record_file_call(ids, flags, class, as_number(ctx[0]), ctx[1])) {
+        return 0;
+    }
+    if (cpu && cpu->allocating_ids == ids) {
         cpu->allocating_ids = 0;
         // A stack must not take the room that events need.
         if (ring_is_past(7)) {
             count_loss(1);
         } else {
-            record_python(flags_of(ids), PYTHON_OF_STACK, 0);
-            record_saved_stack(ids, reason, (void *)ctx[0], span);
+            record_python(flags, PYTHON_OF_STACK, 0);
+            record_saved_stack(ids, STACK_OF_ALLOCATION, (void *)ctx[0], cpu->allocating_bytes);
         }
     }
     u64 *body = begin_record(ids, SYSCALL_EXIT, 0, 0, 1);

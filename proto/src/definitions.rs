@@ -209,6 +209,8 @@ impl Frame {
 impl Module {
     /// The path of a process's generated code.
     pub const GENERATED: &str = "[generated code]";
+    /// That of the kernel.
+    pub const KERNEL: &str = "[kernel]";
 
     /// The last part of its path.
     pub fn file_name(&self) -> &str {
@@ -275,6 +277,11 @@ impl Definitions {
     pub fn is_recorder(&self, process: ProcessId) -> bool {
         let process = &self.processes[process];
         process.pid != 0 && process.pid == self.hosts[process.host_id()].recorder_pid
+    }
+
+    /// Whether it is a recording of all processes.
+    pub fn is_whole_system(&self) -> bool {
+        self.hosts.iter().any(|(_, host)| host.mode() == crate::Mode::All)
     }
 
     /// Whether `kind` stands for calls that were counted and not logged, and not for a run of failed polls.

@@ -160,6 +160,15 @@ kinds! {
     51 Resident { bytes: u64, peak: u64 }
     /// The thread has got `bytes` of new memory from the kernel, here. Only some such calls have an event.
     52 Allocated { stack: StackId, bytes: u64 }
+    /// The thread has just gone to sleep. `object` is a file's path or a lock's variable. `stack` and the `kernel`'s part of
+    /// it may be those of an earlier sleep that looked the same.
+    53 Blocked { on: Blocker, object: NameId, stack: StackId, kernel: StackId }
+    /// What the waker of the thread's last `Wake` was doing, unless that was nothing that has a name.
+    54 Woken { by: Channel }
+    /// The system call that is about to return has used a file. `file` is none if its path may not be read.
+    55 Accessed { access: Access, file: NameId, stack: StackId, bytes: u64 }
+    /// The kernel's part of the `Sample` that follows.
+    56 KernelStack { stack: StackId }
 }
 
 /// The name of the counter that every sampled recording has.
@@ -281,6 +290,60 @@ choices! {
         Callback = "callback",
         /// The device's own clock.
         Device = "device",
+    }
+
+    /// What a thread sleeps on.
+    Blocker {
+        /// None of the others.
+        Other = "other",
+        /// A futex whose value is that of a contended mutex or read-write lock.
+        Lock = "lock",
+        /// Any other futex, as of a condition variable, a semaphore or a join.
+        Condition = "condition",
+        /// Python's global interpreter lock.
+        Gil = "gil",
+        /// A file or a folder.
+        File = "file",
+        /// A page fault.
+        Fault = "page_fault",
+        /// The clock.
+        Timer = "timer",
+        /// Room to write, in anything but a file.
+        Room = "room",
+    }
+
+    /// What a thread does as it wakes another.
+    Channel {
+        /// None of the others.
+        Other = "other",
+        /// It writes to a pipe.
+        PipeWriter = "pipe_writer",
+        /// It reads from one.
+        PipeReader = "pipe_reader",
+        /// It uses a socket that was accepted.
+        Server = "server",
+        /// It uses one that has connected.
+        Client = "client",
+        /// It uses one of a pair.
+        Peer = "peer",
+        /// It exits.
+        Exit = "exit",
+    }
+
+    /// What a system call does with a file.
+    Access {
+        /// It reads or changes the file's metadata, or lists a folder.
+        Metadata = "metadata",
+        /// It opens the file, or fails to.
+        Open = "open",
+        /// It reads data.
+        Read = "read",
+        /// It writes data.
+        Write = "write",
+        /// It writes to a file that is open with `O_SYNC` or `O_DSYNC`.
+        SynchronousWrite = "synchronous_write",
+        /// It waits until the file is stored.
+        Sync = "sync",
     }
 
     /// A thread's scheduler state.

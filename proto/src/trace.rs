@@ -5,6 +5,7 @@ use std::ops::RangeInclusive;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+use crate::choice::ProcessChoice;
 use crate::chunk::FORMAT_VERSION;
 use crate::columns::MAX_TIME;
 use crate::definitions::{ClockShift, Definitions};
@@ -38,6 +39,7 @@ pub struct Trace {
     sources: Vec<(Origin, Remap)>,
     unreadable: Vec<Error>,
     selection: Selection,
+    choice: ProcessChoice,
     progress: Arc<Progress>,
 }
 
@@ -237,6 +239,30 @@ impl Trace {
         Ok(())
     }
 
+    /// Limits it to some processes, whatever else is selected now or later.
+    pub fn choose(&mut self, choice: ProcessChoice) -> Result<(), Error> {
+        self.choice = choice;
+        let traced = || self.definitions.processes.iter().filter(|(_, process)| process.traced);
+        if self.choice == ProcessChoice::default() || traced().any(|(id, _)| self.selects(id)) {
+            return Ok(());
+        }
+        Err(Error::Selection(format!(
+            "--pid, --comm and --job select none of this trace's {} processes.\n\
+             `weft report --full` lists their names and pids.",
+            traced().count()
+        )))
+    }
+
+    /// Whether no process is left out.
+    pub fn selects_all_processes(&self) -> bool {
+        self.selection.ranks.is_empty() && self.choice == ProcessChoice::default()
+    }
+
+    /// Whether no process and no time is left out.
+    pub fn is_whole(&self) -> bool {
+        self.selection == Selection::default() && self.selects_all_processes()
+    }
+
     /// The same trace, with the same ids, of which only the selected part up to `time` is read.
     pub fn until(&self, time: Nanos) -> Self {
         Self {
@@ -248,6 +274,7 @@ impl Trace {
                 to: Some(time.saturating_sub(self.whole_span().0)),
                 ..self.selection.clone()
             },
+            choice: self.choice.clone(),
             progress: self.progress.clone(),
         }
     }
@@ -260,7 +287,8 @@ impl Trace {
     /// Whether the selection includes `process`.
     pub fn selects(&self, process: ProcessId) -> bool {
         let (ranks, rank) = (&self.selection.ranks, self.definitions.processes[process].rank);
-        ranks.is_empty() || rank.is_some_and(|rank| ranks.iter().any(|range| range.contains(&rank)))
+        (ranks.is_empty() || rank.is_some_and(|rank| ranks.iter().any(|range| range.contains(&rank))))
+            && self.choice.has(&self.definitions.processes[process], &self.definitions)
     }
 
     /// The first and last time of the whole recording.
@@ -317,7 +345,7 @@ impl Trace {
         let hosts: BTreeSet<_> = selected.map(|(_, process)| process.host_id()).collect();
         let span = self.span();
         self.files.iter().zip(&self.sources).map(move |(info, (origin, remap))| {
-            (self.selection.ranks.is_empty() || hosts.contains(&info.host))
+            (self.selects_all_processes() || hosts.contains(&info.host))
                 .then(|| FileEvents::new(self, info, origin, remap, span, part))
         })
     }
@@ -335,7 +363,12 @@ impl Trace {
         }
         let [from, to] = [from, to].map(|time| time.map(|time| time.saturating_sub(file.start)));
         let selection = Selection { from, to, ranks: self.selection.ranks.clone() };
-        let mut alone = Self { selection, progress: self.progress.clone(), ..Self::default() };
+        let mut alone = Self {
+            selection,
+            choice: self.choice.clone(),
+            progress: self.progress.clone(),
+            ..Self::default()
+        };
         alone.add_file(origin.clone(), file.size, &mut Interner::default())?;
         Ok(Some(alone))
     }

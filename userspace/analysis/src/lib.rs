@@ -40,7 +40,7 @@ pub enum Error {
     /// A part was selected of a recording that kept no events.
     #[error(
         "this recording kept a summary and no events, so no part of it can be selected.\n\
-         Leave out --from, --to and --ranks, or record without --no-trace."
+         Leave out --from, --to, --ranks, --pid, --comm and --job, or record without --no-trace."
     )]
     NoEvents,
 }

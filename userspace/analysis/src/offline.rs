@@ -10,6 +10,7 @@ use weft_proto::{Nanos, Selection, Trace};
 use crate::diagnosis::actions::SHORTEST_RUN_NS;
 use crate::diagnosis::draft::{Draft, Sources};
 use crate::diagnosis::efficiency::split_communication;
+use crate::diagnosis::jobs::Jobs;
 use crate::diagnosis::naming::{Namer, Sense};
 use crate::diagnosis::work::Work;
 use crate::digest::{Digests, Rejection};
@@ -55,7 +56,7 @@ pub(crate) fn with_sources<T>(
         pipeline::run(trace, digests, None)?;
     let (work, definitions, span) = (&Work::of(&timelines), trace.definitions(), trace.span());
     let sources = Sources { sums, delays, work, unmatched, definitions, span, trace: Some(trace) };
-    take(&sources, &Recording::new(log, timelines, trace)?)
+    take(&sources, &Recording::new(log, timelines, &sources.jobs(), trace)?)
 }
 
 /// How the run in `trace` ended. That is quicker than its report.
@@ -130,7 +131,7 @@ fn with_gains(mut draft: Draft, recording: &Recording) -> Result<Report, Error> 
     let mut ends = recording.ends(&Vec::from_iter(changes.clone().filter(|it| !it.is_empty())))?.into_iter();
     let ends = Vec::from_iter(changes.map(|change| if change.is_empty() { None } else { ends.next() }));
     let gain = |ends: &Option<Ends>, index: usize| {
-        let is_its = |process| jobs.all[index].is_plain || jobs.of_process(process) == Some(index);
+        let is_its = |process| jobs.of_process(process) == Some(index);
         ends.as_ref().map(|ends| ends.gain(is_its).min(jobs.all[index].run_ns))
     };
     let (of_findings, of_others) = ends.split_at(symptoms.len());
@@ -160,8 +161,8 @@ impl<'a> Recording<'a> {
     /// The same, and shows `on_message` every message.
     pub fn with_messages(trace: &'a Trace, mut on_message: impl FnMut(&Message)) -> Result<Self, Error> {
         let digests = Digests::of(trace, false, &mut |_, _| {})?;
-        let Matched { timelines, log, .. } = pipeline::run(trace, digests, Some(&mut on_message))?;
-        Self::new(log, timelines, trace)
+        let Matched { sums, timelines, log, .. } = pipeline::run(trace, digests, Some(&mut on_message))?;
+        Self::new(log, timelines, &Jobs::of(&sums.usage, trace.span(), trace.definitions()), trace)
     }
 }
 

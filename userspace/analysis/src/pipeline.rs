@@ -97,6 +97,14 @@ impl Observer for Tracer<'_> {
         }
     }
 
+    fn sleep(&mut self, sleep: &Sleep, definitions: &Definitions) {
+        if self.usage.is_analysed(sleep, definitions) {
+            self.catch_up(sleep.origin.thread, sleep.woken.time);
+            self.catch_up(sleep.woken.thread, sleep.woken.time);
+            self.delays.sleep(sleep);
+        }
+    }
+
     fn collective(&mut self, collective: &Collective, _: &Definitions) {
         self.delays.collective(collective);
     }
@@ -165,7 +173,7 @@ pub(crate) fn run(
         });
         // Sending fails only if the other thread has panicked, which joining it reports.
         let mut batch = Vec::new();
-        let mut writer = BlockWriter::new(|block| {
+        let mut writer = BlockWriter::new(timelines, definitions, |block| {
             batch.push(block);
             if batch.len() == BATCH {
                 _ = full.send(std::mem::take(&mut batch));

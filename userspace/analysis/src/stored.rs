@@ -3,12 +3,12 @@
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
-use weft_proto::{Selection, Trace};
+use weft_proto::Trace;
 
 use crate::Error;
 use crate::diagnosis::ending::Ends;
 use crate::diagnosis::sums::Sums;
-use crate::summary::{Action, Efficiency, Ending, Finding, MessageRow, Report};
+use crate::summary::{Action, CallNode, Efficiency, Ending, Finding, MessageRow, Report};
 
 /// The name of the checkpoint that holds a [`Report`] as JSON.
 pub const CHECKPOINT: &str = "report/1";
@@ -22,7 +22,7 @@ pub(crate) fn report(trace: &Trace) -> Result<Option<Report>, Error> {
     let reports: Vec<Report> = stored.collect();
     let count = reports.len();
     let Some(mut report) = reports.into_iter().reduce(merge) else { return Ok(None) };
-    if *trace.selection() != Selection::default() {
+    if !trace.is_whole() {
         return trace.events().next().map(|_| None).ok_or(Error::NoEvents);
     }
     let mut notes = vec![
@@ -115,7 +115,8 @@ fn merge(mut all: Report, mut more: Report) -> Report {
     append!(waits by |row| Reverse(row.total_ns),
         processes by |row| (row.rank.is_none(), row.rank), calls by |row| Reverse(row.total_ns),
         regions by |row| Reverse(row.total_ns), device_commands by |row| Reverse(row.device_ns),
-        devices by |row| row.rank, noise by |row| row.host.clone());
+        threads by |row| Reverse(row.on_cpu_ns), files by |row| Reverse(row.total_ns),
+        file_calls by |row| Reverse(row.total_ns), devices by |row| row.rank, noise by |row| row.host.clone());
     // Both nodes of a pair count its messages.
     let mut pairs: BTreeMap<_, MessageRow> = BTreeMap::new();
     for row in all.messages.drain(..).chain(more.messages) {
@@ -148,21 +149,26 @@ fn merge(mut all: Report, mut more: Report) -> Report {
     // No node knows the spread over the job's ranks.
     all.functions.iter_mut().for_each(|row| (row.min_ns, row.mean_ns, row.max_ns) = (None, None, None));
     all.functions.sort_by_key(|row| Reverse(row.self_ns));
-    let mut known: BTreeMap<_, _> = (0..)
-        .zip(&all.call_tree)
-        .map(|(index, node)| ((node.parent, node.function.clone()), index))
-        .collect();
+    merge_trees(&mut all.call_tree, more.call_tree);
+    merge_trees(&mut all.off_cpu_tree, more.off_cpu_tree);
+    // Its groups name findings by their places in one node's report.
+    all.machine = None;
+    all
+}
+
+fn merge_trees(all: &mut Vec<CallNode>, more: Vec<CallNode>) {
+    let key = |node: &CallNode| (node.parent, node.function.clone());
+    let mut known = BTreeMap::from_iter(all.iter().map(key).zip(0..));
     let mut places: Vec<u32> = Vec::new();
-    for node in more.call_tree {
-        let parent = node.parent.and_then(|parent| places.get(parent as usize).copied());
-        let place = *known.entry((parent, node.function.clone())).or_insert_with(|| {
-            all.call_tree.push(crate::summary::CallNode { parent, function: node.function, total_ns: 0 });
-            all.call_tree.len() as u32 - 1
+    for mut node in more {
+        node.parent = node.parent.and_then(|parent| places.get(parent as usize).copied());
+        let place = *known.entry(key(&node)).or_insert_with(|| {
+            all.push(CallNode { total_ns: 0, ..node.clone() });
+            all.len() as u32 - 1
         });
-        crate::diagnosis::tallies::add(&mut all.call_tree[place as usize].total_ns, node.total_ns);
+        crate::diagnosis::tallies::add(&mut all[place as usize].total_ns, node.total_ns);
         places.push(place);
     }
-    all
 }
 
 fn unite<T: PartialEq>(all: &mut Vec<T>, mut more: Vec<T>) {

@@ -8,7 +8,7 @@ use anyhow::bail;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use weft_analysis::Rules;
 use weft_analysis::summary::Report;
-use weft_proto::{Selection, Trace, nanos};
+use weft_proto::{ProcessChoice, Selection, Trace, nanos};
 use weft_report::{safe, units};
 
 use crate::progress;
@@ -25,6 +25,15 @@ pub struct Cut {
     /// Read only these world ranks (such as 0,4-7)
     #[arg(long, value_name = "LIST", value_delimiter = ',', value_parser = parse_ranks)]
     ranks: Vec<RangeInclusive<u32>>,
+    /// Read only the processes with these pids
+    #[arg(long, value_name = "P", value_delimiter = ',')]
+    pid: Vec<u32>,
+    /// Read only the processes of these programs (such as postgres)
+    #[arg(long, value_name = "NAME", value_delimiter = ',')]
+    comm: Vec<String>,
+    /// Read only the processes of these batch jobs
+    #[arg(long, value_name = "ID", value_delimiter = ',')]
+    job: Vec<String>,
 }
 
 impl Cut {
@@ -32,11 +41,20 @@ impl Cut {
         Selection { from: self.from.map(nanos), to: self.to.map(nanos), ranks: self.ranks.clone() }
     }
 
+    fn choice(&self) -> ProcessChoice {
+        let mut choice = ProcessChoice::default();
+        (choice.pids, choice.jobs) = (self.pid.clone(), self.job.clone());
+        choice.commands =
+            self.comm.iter().filter_map(|name| name.rsplit('/').next()).map(String::from).collect();
+        choice
+    }
+
     /// Opens `files` as one trace, aligns its hosts' clocks, and selects this part of it.
     pub fn open(&self, files: &[PathBuf]) -> anyhow::Result<Trace> {
         progress::shown(|| {
             let mut trace = open_unaligned(files)?;
             weft_model::align::align(&mut trace, self.selection())?;
+            trace.choose(self.choice())?;
             Ok(trace)
         })
     }
@@ -64,7 +82,7 @@ impl Cut {
 
     /// This part, with its report. That of a whole trace comes from its digests, where it has them.
     pub fn analyse(&self, files: &[PathBuf], rules: &Rules) -> anyhow::Result<(Trace, Report)> {
-        if self.selection() != Selection::default() {
+        if self.selection() != Selection::default() || self.choice() != ProcessChoice::default() {
             let trace = self.open(files)?;
             let report = progress::shown(|| weft_analysis::analyse(&trace, rules))?;
             return Ok((trace, report));

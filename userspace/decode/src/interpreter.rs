@@ -13,6 +13,8 @@ pub struct Interpreter {
     pub layout: Option<Layout>,
     /// The address of its runtime's state.
     pub runtime: u64,
+    /// The size of that.
+    pub runtime_bytes: u64,
     evaluator: Range<u64>,
 }
 
@@ -23,6 +25,7 @@ impl Interpreter {
         Some(Self {
             layout: Layout::of(|name, bytes| elf.code(symbol(name)?.address, bytes)),
             runtime: symbol(weft_python::RUNTIME).map_or(0, |it| it.address),
+            runtime_bytes: symbol(weft_python::RUNTIME).map_or(0, |it| it.size),
             evaluator: symbol(weft_python::EVALUATOR)
                 .map_or(0..0, |it| it.address..it.address.saturating_add(it.size)),
         })

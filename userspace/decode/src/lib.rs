@@ -9,6 +9,7 @@ mod calls;
 mod clock;
 mod code;
 mod interpreter;
+mod kernel_frames;
 mod module;
 mod opencl;
 mod output;
@@ -19,6 +20,7 @@ pub use calls::{Context, Mpi, Placement, ProcessCalls, Shared, StackOrigin, Thre
 pub use clock::TickClock;
 pub use code::{Code, ModuleIndex, NativePath};
 pub use interpreter::Interpreter;
+pub use kernel_frames::KernelFrames;
 pub use module::{Entry, INLINE_LIBRARY_PREFIX, Module};
 pub use output::{Output, ThreadStreams};
 pub use python::{CodeObjects, PythonStack};

@@ -101,6 +101,11 @@ impl Output {
         *self.syscalls.entry(number).or_insert(id)
     }
 
+    /// The name `text`, if it has been defined.
+    pub fn known_name(&self, text: &str) -> Option<NameId> {
+        self.names.get(text).copied()
+    }
+
     /// The name `text`.
     pub fn name(&mut self, text: &str) -> NameId {
         if let Some(&id) = self.names.get(text) {

@@ -78,6 +78,28 @@ impl Stat {
     }
 }
 
+fn ticks_to_ns(ticks: u64) -> u64 {
+    ticks.saturating_mul(1_000_000_000 / rustix::param::clock_ticks_per_second())
+}
+
+/// The CPU time of all the threads that `pid` has had.
+pub fn cpu_time(pid: u32) -> Option<u64> {
+    let stat = text(pid, "stat");
+    let times = stat.rsplit_once(") ")?.1.split(' ').skip(11).take(2);
+    times.map(|ticks| ticks.parse::<u64>().ok()).sum::<Option<_>>().map(ticks_to_ns)
+}
+
+/// The time for which the CPUs have not been idle, up to a constant. The kernel times idleness, and only samples the rest.
+pub fn busy_time() -> Option<u64> {
+    let stat = fs::read_to_string("/proc/stat").ok()?;
+    let cpus = stat.lines().skip(1).filter(|line| line.starts_with("cpu")).count() as u64;
+    let idle_and_iowait = stat.split_whitespace().skip(4).take(2);
+    let idle: u64 = idle_and_iowait.map(|ticks| ticks.parse::<u64>().ok()).sum::<Option<_>>()?;
+    let now =
+        std::time::Duration::try_from(rustix::time::clock_gettime(rustix::time::ClockId::Monotonic)).ok()?;
+    Some((now.as_nanos() as u64 * cpus).saturating_sub(ticks_to_ns(idle)))
+}
+
 /// Whether any thread of `pid` can still run.
 pub fn is_alive(pid: u32) -> bool {
     Stat::read(pid, pid).is_some_and(|stat| stat.state != State::Dead || stat.threads > 1)

@@ -19,6 +19,7 @@ mod pending;
 mod reorder;
 mod small_map;
 mod sync_log;
+mod system;
 
 pub use flat_map::FlatMap;
 pub use in_use::InUse;
@@ -29,6 +30,7 @@ pub use output::*;
 pub use pending::PendingSync;
 pub use reorder::SyncObserver;
 pub use sync_log::{ShardModel, SyncLog, match_logs};
+pub use system::{FileAccess, Sleep, SleepKind};
 
 /// The element `index` of `list`, which grows to have one. The reader hands out ids densely.
 #[inline(always)]

@@ -3,6 +3,8 @@
 use serde::{Deserialize, Serialize};
 use weft_proto::*;
 
+use crate::system::{FileAccess, Sleep};
+
 /// Takes a model's results. Each thread's come in that thread's order, and whatever a [`SyncInterval`] depends
 /// on comes before it. They can trail the events by a second, while a peer's matching event is awaited.
 #[allow(unused_variables)]
@@ -25,6 +27,10 @@ pub trait Observer {
     fn meeting(&mut self, meeting: &SyncInterval, definitions: &Definitions) {}
     /// A thread has waited, in the sync interval that came just before.
     fn wait(&mut self, wait: &Wait, definitions: &Definitions) {}
+    /// A thread has slept, or has been created.
+    fn sleep(&mut self, sleep: &Sleep, definitions: &Definitions) {}
+    /// A system call has used a file.
+    fn access(&mut self, access: &FileAccess, definitions: &Definitions) {}
     /// A thread has done one thing for a while. A thread's slices cover its life with no overlap.
     fn slice(&mut self, slice: &Slice, definitions: &Definitions) {}
     /// A thread's stack was sampled, in the slice that comes next.
@@ -56,7 +62,7 @@ macro_rules! forward {
 
 forward!(call: Call, polls: Polls, counted: Counted, message: Message, collective: Collective, region: Region,
     command: Command, meeting: SyncInterval, wait: Wait, slice: Slice, sample: Sample, counter: CounterSample,
-    unexplained: Origin);
+    unexplained: Origin, sleep: Sleep, access: FileAccess);
 
 // Their first names.
 pub use self::{Dependency as Need, SyncInterval as Meeting};

@@ -13,6 +13,7 @@ use crate::matching::FIRST_FOREIGN;
 use crate::mpi_event::MpiEvent;
 use crate::output::*;
 pub(crate) use crate::pending::PendingSync;
+use crate::system::{FileAccess, Sleep};
 
 /// An interval that is held for longer, or with more behind it, goes out with what is known.
 pub(crate) const MAX_HOLD_NS: Nanos = 1_000_000_000;
@@ -35,6 +36,8 @@ pub(crate) enum Item {
     Slice(Slice),
     Sample(Sample),
     Counter(CounterSample),
+    Sleep(Box<Sleep>),
+    Access(FileAccess),
 }
 
 const NO_COLLECTIVE: Item =
@@ -49,6 +52,8 @@ pub trait SyncObserver {
     fn collective(&mut self, collective: &Collective) {}
     /// As [`Observer::command`].
     fn command(&mut self, command: &Command) {}
+    /// As [`Observer::sleep`], if that [is for a thread](Sleep::is_for_thread).
+    fn sleep(&mut self, sleep: &Sleep) {}
 }
 
 /// Also takes the MPI events, for a matcher that runs later.
@@ -215,6 +220,7 @@ impl ReorderBuffer {
                 Item::Sync(pending) => threads.extend(pending.threads()),
                 Item::Call(Call { origin, .. })
                 | Item::Polls(Polls { origin, .. })
+                | Item::Access(FileAccess { origin, .. })
                 | Item::Counted(Counted { origin, .. }) => {
                     threads.insert(origin.thread);
                 }
@@ -224,6 +230,7 @@ impl ReorderBuffer {
                 }
                 Item::Mpi(MpiEvent { origin, .. }) => _ = threads.insert(origin.thread),
                 Item::Command(command) => _ = threads.insert(command.origin.thread),
+                Item::Sleep(sleep) => threads.extend([sleep.origin.thread, sleep.woken.thread]),
                 Item::Region(region) => threads.extend(region.threads()),
                 Item::Slice(Slice { thread, sched: Sched::Runnable(holder), .. }) => {
                     threads.extend([*thread, *holder]);
@@ -358,6 +365,13 @@ impl ReorderBuffer {
                 Some(Item::Region(region)) => observer.region(region, definitions),
                 Some(Item::Sample(sample)) => observer.sample(sample, definitions),
                 Some(Item::Counter(counter)) => observer.counter(counter, definitions),
+                Some(Item::Sleep(sleep)) => {
+                    observer.sleep(sleep, definitions);
+                    if sleep.is_for_thread() {
+                        log.sleep(sleep);
+                    }
+                }
+                Some(Item::Access(access)) => observer.access(access, definitions),
             }
             self.items.pop_front();
             self.delivered += 1;

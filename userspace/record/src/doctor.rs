@@ -31,6 +31,7 @@ pub fn checks() -> Vec<Check> {
     privileges::make_room();
     let cpus = procfs::online_cpus();
     let wanted = Wanted {
+        detailed: Default::default(),
         syscalls: true,
         uprobes_now: true,
         default_flags: 0,

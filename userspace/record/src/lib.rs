@@ -101,6 +101,8 @@ pub struct Options {
     pub counters: Vec<Counter>,
     /// Under [`Target::All`], read every process's stacks.
     pub all_stacks: bool,
+    /// Under [`Target::All`], the pids and the programs' names whose stacks and files' paths are read too.
+    pub details: Vec<String>,
     /// The user's own functions to record.
     pub functions: Vec<String>,
     /// The library calls to record.
@@ -134,6 +136,7 @@ impl Options {
             rate: Self::RATE,
             counters: Vec::new(),
             all_stacks: false,
+            details: Vec::new(),
             functions: Vec::new(),
             calls: Selection::default(),
             budget: Some(0.05),

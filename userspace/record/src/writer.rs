@@ -7,7 +7,7 @@ use weft_proto::{Chunk, Nanos, Progress, schema};
 use crate::outlet::Inlet;
 use crate::recording::Recording;
 use crate::symbolise::Request;
-use crate::{clock, symbolise};
+use crate::{clock, procfs, symbolise};
 
 /// How often the file is brought up to date.
 const FLUSH_PERIOD: Nanos = 500_000_000;
@@ -66,6 +66,8 @@ impl TraceWriter {
         self.last_wall_clock = monotonic_ns;
         recording.out.writer.define(schema::WallClock { host: 1, monotonic_ns, realtime_ns });
         recording.host.recorder_cpu_ns = clock::own_cpu_time();
+        let busy_ns = |earlier| Some(procfs::busy_time()?.saturating_sub(earlier));
+        recording.host.busy_ns = recording.earlier_busy_ns.and_then(busy_ns);
         recording.publish_host();
     }
 

@@ -68,7 +68,7 @@ pub(crate) fn loops(report: &Report) -> Table {
 /// Those of `rows` that have counts other than of page faults, with the most of the first counter first.
 fn counts<'a>(head: &str, rows: impl Iterator<Item = (String, &'a Counts)>) -> Table {
     let is_asked = |name: &&String| *name != weft_proto::PAGE_FAULTS;
-    let mut rows = Vec::from_iter(rows.filter(|(_, counts)| counts.0.keys().any(|name| is_asked(&name))));
+    let mut rows = Vec::from_iter(rows.filter(|(_, counts)| counts.has_chosen_counter()));
     let mut names = Vec::from_iter(BTreeSet::from_iter(rows.iter().flat_map(|(_, counts)| counts.0.keys())));
     names.sort_by_key(|name| (!is_asked(name), !["cycles", "instructions"].contains(&name.as_str())));
     rows.sort_by_key(|(_, counts)| std::cmp::Reverse(counts.0.get(names[0])));

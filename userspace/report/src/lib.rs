@@ -8,6 +8,7 @@ mod document;
 pub mod graph;
 pub mod html;
 pub mod projection;
+mod system;
 pub mod text;
 pub mod top;
 

@@ -51,9 +51,10 @@ constants! {
     MAX_NUMBERED_WORDS: usize = 40;
 
     /// The previous task, the next task, then the previous one's minor and major faults. `extra` is its state,
-    /// and `function` the system call that it sleeps in plus one, or 0.
+    /// and `function` the system call that it sleeps in plus one, or 0. If it is a program's thread and sleeps, then come
+    /// its site; a file's key, a futex's address or the inode number of a page fault's file; and the futex's operation << 32 | its value.
     SWITCH: u8 = 16;
-    /// The waker, the woken task, its CPU. `extra` is 1 if an interrupt woke it.
+    /// The waker, the woken task, its CPU. `extra` is one of the `BY_` constants.
     WAKE: u8 = 17;
     /// The new task.
     FORK: u8 = 18;
@@ -63,7 +64,8 @@ constants! {
     TASK_EXIT: u8 = 20;
     /// The system call `function` begins.
     SYSCALL_ENTER: u8 = 21;
-    /// It ends: its result.
+    /// It ends: its result. If it has used a file, `extra` is its class, and then come its site and the keys of its first
+    /// and second file. Any name that follows those was looked up from the first.
     SYSCALL_EXIT: u8 = 22;
     /// An interrupt of the class `extra` ends: its span, the current task's minor and major faults, its name.
     INTERRUPT: u8 = 23;
@@ -75,6 +77,75 @@ constants! {
     /// A Python code object: its address; its first line, Python's minor version << 32, the widths of the characters of
     /// its name << 40 and of its file << 48, and whether its lines fitted << 56; then blocks of its name, its file and its table of lines.
     PYTHON_CODE: u8 = 26;
+    /// A file's key, a length, then that many bytes: the names from the file outwards, each ending in a NUL.
+    FILE_PATH: u8 = 27;
+    /// The kernel's part of the stack that follows: addresses, innermost first, up to a 0.
+    KERNEL_STACK: u8 = 28;
+
+    /// The site of a thread whose stacks may not be read.
+    NO_SITE: u64 = 2;
+    /// The bits of a file's key that are not its hash. That is 0 if the path may not be read.
+    FILE_FLAGS: u64 = 3;
+    /// Every key has this one.
+    IS_FILE: u64 = 1;
+    /// Its writes wait for the storage.
+    FILE_IS_SYNCHRONOUS: u64 = 2;
+    /// A path gets no more names once it has this many bytes.
+    PATH_BYTES: usize = 768;
+    /// Set in a path's length if it reaches the root.
+    PATH_IS_WHOLE: u64 = 1 << 32;
+    /// The most frames of a kernel stack.
+    MAX_KERNEL_FRAMES: usize = 32;
+    /// The room for the name of a kernel function.
+    KERNEL_NAME_BYTES: usize = 128;
+
+    /// The system calls that have a class. The programs compare classes by their order.
+    MAX_SYSCALLS: usize = 512;
+    /// None of the others.
+    CALL_OTHER: u8 = 0;
+    /// Sleeps for a given time.
+    CALL_SLEEP: u8 = 1;
+    /// Reads from a socket.
+    CALL_RECEIVE: u8 = 2;
+    /// Writes to one.
+    CALL_SEND: u8 = 3;
+    /// Reads from any descriptor.
+    CALL_READ: u8 = 4;
+    /// Writes to one.
+    CALL_WRITE: u8 = 5;
+    /// Copies from its first argument to its third.
+    CALL_COPY: u8 = 6;
+    /// Copies from its second to its first.
+    CALL_SENDFILE: u8 = 7;
+    /// Waits until a file is stored.
+    CALL_SYNC: u8 = 8;
+    /// Reads or changes the metadata of a descriptor.
+    CALL_INSPECT: u8 = 9;
+    /// Opens a name.
+    CALL_OPEN: u8 = 10;
+    /// The same in a folder.
+    CALL_OPEN_AT: u8 = 11;
+    /// Reads or changes the metadata of a name.
+    CALL_NAMED: u8 = 12;
+    /// The same in a folder.
+    CALL_NAMED_AT: u8 = 13;
+
+    /// The waker does none of the following.
+    BY_OTHER: u8 = 0;
+    /// An interrupt has stopped it, so it is not the cause.
+    BY_INTERRUPT: u8 = 1;
+    /// It writes to a pipe.
+    BY_PIPE_WRITER: u8 = 2;
+    /// It reads from one.
+    BY_PIPE_READER: u8 = 3;
+    /// It uses a socket that was accepted.
+    BY_SERVER: u8 = 4;
+    /// It uses one that has connected.
+    BY_CLIENT: u8 = 5;
+    /// It uses one of a pair.
+    BY_PEER: u8 = 6;
+    /// It exits.
+    BY_EXIT: u8 = 7;
 
     /// The frames are those of the call that is entered next.
     PYTHON_OF_CALL: u16 = 0;
@@ -95,16 +166,18 @@ constants! {
     PASSES_ON: u8 = 0x80;
     /// The stack is that of a call about to be entered, as its caller sees it.
     STACK_OF_CALL: u8 = 0;
-    /// The stack is that of a sleep which just ended.
+    /// The stack is that of a thread which was asleep when it was first seen.
     STACK_OF_SLEEP: u8 = 1;
     /// The stack is that at which a signal such as SIGSEGV or SIGABRT is delivered. Its span is 1 for a fault, and 0 if
     /// the signal was sent.
     STACK_OF_SIGNAL: u8 = 2;
     /// The stack is that of a call that has got new memory. Its span is the number of bytes.
     STACK_OF_ALLOCATION: u8 = 3;
+    /// The stack is that of a sleep, or of a call on a file. Its span is their site.
+    STACK_OF_SITE: u8 = 4;
     /// The most bytes of a stack that are copied.
     STACK_BYTES: usize = 32 << 10;
-    /// A sleep this long gets its stack taken.
+    /// A sleep this long gets a `Slept` event.
     LONG_SLEEP_NS: u64 = 10_000_000;
 
     /// The previous task can still run.
@@ -133,6 +206,8 @@ constants! {
     FRAGILE: u32 = 4;
     /// The recorder's own flag: its system calls are recorded, so that their cost can be measured.
     CALIBRATING: u32 = 8;
+    /// The most programs whose stacks can be asked for by name.
+    MAX_DETAILED_NAMES: usize = 32;
     /// From this bit on, a process's flags hold the number of its Python interpreter, or 0.
     INTERPRETER_SHIFT: u32 = 16;
     /// One more than the highest such number.

@@ -7,6 +7,7 @@ pub mod measure;
 mod overhead;
 mod recorder;
 mod startup;
+mod system;
 mod tracers;
 mod tune;
 
@@ -33,6 +34,8 @@ const TOPICS: &[Topic] = &[
     ("long-runs", long_runs::run),
     ("analysis", analysis::run),
     ("advice", advice::run),
+    ("sleeps", system::sleeps),
+    ("all", system::all),
     ("tune", tune::run),
 ];
 

@@ -88,6 +88,17 @@ impl Observer for Analyser {
         }
     }
 
+    fn sleep(&mut self, sleep: &Sleep, definitions: &Definitions) {
+        self.sums.sleep(sleep, definitions);
+        if sleep.is_for_thread() && self.sums.usage.is_analysed(sleep, definitions) {
+            self.delays.sleep(sleep);
+        }
+    }
+
+    fn access(&mut self, access: &FileAccess, definitions: &Definitions) {
+        self.sums.access(access, definitions);
+    }
+
     fn unexplained(&mut self, origin: &Origin, definitions: &Definitions) {
         self.sums.unexplained(origin, definitions);
     }

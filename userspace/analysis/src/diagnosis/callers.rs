@@ -17,6 +17,7 @@ const SYSTEM_LIBRARIES: &[&str] = &[
     "libmvec",
     "ld-",
     "[vdso]",
+    weft_proto::schema::Module::KERNEL,
     "linux-vdso",
     "libpthread",
     "librt",

@@ -14,6 +14,7 @@ use weft_proto::*;
 use super::activity::{Activity, ActivityKey, add_to};
 use super::folded::{add_pair, rekey};
 use super::history::{Doing, History, Shares, Span};
+use super::system::sleeps::Sleeps;
 
 const RECENT_COMMANDS: usize = 4096;
 /// The histories of more threads than this do not fit the cache, unless they are kept short.
@@ -88,6 +89,7 @@ pub(crate) struct Delays {
     pub tallies: FlatMap<WaitPlace, Tally>,
     /// How often a stack was sampled on a late thread, and on those that waited for it, while it fell behind.
     pub contrast: FxHashMap<(ThreadId, StackId), (u64, u64)>,
+    pub sleeps: Sleeps,
     differences: Vec<(ActivityKey, i64)>,
     shares: Vec<(u32, f64)>,
     later: Vec<Span>,
@@ -210,6 +212,7 @@ impl Delays {
             tally.by_thread.rekey(|thread| Some(folding.thread(thread)), add_pair);
             tally.costs.rekey(|id| Some(numbers[id as usize]), |sum, cost| *sum += cost);
         }
+        self.sleeps.fold(folding, &numbers);
         rekey(&mut self.contrast, |(thread, stack)| (folding.thread(thread), stack), add_pair);
         self.commands.retain(|process, _| !folding.processes.contains_key(process));
     }
@@ -234,6 +237,47 @@ impl Delays {
             let kept = largest(&mut self.shares);
             self.tracks[waiter.index()].history.add_wait(wait.from, wait.to, kept, &mut self.later);
         }
+    }
+
+    /// A sleep is shared out over all that its waker did meanwhile, and over the causes of that one's own waits.
+    pub fn sleep(&mut self, sleep: &Sleep) {
+        let (waiter, from, Point { time: to, thread: waker }) =
+            (sleep.origin.thread, sleep.origin.time, sleep.woken);
+        for track in [waiter, waker].map(ThreadId::index) {
+            // Its latest spans tell more than the sums of all, unless its waits go back to a call's.
+            let track = grown(&mut self.tracks, track);
+            track.history.met = if track.is_party { track.history.met } else { to };
+        }
+        let (theirs, mut whole) = (&self.tracks[waker.index()].history, 0.0);
+        self.shares.clear();
+        self.differences.clear();
+        theirs.between(from, to, |doing, ns| {
+            whole += ns as f64;
+            match doing {
+                Doing::Active(activity) => add_to(&mut self.differences, activity, ns),
+                Doing::Waiting(index) => {
+                    let shares = theirs.waits[index].iter().take_while(|(_, share)| *share > 0.0);
+                    shares
+                        .for_each(|&(id, share)| add_to(&mut self.shares, id, f64::from(share) * ns as f64));
+                }
+            }
+        });
+        theirs
+            .samples_between(from, to)
+            .for_each(|stack| *self.sleeps.awaited.entry((waker, stack)).or_default() += 1);
+        if whole == 0.0 {
+            let unknown = self.cause(waker, Activity::Unknown.key());
+            return self.sleeps.add(sleep, &[(unknown, 1.0)]);
+        }
+        for index in 0..self.differences.len() {
+            let (activity, ns) = self.differences[index];
+            let id = self.cause(waker, activity);
+            add_to(&mut self.shares, id, ns as f64);
+        }
+        self.shares.iter_mut().for_each(|(_, share)| *share /= whole);
+        self.sleeps.add(sleep, &self.shares);
+        let kept = largest(&mut self.shares);
+        self.tracks[waiter.index()].history.add_wait(from, to, kept, &mut self.later);
     }
 
     /// Waiting for a device is work that two ranks can be compared on, so it enters the history as such.

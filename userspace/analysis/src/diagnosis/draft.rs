@@ -1,6 +1,7 @@
 //! Makes a report of the sums and the delays, all but what takes a replay.
 
 use std::cmp::Reverse;
+use std::collections::BTreeSet;
 
 use weft_model::Unmatched;
 use weft_proto::*;
@@ -18,6 +19,7 @@ use super::naming::Namer;
 use super::quality::ranks_of;
 use super::rows::Tables;
 use super::sums::Sums;
+use super::system::machine;
 use super::work::Work;
 use crate::summary::{JobRow, Quality, Report};
 use crate::units;
@@ -99,7 +101,8 @@ impl Sources<'_> {
     fn tables(&self, jobs: &Jobs, fates: &[Fate], namer: &mut Namer) -> Report {
         let Self { sums, definitions, span, .. } = *self;
         let selects = |process| self.trace.is_none_or(|trace| trace.selects(process));
-        let tables = Tables::new(sums, jobs, definitions, span);
+        let is_whole = self.trace.is_some_and(|trace| span == trace.whole_span());
+        let tables = Tables::new(sums, jobs, definitions, span, is_whole);
         let ((messages, unmatched), (functions, call_tree)) =
             (tables.messages(selects), sums.profile.tables(&sums.counters, &mut namer.paths, jobs));
         let [lines, loops] = lines::tables(&sums.profile, definitions);
@@ -131,9 +134,24 @@ impl Sources<'_> {
             page_faults: sums.counters.page_faults(&mut namer.paths),
             counters: sums.counters.totals(definitions),
             call_tree,
-            noise: sums.noise.rows(|process| jobs.of_process(process).is_some(), definitions),
+            off_cpu_tree: sums.profile.off_cpu_tree(&mut namer.paths),
+            threads: machine::threads(sums, &tables, definitions),
+            files: sums.files.by_file(&tables, definitions),
+            file_calls: sums.files.by_path(definitions),
+            noise: sums.noise.rows(
+                |process| jobs.of_process(process).is_some_and(|job| !jobs.all[job].is_plain),
+                definitions,
+            ),
             ..Default::default()
         };
+        if definitions.is_whole_system() && self.trace.is_none_or(Trace::selects_all_processes) {
+            report.quality.assess_machine(report.machine.insert(machine::machine(
+                sums,
+                span.1 - span.0,
+                is_whole,
+                definitions,
+            )));
+        }
         report.quality.note_counted(&report.calls);
         report.quality.note_unnamed_code(&report.functions);
         if report.ending.kind == "crashed" {
@@ -195,6 +213,9 @@ impl Sources<'_> {
             report.findings.push(finding);
             symptoms.push(symptom);
         }
+        if let Some(machine) = &mut report.machine {
+            machine.groups = machine::groups(self.sums, &jobs, &report.findings, self.definitions);
+        }
         if report.analysed_ns < SHORTEST_RUN_NS && !report.ending.is_failure() && !report.jobs.is_empty() {
             let least = units::duration(SHORTEST_RUN_NS);
             report.quality.notes.push(format!("The run is too short to judge: actions need {least} of it."));
@@ -213,6 +234,21 @@ impl Draft {
             let built_in = action.findings.iter().filter(|&&index| !symptoms[index as usize].has_own_advice);
             built_in.for_each(|&index| report.findings[index as usize].advice = action.text.clone());
         }
+        drop_quiet_programs(&mut report, &jobs);
         report
+    }
+}
+
+/// Of a whole system's plain programs, only those of which there is something to say stay among the report's jobs.
+fn drop_quiet_programs(report: &mut Report, jobs: &Jobs) {
+    let Report { jobs: rows, findings, actions, waits, .. } = report;
+    let named = BTreeSet::from_iter(findings.iter().map(|it| it.job).chain(actions.iter().map(|it| it.job)));
+    let is_kept = |job: &u32| named.contains(job) || !jobs.all[*job as usize].is_program;
+    let kept = Vec::from_iter((0..jobs.all.len() as u32).filter(is_kept));
+    *rows = kept.iter().filter_map(|&job| rows.get(job as usize).cloned()).collect();
+    waits.retain(|wait| is_kept(&wait.job));
+    let numbers = findings.iter_mut().map(|it| &mut it.job).chain(actions.iter_mut().map(|it| &mut it.job));
+    for job in numbers.chain(waits.iter_mut().map(|it| &mut it.job)) {
+        *job = kept.partition_point(|other| other < job) as u32;
     }
 }

@@ -57,6 +57,18 @@ impl<'a> Evidence<'a> {
                 == self.index
     }
 
+    /// Whether the sleeps of `thread` and its calls on files are this job's own. A parallel job's helpers' are not.
+    pub fn is_member(&self, thread: ThreadId) -> bool {
+        let works = self.sums.usage.threads.get(thread.index()).is_some_and(|it| it.works);
+        self.jobs.of_process(self.definitions.process_of(thread)) == Some(self.index)
+            && (works || self.job().is_plain)
+    }
+
+    pub fn is_working(&self, thread: ThreadId) -> bool {
+        self.worker(self.definitions.process_of(thread))
+            .is_some_and(|it| it.threads.binary_search(&thread).is_ok())
+    }
+
     pub fn working_threads(&self) -> impl Iterator<Item = (ThreadId, &'a ThreadUsage)> + use<'a> {
         let usage = &self.sums.usage;
         self.workers().iter().flat_map(|worker| &worker.threads).map(|&id| (id, &usage.threads[id.index()]))

@@ -1,16 +1,20 @@
-//! Splits a trace's working processes into jobs: each MPI job with those that it spawns, and each other process that uses a traced API.
+//! Splits a trace's working processes into jobs: each MPI job with those that it spawns, each other process that uses a
+//! traced API, and the plain programs.
 
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
-use rustc_hash::FxHashMap;
-use weft_proto::{Definitions, Mode, Nanos, ProcessId};
+use rustc_hash::{FxHashMap, FxHashSet};
+use weft_proto::{Definitions, Nanos, ProcessId, ThreadId};
 
 use super::tallies::add;
 use super::usage::{ThreadUsage, Usage, Worker};
 
 /// Past this many, the smallest jobs are analysed as one.
 const MAX_JOBS: usize = 32;
+/// Of a whole system, this many plain programs are judged, each if it is active for one part in this many of the time.
+const MAX_PROGRAMS: usize = 24;
+const ACTIVE_PARTS: u64 = 50;
 
 pub(crate) struct Job {
     /// In the order of their ids.
@@ -21,6 +25,10 @@ pub(crate) struct Job {
     pub is_mpi: bool,
     /// No process uses a traced API, so its workers are the threads that ran most.
     pub is_plain: bool,
+    /// Its processes that have no such thread, if it is plain.
+    others: Vec<ProcessId>,
+    /// It is one command's processes in one control group, among all those of a whole system.
+    pub is_program: bool,
     /// It stands for all the jobs past [`MAX_JOBS`].
     pub is_rest: bool,
 }
@@ -37,9 +45,29 @@ impl Job {
             start: workers.iter().map(start).min().unwrap_or(0),
             is_mpi: workers.iter().any(|worker| definitions.processes[worker.process].rank.is_some()),
             is_plain: false,
+            others: Vec::new(),
+            is_program: false,
             is_rest: false,
             workers,
         }
+    }
+
+    /// The plain program of `threads`, which lasts for `span`.
+    fn plain(
+        threads: &[ThreadId],
+        (start, end): (Nanos, Nanos),
+        usage: &Usage,
+        definitions: &Definitions,
+    ) -> Self {
+        let of = |id: &ThreadId| &usage.threads[id.index()];
+        let most = threads.iter().map(|id| of(id).active_ns()).max().unwrap_or(0);
+        let is_busy = |id, thread: &ThreadUsage| {
+            thread.active_ns() >= most / 4 || thread.active_ns() >= usage.lifetime(id) / 2
+        };
+        let workers = usage.group(|id, thread| threads.binary_search(&id).is_ok() && is_busy(id, thread));
+        let others = threads.iter().map(|id| of(id).process).collect();
+        let (run_ns, is_mpi) = (end - start, false);
+        Self { run_ns, start, is_mpi, is_plain: true, others, ..Self::of(workers, usage, definitions) }
     }
 
     pub fn threads(&self) -> u64 {
@@ -52,9 +80,10 @@ impl Job {
 }
 
 pub(crate) struct Jobs {
-    /// In the order of their starts. There is always one, which may have no workers.
+    /// In the order of their starts, and then a whole system's plain programs, busiest first. There is always one,
+    /// which may have no workers.
     pub all: Vec<Job>,
-    /// The one with the most threads' time.
+    /// The parallel one with the most threads' time, or else the first.
     pub largest: usize,
     /// The time in which at least one is analysed.
     pub analysed_ns: Nanos,
@@ -85,23 +114,22 @@ impl Jobs {
             let rest = all.drain(MAX_JOBS - 1..).flat_map(|job| job.workers).collect();
             all.push(Job { is_rest: true, ..Job::of(rest, usage, definitions) });
         }
-        if all.is_empty() {
-            let (workers, (start, end)) = (busiest(usage, definitions), span);
-            all.push(Job {
-                workers,
-                run_ns: end - start,
-                start,
-                is_mpi: false,
-                is_plain: true,
-                is_rest: false,
-            });
-        }
         all.sort_by_key(|job| job.start);
-        let members = all
-            .iter()
-            .enumerate()
-            .flat_map(|(index, job)| job.workers.iter().map(move |worker| (worker.process, index)));
-        let largest = (0..all.len()).rev().max_by_key(|&index| all[index].size()).unwrap_or(0);
+        let parallel = all.len();
+        if definitions.is_whole_system() {
+            all.extend(programs(&all, usage, span, definitions));
+        }
+        if all.is_empty() {
+            let threads = (0..).map(ThreadId).zip(&usage.threads).filter(|(_, it)| it.life.is_some());
+            let threads =
+                Vec::from_iter(threads.map(|(id, _)| id).filter(|_| !definitions.is_whole_system()));
+            all.push(Job::plain(&threads, span, usage, definitions));
+        }
+        let members = all.iter().enumerate().flat_map(|(index, job)| {
+            let workers = job.workers.iter().map(|worker| worker.process);
+            workers.chain(job.others.iter().copied()).map(move |process| (process, index))
+        });
+        let largest = (0..parallel).rev().max_by_key(|&index| all[index].size()).unwrap_or(0);
         Self { by_process: members.collect(), largest, analysed_ns, all }
     }
 
@@ -152,12 +180,32 @@ fn families<'a>(usage: &Usage, definitions: &'a Definitions) -> BTreeMap<&'a str
     families
 }
 
-/// A program that uses none of the traced APIs can still lose time to the system.
-fn busiest(usage: &Usage, definitions: &Definitions) -> Vec<Worker> {
-    if definitions.hosts.iter().any(|(_, host)| host.mode() == Mode::All) {
-        return Vec::new();
+/// The plain programs of a whole system that are worth a look, besides the `parallel` jobs.
+fn programs(parallel: &[Job], usage: &Usage, span: (Nanos, Nanos), definitions: &Definitions) -> Vec<Job> {
+    let taken =
+        FxHashSet::from_iter(parallel.iter().flat_map(|job| &job.workers).map(|worker| worker.process));
+    let mut groups: BTreeMap<_, (Vec<ThreadId>, Nanos, Nanos)> = BTreeMap::new();
+    for (id, thread) in (0..).map(ThreadId).zip(&usage.threads).filter(|(_, it)| it.life.is_some()) {
+        let process = &definitions.processes[thread.process];
+        if !process.kernel_thread
+            && !definitions.is_recorder(thread.process)
+            && !taken.contains(&thread.process)
+        {
+            let (threads, active_ns, held_up_ns) =
+                groups.entry((process.host, &process.cgroup, &process.name)).or_default();
+            threads.push(id);
+            add(active_ns, thread.active_ns());
+            add(held_up_ns, thread.held_up_ns);
+        }
     }
-    let active = |thread: &ThreadUsage| thread.on_cpu_ns + thread.runnable_ns;
-    let most = usage.threads.iter().map(active).max().unwrap_or(0);
-    usage.group(|_, thread| active(thread) >= most / 4)
+    let least = (span.1 - span.0) / ACTIVE_PARTS;
+    let mut groups =
+        Vec::from_iter(groups.into_values().filter(|(_, active, held_up)| *active.max(held_up) > least));
+    groups.sort_by_key(|(_, active_ns, held_up_ns)| Reverse(active_ns.saturating_add(held_up_ns / 10)));
+    let job = |(threads, ..): (Vec<ThreadId>, _, _)| {
+        let lives = threads.iter().filter_map(|id| usage.threads[id.index()].life);
+        let life = lives.reduce(|a, b| (a.0.min(b.0), a.1.max(b.1))).unwrap_or(span);
+        Job { is_program: true, ..Job::plain(&threads, life, usage, definitions) }
+    };
+    groups.into_iter().take(MAX_PROGRAMS).map(job).collect()
 }

@@ -4,6 +4,7 @@
 pub(crate) mod actions;
 pub(crate) mod activity;
 pub(crate) mod analyser;
+pub(crate) mod call_tree;
 pub(crate) mod callers;
 pub(crate) mod computation;
 pub(crate) mod delays;
@@ -25,6 +26,7 @@ pub(crate) mod profile;
 pub(crate) mod quality;
 pub(crate) mod rows;
 pub(crate) mod sums;
+pub(crate) mod system;
 pub(crate) mod tallies;
 pub(crate) mod usage;
 pub(crate) mod work;

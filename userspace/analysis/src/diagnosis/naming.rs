@@ -24,13 +24,15 @@ const CALLER_MARGIN: f64 = 0.2;
 /// Time that one activity of one thread has cost.
 pub(crate) type Cost = (ThreadId, Activity, f64);
 
-/// Whether costs are delays relative to another thread, plain time, or the time in page faults.
+/// Whether costs are delays relative to another thread, plain time, the time in page faults, or the time for which
+/// another thread slept.
 #[derive(Clone, Copy, Default, PartialEq, Eq, Hash)]
 pub(crate) enum Sense {
     Excess,
     #[default]
     Time,
     Faults,
+    Awaited,
 }
 
 #[derive(Clone)]
@@ -57,13 +59,14 @@ fn excess(counts: Option<&(u64, u64)>) -> f64 {
 
 pub(crate) struct Namer<'a> {
     sums: &'a Sums,
+    delays: &'a Delays,
     pub paths: Paths<'a>,
     contrasts: FxHashMap<ThreadId, Contrast>,
     known: FxHashMap<(ThreadId, Activity, Sense), Vec<Part>>,
 }
 
 impl<'a> Namer<'a> {
-    pub fn new(sums: &'a Sums, delays: &Delays, definitions: &'a Definitions) -> Self {
+    pub fn new(sums: &'a Sums, delays: &'a Delays, definitions: &'a Definitions) -> Self {
         let mut paths = Paths::of_profile(&sums.profile, definitions);
         let mut contrasts: FxHashMap<_, Contrast> = FxHashMap::default();
         for (&(thread, stack), &(late, early)) in &delays.contrast {
@@ -75,7 +78,7 @@ impl<'a> Namer<'a> {
             count(contrast.paths.entry(node).or_default());
             functions.into_iter().for_each(|function| count(contrast.functions.entry(function).or_default()));
         }
-        Self { sums, paths, contrasts, known: FxHashMap::default() }
+        Self { sums, delays, paths, contrasts, known: FxHashMap::default() }
     }
 
     /// Splits computation over the functions that were sampled in it.
@@ -86,6 +89,9 @@ impl<'a> Namer<'a> {
         let (paths, contrast) = (&self.paths, self.contrasts.get(&thread).filter(|_| sense == Sense::Excess));
         let contrast = contrast
             .filter(|contrast| stacks.values().any(|(node, _)| excess(contrast.paths.get(node)) > 0.0));
+        let awaited =
+            |stack| self.delays.sleeps.awaited.get(&(thread, stack)).map_or(0.0, |&count| count as f64);
+        let is_awaited = sense == Sense::Awaited && stacks.keys().any(|&stack| awaited(stack) > 0.0);
         // By kind and function, and then by line: the weight, and the heaviest stack with its own.
         let mut parts: BTreeMap<_, BTreeMap<u32, (f64, f64, StackId)>> = BTreeMap::new();
         let in_kernel = stacks.values().map(|(_, counts)| counts.1).sum();
@@ -104,7 +110,8 @@ impl<'a> Namer<'a> {
                     function = if theirs > ours + CALLER_MARGIN { caller } else { function };
                 }
             }
-            let weight = contrast.map_or(1.0, |contrast| excess(contrast.paths.get(&node)));
+            let weight = if is_awaited { awaited(stack) / count as f64 } else { 1.0 };
+            let weight = contrast.map_or(weight, |contrast| excess(contrast.paths.get(&node)));
             let computing = if sense == Sense::Faults { 0 } else { count - faulting };
             for (kind, count) in
                 [("compute", computing), ("page_faults", faulting)].into_iter().filter(|it| it.1 > 0)
@@ -315,6 +322,9 @@ fn describe(cause: &Cause, who: &str, sense: Sense) -> String {
         ("page_faults", Some(function), _) => format!("{who} takes page faults in {function}{line}"),
         ("runtime", None, _) => format!("{who} spends {longer} in the OpenMP runtime"),
         (_, Some(function), _) => format!("{who} spends {longer} in {function}{line}"),
+        _ if cause.pid.is_none() && sense == Sense::Awaited => {
+            "the trace does not show who held it up".into()
+        }
         _ => format!("the trace does not show what {who} was doing"),
     }
 }

@@ -59,8 +59,11 @@ impl Rhythm {
 
 #[derive(Default, Serialize, Deserialize)]
 pub(crate) struct Noise {
-    /// Since when each CPU's holder has had it, and what interrupts have taken meanwhile.
-    held: FxHashMap<(HostId, u32), (Nanos, Nanos)>,
+    /// Each CPU's holder, since when it has had the CPU, and what interrupts have taken meanwhile.
+    #[serde(skip)]
+    held: FxHashMap<(HostId, u32), (ThreadId, Nanos, Nanos)>,
+    /// The CPUs' time whose holder is in doubt, since a switch was hidden or lost.
+    pub unseen_ns: Nanos,
     taken: FxHashMap<(HostId, u32, Taker), Taken>,
     /// A process keeps its rhythm as it moves between CPUs, so its CPU here is none.
     rhythms: FxHashMap<(HostId, Option<u32>, Taker), Rhythm>,
@@ -72,31 +75,36 @@ impl Noise {
         let once = |ns| Taken { count: 1, total_ns: ns, longest_ns: ns };
         match event.kind {
             _ if definitions.hosts[host].mode() != Mode::All => {}
-            Kind::Switch { cpu, prev, .. } => {
-                if let Some((since, interrupts)) =
-                    self.held.insert((host, cpu), (time, 0)).filter(|_| prev.is_some())
-                {
+            Kind::Switch { cpu, prev, next, .. } => match self.held.insert((host, cpu), (next, time, 0)) {
+                Some((holder, since, _)) if holder != prev => {
+                    add(&mut self.unseen_ns, time.saturating_sub(since))
+                }
+                Some((_, since, interrupts)) if prev.is_some() => {
                     let taken = self
                         .taken
                         .entry((host, cpu, Taker::Process(definitions.process_of(prev))))
                         .or_default();
                     taken.add(once(time.saturating_sub(since).saturating_sub(interrupts)));
                 }
-            }
+                _ => {}
+            },
             Kind::Wake { thread, .. } => self
                 .rhythms
                 .entry((host, None, Taker::Process(definitions.process_of(thread))))
                 .or_default()
                 .beat(time),
             Kind::Interrupt { cpu, name, soft, span_ns } => {
-                self.held.entry((host, cpu)).and_modify(|held| add(&mut held.1, span_ns));
+                self.held.entry((host, cpu)).and_modify(|held| add(&mut held.2, span_ns));
                 self.taken.entry((host, cpu, Taker::Interrupt(name, soft))).or_default().add(once(span_ns));
                 self.rhythms
                     .entry((host, Some(cpu), Taker::Interrupt(name, soft)))
                     .or_default()
                     .beat(time.saturating_sub(span_ns));
             }
-            Kind::Lost { .. } if !event.thread.is_some() => self.held.retain(|(other, _), _| *other != host),
+            Kind::Lost { span_ns, .. } if !event.thread.is_some() => {
+                add(&mut self.unseen_ns, span_ns.saturating_mul(definitions.hosts[host].cpus.len() as u64));
+                self.held.retain(|(other, _), _| *other != host)
+            }
             _ => {}
         }
     }
@@ -107,6 +115,7 @@ impl Noise {
             Taker::Process(process) => Taker::Process(ids.id(process)),
             Taker::Interrupt(name, soft) => Taker::Interrupt(ids.id(name), soft),
         };
+        add(&mut self.unseen_ns, shard.unseen_ns);
         self.taken.extend(renamed(shard.taken, |(host, cpu, taker)| (ids.id(host), cpu, rename(taker))));
         self.rhythms.extend(renamed(shard.rhythms, |(host, cpu, taker)| (ids.id(host), cpu, rename(taker))));
     }
@@ -117,6 +126,7 @@ impl Noise {
             interrupt => interrupt,
         };
         rekey(&mut self.taken, |(host, cpu, taker)| (host, cpu, rename(taker)), Taken::add);
+        self.held.values_mut().for_each(|held| held.0 = folding.thread(held.0));
         self.rhythms.retain(|&(.., taker), _| rename(taker) == taker);
     }
 

@@ -129,6 +129,12 @@ impl<'a> Paths<'a> {
         joined.unwrap_or_else(|| self.of(stack))
     }
 
+    /// The innermost node of the `kernel` stack, when that is entered from `node`.
+    pub fn through_kernel(&mut self, node: usize, kernel: StackId) -> usize {
+        let frames = Vec::from_iter(self.definitions.frames_of(kernel));
+        frames.into_iter().rev().fold(node, |node, frame| self.extend(Some(node), frame).unwrap_or(node))
+    }
+
     /// The places on `stack` and on its usual fork, innermost first, each with its module.
     fn places(&self, stack: StackId) -> impl Iterator<Item = (ModuleId, &'a Location)> + use<'a> {
         let definitions = self.definitions;

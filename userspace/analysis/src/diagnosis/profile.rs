@@ -5,9 +5,10 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use rustc_hash::FxHashMap;
 use serde::{Deserialize, Serialize};
-use weft_model::{Sample, Scope};
+use weft_model::{Sample, Scope, Sleep};
 use weft_proto::*;
 
+use super::call_tree::call_tree;
 use super::computation::counters::Counters;
 use super::computation::mix::Mix;
 use super::folded::{add_pair, merge_maps, rekey, renamed};
@@ -17,8 +18,6 @@ use super::tallies::add;
 use crate::summary::{CallNode, Counts, FunctionRow};
 
 const MAX_FUNCTIONS: usize = 500;
-/// A call path with less than one part in this many is too thin to draw.
-const THINNEST_PATH: u64 = 5000;
 
 #[derive(Default, Serialize, Deserialize)]
 pub(crate) struct Profile {
@@ -28,11 +27,25 @@ pub(crate) struct Profile {
     pub sleeps: FxHashMap<(ThreadId, FunctionId), FxHashMap<StackId, Nanos>>,
     /// The sampled time of each stack in a parallel region, by the path of the call that started that.
     pub forks: FxHashMap<(StackId, StackId), Nanos>,
+    /// The same for each stack, its fork if any, and the kernel's stack above it.
+    in_kernel: FxHashMap<[StackId; 3], Nanos>,
+    /// The time asleep on each stack, with the kernel's above it.
+    off_cpu: FxHashMap<[StackId; 2], Nanos>,
     last_syscall: FxHashMap<ThreadId, FunctionId>,
+    /// Those of the samples that the model has yet to pass on.
+    kernel_stacks: FxHashMap<(ThreadId, Nanos), StackId>,
 }
 
 impl Profile {
     pub fn sample(&mut self, sample: &Sample, definitions: &Definitions) {
+        let kernel = self.kernel_stacks.remove(&(sample.thread, sample.time));
+        if sample.paused {
+            return;
+        }
+        if let Some(kernel) = kernel {
+            let ns = sample_period(sample.thread, definitions);
+            add(self.in_kernel.entry([sample.stack, sample.fork, kernel]).or_default(), ns);
+        }
         let counts =
             self.samples.entry((sample.thread, sample.scope)).or_default().entry(sample.stack).or_default();
         *counts = (counts.0 + 1, counts.1 + u64::from(sample.faulting));
@@ -44,12 +57,29 @@ impl Profile {
         }
     }
 
+    pub fn sleep(&mut self, &Sleep { origin, kernel, ns, .. }: &Sleep) {
+        if origin.stack.is_some() {
+            add(self.off_cpu.entry([origin.stack, kernel]).or_default(), ns);
+            add(
+                self.sleeps
+                    .entry((origin.thread, origin.function))
+                    .or_default()
+                    .entry(origin.stack)
+                    .or_default(),
+                ns,
+            );
+        }
+    }
+
     pub fn event(&mut self, event: &Event) {
         match event.kind {
+            Kind::KernelStack { stack } => _ = self.kernel_stacks.insert((event.thread, event.time), stack),
             Kind::SyscallEnter { function } => _ = self.last_syscall.insert(event.thread, function),
             Kind::ThreadEnd {} => _ = self.last_syscall.remove(&event.thread),
+            // The model passes that sleep on.
+            Kind::Blocked { .. } => _ = self.last_syscall.remove(&event.thread),
             Kind::Slept { stack, span_ns } => {
-                let syscall = self.last_syscall.get(&event.thread).copied().unwrap_or_default();
+                let Some(&syscall) = self.last_syscall.get(&event.thread) else { return };
                 add(
                     self.sleeps.entry((event.thread, syscall)).or_default().entry(stack).or_default(),
                     span_ns,
@@ -65,6 +95,8 @@ impl Profile {
             self.samples.insert((ids.id(thread), ids.id(scope)), renamed(stacks, |stack| ids.id(stack)));
         }
         merge_maps(&mut self.forks, renamed(shard.forks, |(stack, fork)| (ids.id(stack), ids.id(fork))), add);
+        merge_maps(&mut self.in_kernel, renamed(shard.in_kernel, |key| key.map(|stack| ids.id(stack))), add);
+        merge_maps(&mut self.off_cpu, renamed(shard.off_cpu, |key| key.map(|stack| ids.id(stack))), add);
         for ((thread, syscall), stacks) in shard.sleeps {
             self.sleeps.insert((ids.id(thread), ids.id(syscall)), renamed(stacks, |stack| ids.id(stack)));
         }
@@ -78,13 +110,22 @@ impl Profile {
         self.last_syscall.retain(|thread, _| !folding.threads.contains_key(thread));
     }
 
+    pub fn off_cpu_tree(&self, paths: &mut Paths) -> Vec<CallNode> {
+        let mut leaves = BTreeMap::new();
+        for (&[stack, kernel], &ns) in BTreeMap::from_iter(&self.off_cpu) {
+            let node = paths.of(stack);
+            add(leaves.entry(paths.through_kernel(node, kernel)).or_default(), ns);
+        }
+        call_tree(&leaves, paths)
+    }
+
     pub fn tables(
         &self,
         counters: &Counters,
         paths: &mut Paths,
         jobs: &Jobs,
     ) -> (Vec<FunctionRow>, Vec<CallNode>) {
-        let mut own: FxHashMap<usize, Nanos> = FxHashMap::default();
+        let mut own: BTreeMap<usize, Nanos> = BTreeMap::new();
         let mut sorted: Vec<_> = self
             .samples
             .iter()
@@ -119,12 +160,10 @@ impl Profile {
             let node = paths.of(stack);
             paths.nodes[node].function
         });
-        let (mut totals, mut functions) =
-            (vec![0; paths.nodes.len()], vec![(0, 0, usize::MAX); paths.functions.len()]);
+        let mut functions = vec![(0, 0, usize::MAX); paths.functions.len()];
         for (&leaf, &ns) in &own {
             add(&mut functions[paths.nodes[leaf].function].0, ns);
             for node in paths.ancestry(leaf) {
-                add(&mut totals[node], ns);
                 // A recursive function counts once for each sample.
                 let function = &mut functions[paths.nodes[node].function];
                 if std::mem::replace(&mut function.2, leaf) != leaf {
@@ -132,7 +171,7 @@ impl Profile {
                 }
             }
         }
-        let is_counted = |counts: &Counts| counts.0.keys().any(|name| name != PAGE_FAULTS);
+        let is_counted = Counts::has_chosen_counter;
         let counted = BTreeSet::from_iter(
             counts.iter().filter(|(_, counts)| is_counted(counts)).map(|(index, _)| *index),
         );
@@ -165,15 +204,12 @@ impl Profile {
         rows.sort_by_key(|row| Reverse((is_counted(&row.counters), row.total_ns)));
         rows.truncate(MAX_FUNCTIONS + counted.len());
         rows.sort_by_key(|row| Reverse(row.self_ns));
-        let least = own.values().fold(0, |sum: Nanos, ns| sum.saturating_add(*ns)) / THINNEST_PATH;
-        let (mut tree, mut places) = (Vec::new(), vec![None; paths.nodes.len()]);
-        for (index, node) in paths.nodes.iter().enumerate().filter(|(index, _)| totals[*index] > least) {
-            places[index] = Some(tree.len() as u32);
-            let (parent, function) =
-                (node.parent.and_then(|parent| places[parent]), paths.functions[node.function].name.clone());
-            tree.push(CallNode { parent, function, total_ns: totals[index] });
+        for (&[stack, fork, kernel], &ns) in BTreeMap::from_iter(&self.in_kernel) {
+            let node = if fork.is_some() { paths.continued(stack, fork) } else { paths.of(stack) };
+            own.entry(node).and_modify(|outside| *outside = outside.saturating_sub(ns));
+            add(own.entry(paths.through_kernel(node, kernel)).or_default(), ns);
         }
-        (rows, tree)
+        (rows, call_tree(&own, paths))
     }
 }
 

@@ -21,9 +21,13 @@ pub(crate) fn who(process: ProcessId, definitions: &Definitions) -> String {
 /// Names several processes.
 pub(crate) fn who_all(processes: &BTreeSet<ProcessId>, definitions: &Definitions) -> String {
     let ranks = ranks_of(processes.iter().copied(), definitions);
+    let name = |id: ProcessId| &definitions.processes[id].name;
     match processes.first() {
         Some(&only) if processes.len() == 1 => who(only, definitions),
         _ if ranks.len() == processes.len() => units::ranks(&ranks),
+        Some(&first) if processes.iter().all(|&id| name(id) == name(first)) => {
+            format!("{} {} processes", processes.len(), name(first))
+        }
         _ => format!("{} processes", processes.len()),
     }
 }

@@ -29,13 +29,21 @@ pub(crate) struct Tables<'a> {
     jobs: &'a Jobs,
     definitions: &'a Definitions,
     span: (Nanos, Nanos),
+    /// That is all of the recording.
+    is_whole: bool,
     /// For each process, the last program that it ran.
     last_image: Vec<ProcessId>,
     threads: FxHashMap<ProcessId, Vec<&'a ThreadUsage>>,
 }
 
 impl<'a> Tables<'a> {
-    pub fn new(sums: &'a Sums, jobs: &'a Jobs, definitions: &'a Definitions, span: (Nanos, Nanos)) -> Self {
+    pub fn new(
+        sums: &'a Sums,
+        jobs: &'a Jobs,
+        definitions: &'a Definitions,
+        span: (Nanos, Nanos),
+        is_whole: bool,
+    ) -> Self {
         let identity = |process: &Process| (process.host, process.pid, process.birth_ns);
         let mut last = FxHashMap::default();
         for (id, process) in definitions.processes.iter().filter(|(_, process)| process.traced) {
@@ -49,11 +57,16 @@ impl<'a> Tables<'a> {
         for thread in sums.usage.threads.iter().filter(|thread| thread.life.is_some()) {
             threads.entry(last_image[thread.process.index()]).or_default().push(thread);
         }
-        Self { sums, jobs, definitions, span, last_image, threads }
+        Self { sums, jobs, definitions, span, is_whole, last_image, threads }
+    }
+
+    /// The last program that `process` ran, whose rows stand for all.
+    pub fn last_image(&self, process: ProcessId) -> ProcessId {
+        self.last_image[process.index()]
     }
 
     /// The pid, host and rank that a process's rows carry.
-    fn owner(&self, process: ProcessId) -> (u32, String, Option<u32>) {
+    pub fn owner(&self, process: ProcessId) -> (u32, String, Option<u32>) {
         let (own, last) = (
             &self.definitions.processes[process],
             &self.definitions.processes[self.last_image[process.index()]],
@@ -111,8 +124,14 @@ impl<'a> Tables<'a> {
                     .map(|thread| thread.count())
                     .sum::<u64>() as u32,
                 on_cpu_ns: sum(host.switches || host.wakes, |thread| thread.on_cpu_ns),
+                unseen_ns: sum(host.switches, |thread| thread.unseen_ns),
+                kernel_cpu_ns: process.cpu_ns.filter(|_| self.is_whole),
+                cgroup: Some(process.cgroup.clone()).filter(|name| !name.is_empty()),
+                batch_job: process.batch_job().map(String::from),
                 runnable_ns: sum(scheduled, |thread| thread.runnable_ns),
                 blocked_ns: sum(scheduled, |thread| thread.blocked_ns),
+                storage_ns: sum(scheduled, |thread| thread.storage_ns),
+                held_up_ns: sum(scheduled, |thread| thread.held_up_ns),
                 helpers_blocked_ns: scheduled
                     .then(|| self.helpers(id).map(|thread| thread.blocked_ns).fold(0, u64::saturating_add)),
                 interrupt_ns: sum(host.interrupts, |thread| thread.interrupt_ns),
@@ -184,7 +203,7 @@ impl<'a> Tables<'a> {
     }
 
     /// Whether some calls of `function` may have gone unseen, and not even counted.
-    fn is_lower_bound(&self, process: ProcessId, function: FunctionId) -> bool {
+    pub fn is_lower_bound(&self, process: ProcessId, function: FunctionId) -> bool {
         let (about, api) = (&self.definitions.processes[process], self.definitions.functions[function].api());
         let is_within = |from, to| overlaps(self.span, (from, to), self.definitions.shift(about.host_id()));
         let is_omitted =

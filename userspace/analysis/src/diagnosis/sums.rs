@@ -12,6 +12,7 @@ use super::eviction::Plan;
 use super::folded::FoldCounts;
 use super::noise::Noise;
 use super::profile::{Profile, sample_period};
+use super::system::files::Files;
 use super::tallies::{Tallies, add};
 use super::usage::Usage;
 
@@ -24,6 +25,7 @@ pub(crate) struct Sums {
     pub profile: Profile,
     pub counters: Counters,
     pub memory: Memory,
+    pub files: Files,
     pub noise: Noise,
     pub stops: Stops,
     pub lost_events: u64,
@@ -86,8 +88,20 @@ impl Observer for Sums {
 
     fn sample(&mut self, sample: &Sample, definitions: &Definitions) {
         self.stops.sample(sample);
-        if !sample.paused {
-            self.profile.sample(sample, definitions);
+        self.profile.sample(sample, definitions);
+    }
+
+    fn sleep(&mut self, sleep: &Sleep, definitions: &Definitions) {
+        if !sleep.paused {
+            self.usage.sleep(sleep, definitions);
+            self.profile.sleep(sleep);
+            self.files.sleep(sleep);
+        }
+    }
+
+    fn access(&mut self, access: &FileAccess, _: &Definitions) {
+        if !access.paused {
+            self.files.access(access);
         }
     }
 
@@ -133,6 +147,8 @@ impl Sums {
                 | SyscallEnter { .. }
                 | ThreadEnd {}
                 | Slept { .. }
+                | Blocked { .. }
+                | KernelStack { .. }
                 | Sample { .. }
                 | Resident { .. }
                 | Allocated { .. }
@@ -158,6 +174,7 @@ impl Sums {
         self.profile.absorb(shard.profile, ids);
         self.counters.absorb(shard.counters, ids);
         self.memory.absorb(shard.memory, ids, shift);
+        self.files.absorb(shard.files, ids);
         self.noise.absorb(shard.noise, ids);
         self.stops.absorb(shard.stops, ids, shift);
         add(&mut self.lost_events, shard.lost_events);
@@ -172,6 +189,7 @@ impl Sums {
         self.profile.fold(&plan.folding);
         self.counters.fold(&plan.folding);
         self.memory.fold(&plan.folding);
+        self.files.fold(&plan.folding);
         self.noise.fold(&plan.folding);
         self.stops.fold(&plan.folding);
         self.folded.threads += plan.counts.threads;

@@ -17,7 +17,7 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use weft_model::SyncLog;
 use weft_model::align::{RankFiles, align_by_logs};
-use weft_proto::{FileIds, Progress, Selection, Trace, Translation};
+use weft_proto::{FileIds, Progress, Trace, Translation};
 
 pub use self::file::Rejection;
 use self::shard::Shard;
@@ -43,7 +43,7 @@ pub fn is_current(trace: &Trace) -> bool {
 
 /// Writes the digest of `trace`, which is one whole file.
 pub fn write(trace: &Trace, out: &mut dyn Write) -> io::Result<()> {
-    if trace.files().len() != 1 || *trace.selection() != Selection::default() {
+    if trace.files().len() != 1 || !trace.is_whole() {
         return Err(io::Error::new(io::ErrorKind::InvalidInput, "a digest is of one whole file"));
     }
     let store = Store::default();
@@ -134,7 +134,7 @@ impl Digests {
         rejected: &mut dyn FnMut(&Path, Rejection),
     ) -> io::Result<Self> {
         let (files, cores) = (trace.files(), parallel::cores());
-        let is_whole = *trace.selection() == Selection::default();
+        let is_whole = trace.is_whole();
         trace.progress().begin("Checking digests", files.len() as u64);
         let stored = parallel::map(files.len(), cores, |file| {
             let path = path_of(&files[file].path);

@@ -84,7 +84,9 @@ impl Graph {
     /// do not cover the run.
     pub fn of(trace: &Trace) -> Result<Self, Error> {
         let (selection, (_, to)) = (trace.selection(), trace.span());
-        let is_cut = selection.from.is_some() || selection.to.is_some();
+        // A model knows its threads' ranks, and nothing else to choose them by.
+        let is_chosen = selection.ranks.is_empty() && !trace.selects_all_processes();
+        let is_cut = selection.from.is_some() || selection.to.is_some() || is_chosen;
         let (mut states, mut modelled) = (Vec::new(), Vec::new());
         for file in trace.files().iter().filter(|file| !file.checkpoints.is_empty()) {
             let events_until = file.ending.map_or(0, |end| end.events_until_ns);

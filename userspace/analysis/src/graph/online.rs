@@ -9,7 +9,7 @@ use super::merge::merge;
 use super::tracker::Tracker;
 use super::{CHECKPOINT, Graph};
 use crate::diagnosis::eviction::{Eviction, evict_communicators};
-use crate::summary::Report;
+use crate::summary::{CallNode, Report};
 use crate::{Analyser, Rules};
 
 /// How often the model releases what it holds. This follows the events' times and not their arrival, so
@@ -19,6 +19,8 @@ const TICK_NS: Nanos = 100_000_000;
 /// samples. A long run samples ever more of them.
 const FUNCTIONS_KEPT: usize = 20;
 const CALL_TREE_SHARE: u64 = 100;
+/// It keeps this many threads, files and calls on files.
+const ROWS_KEPT: usize = 100;
 
 pub(super) struct Driver {
     model: Model,
@@ -192,16 +194,29 @@ impl Online {
 
 fn prune(report: &mut Report) {
     report.functions.truncate(FUNCTIONS_KEPT);
-    let roots = report.call_tree.iter().filter(|node| node.parent.is_none());
+    report.threads.truncate(ROWS_KEPT);
+    report.file_calls.truncate(ROWS_KEPT);
+    if report.files.len() > ROWS_KEPT {
+        report.quality.notes.push(format!(
+            "The summary has the {ROWS_KEPT} files that took longest, of {}.",
+            report.files.len()
+        ));
+        report.files.truncate(ROWS_KEPT);
+    }
+    [&mut report.call_tree, &mut report.off_cpu_tree].into_iter().for_each(prune_tree);
+}
+
+fn prune_tree(tree: &mut Vec<CallNode>) {
+    let roots = tree.iter().filter(|node| node.parent.is_none());
     let least = roots.map(|node| node.total_ns).sum::<u64>() / CALL_TREE_SHARE;
     let mut new_index: Vec<Option<u32>> = Vec::new();
-    for mut node in std::mem::take(&mut report.call_tree) {
+    for mut node in std::mem::take(tree) {
         let parent = node.parent.map(|parent| new_index.get(parent as usize).copied().flatten());
         let is_kept = node.total_ns >= least && parent != Some(None);
-        new_index.push(is_kept.then_some(report.call_tree.len() as u32));
+        new_index.push(is_kept.then_some(tree.len() as u32));
         if is_kept {
             node.parent = parent.flatten();
-            report.call_tree.push(node);
+            tree.push(node);
         }
     }
 }

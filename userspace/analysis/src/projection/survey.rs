@@ -168,6 +168,8 @@ impl Survey {
         }
         if !trace.selection().ranks.is_empty() {
             notes.push("Waits for ranks outside --ranks keep their measured lengths.".into());
+        } else if !trace.selects_all_processes() {
+            notes.push("Waits for the processes that are not selected keep their measured lengths.".into());
         }
         Ok(notes)
     }

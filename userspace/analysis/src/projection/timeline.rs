@@ -83,6 +83,9 @@ pub(super) fn retime(trace: &Trace, timeline: &Timeline, scenario: &str, end: Na
         match &mut kind {
             Kind::Sample { .. }
             | Kind::Slept { .. }
+            | Kind::Blocked { .. }
+            | Kind::Woken { .. }
+            | Kind::KernelStack { .. }
             | Kind::Faults { .. }
             | Kind::Counter { .. }
             | Kind::Resident { .. }

@@ -7,8 +7,26 @@ use weft_model::*;
 use weft_proto::varint::{Decoder, Encoder};
 use weft_proto::*;
 
-use super::log::{COLLECTIVE, COMMAND, Log, Reader, Record, SYNC, SyncRecord};
+use super::log::{COLLECTIVE, COMMAND, Log, Reader, Record, SLEEP, SYNC, SyncRecord};
 use super::spill::BLOCK_BYTES;
+use crate::timeline::Timelines;
+
+/// A thread that is joined for less than one part in this many of its life may have been told to stop, unseen.
+const JOINED_PARTS: u64 = 20;
+
+/// Whether the end of `sleep` moves with the thread that ended it.
+fn is_dependency(sleep: &Sleep, timelines: &Timelines, definitions: &Definitions) -> bool {
+    let life = |id: ThreadId| timelines.lives.get(id.index());
+    life(sleep.woken.thread).and_then(|waker| waker.span).is_some_and(|(born, died)| match sleep.kind {
+        SleepKind::Join => sleep.ns >= (died - born) / JOINED_PARTS,
+        // What a launcher does is no part of a parallel program's run.
+        SleepKind::Start => {
+            life(sleep.origin.thread).is_some_and(|it| !it.works)
+                || definitions.process_of(sleep.origin.thread) == definitions.process_of(sleep.woken.thread)
+        }
+        _ => true,
+    })
+}
 
 /// What the log leaves out of a sync interval.
 #[derive(Clone, Copy, Default)]
@@ -28,11 +46,14 @@ pub(crate) struct Block {
     broken: Vec<(usize, (Nanos, Nanos))>,
     collectives: Vec<(CommId, Pattern)>,
     commands: Vec<Command>,
+    sleeps: Vec<Sleep>,
     /// The earliest time that it names.
     earliest: Nanos,
 }
 
-pub(crate) struct BlockWriter<F> {
+pub(crate) struct BlockWriter<'a, F> {
+    timelines: &'a Timelines,
+    definitions: &'a Definitions,
     records: Encoder,
     block: Block,
     earliest: Nanos,
@@ -40,9 +61,11 @@ pub(crate) struct BlockWriter<F> {
     send: F,
 }
 
-impl<F: FnMut(Block)> BlockWriter<F> {
-    pub fn new(send: F) -> Self {
+impl<'a, F: FnMut(Block)> BlockWriter<'a, F> {
+    pub fn new(timelines: &'a Timelines, definitions: &'a Definitions, send: F) -> Self {
         Self {
+            timelines,
+            definitions,
             records: Encoder::default(),
             block: Block::default(),
             earliest: Nanos::MAX,
@@ -72,7 +95,7 @@ impl<F: FnMut(Block)> BlockWriter<F> {
     }
 }
 
-impl<F: FnMut(Block)> SyncObserver for BlockWriter<F> {
+impl<F: FnMut(Block)> SyncObserver for BlockWriter<'_, F> {
     #[inline(always)]
     fn sync(&mut self, sync: &PendingSync) {
         let mut out = self.record(sync.from).output();
@@ -118,6 +141,24 @@ impl<F: FnMut(Block)> SyncObserver for BlockWriter<F> {
         self.block.collectives.push((collective.comm, collective.pattern));
     }
 
+    fn sleep(&mut self, sleep: &Sleep) {
+        let waker = if is_dependency(sleep, self.timelines, self.definitions) {
+            sleep.woken.thread
+        } else {
+            ThreadId::NONE
+        };
+        let mut out = self.record(sleep.origin.time).output();
+        out.put(SLEEP | (sleep.kind as u64) << 3);
+        out.put(sleep.origin.thread.0);
+        out.put_time(sleep.resumed);
+        [waker.0, sleep.object.0].into_iter().for_each(|id| out.put(id));
+        [sleep.origin.time, sleep.woken.time]
+            .into_iter()
+            .for_each(|time| out.put(sleep.resumed.saturating_sub(time)));
+        drop(out);
+        self.block.sleeps.push(*sleep);
+    }
+
     fn command(&mut self, command: &Command) {
         let block = self.record(command.origin.time);
         let mut out = block.output();
@@ -154,7 +195,7 @@ pub(crate) struct BlockReader {
 }
 
 impl BlockReader {
-    /// Adds `block` to `log`, and gives `observer` its intervals with their waits, its collectives and its commands.
+    /// Adds `block` to `log`, and gives `observer` its intervals with their waits, its collectives, sleeps and commands.
     /// Calls have no entry time and at most 65,535 bytes, and the members of a collective no call.
     pub fn read(
         &mut self,
@@ -166,7 +207,7 @@ impl BlockReader {
         log.push(&block.records, block.earliest);
         self.records.load(|bytes| *bytes = block.records);
         let (mut details, mut broken) = (block.details.iter().enumerate(), &block.broken[..]);
-        let mut patterns = block.collectives.iter();
+        let (mut patterns, mut sleeps) = (block.collectives.iter(), block.sleeps.iter());
         let (mut commands, observer) = (block.commands.iter(), &mut (log, observer));
         let Self { reader, records, sync, members, collectives } = self;
         reader.read(
@@ -209,6 +250,10 @@ impl BlockReader {
                 }
                 Record::Command { .. } => {
                     commands.next().into_iter().for_each(|it| observer.command(it, definitions))
+                }
+                Record::Sleep(record) => {
+                    observer.0.add_sleep(&record);
+                    sleeps.next().into_iter().for_each(|it| observer.sleep(it, definitions))
                 }
                 Record::Horizon(_) => {}
             },

@@ -6,7 +6,7 @@ use weft_proto::*;
 
 use super::clock::Clock;
 use super::lanes::Lanes;
-use super::log::{Record, SyncRecord};
+use super::log::{Record, SleepRecord, SyncRecord};
 use super::stretching::{Clocks, Thread};
 use super::{
     Detail, DeviceCommand, Ends, Network, Outcome, ProcessTime, Recording, Scenario, Timeline, WhatIf,
@@ -27,6 +27,8 @@ pub(super) struct Engine<'a, const N: usize> {
     measured_transfers: Lanes<N>,
     /// By [`WaitKind`]: before any time where no thread waits in that way, and otherwise 0.
     unneeded: [Lanes<N>; WaitKind::ALL.len()],
+    /// Each lane's [`WhatIf::without_sleep`].
+    spared_sleeps: [Option<(u8, NameId)>; N],
     /// A network on which they take time.
     network: Option<Network>,
     /// The threads that are yet to start, and the time of the first.
@@ -66,6 +68,7 @@ impl<'a, const N: usize> Engine<'a, N> {
                 let is_unneeded = |lane: &WhatIf| lane.without_wait == Some(WaitKind::ALL[kind]);
                 Lanes(lanes.map(|lane| if is_unneeded(lane) { f64::NEG_INFINITY } else { 0.0 }))
             }),
+            spared_sleeps: lanes.map(|lane| lane.without_sleep.map(|(kind, object)| (kind as u8, object))),
             network: scenario.network.filter(|network| *network != Network::IDEAL),
             births: &recording.births,
             next_birth: 0,
@@ -116,6 +119,7 @@ impl<'a, const N: usize> Engine<'a, N> {
             Record::Horizon(_) if self.detail == Detail::Timeline => {}
             Record::Horizon(horizon) => self.clocks.retention.horizon = horizon,
             Record::Sync(sync) => self.sync(sync),
+            Record::Sleep(sleep) => self.sleep(sleep),
             Record::Collective(members) => {
                 let mut latest = Lanes::EARLIEST;
                 for &member in members {
@@ -192,6 +196,30 @@ impl<'a, const N: usize> Engine<'a, N> {
         }
     }
 
+    /// A thread that need not sleep any more is spared the time that waking it took, too.
+    #[inline(never)]
+    fn sleep(&mut self, SleepRecord { thread: id, from, woken, to, kind, object }: SleepRecord) {
+        self.thread(id, to);
+        if !woken.thread.is_some() || from >= woken.time {
+            return;
+        }
+        let (met, retention) = (self.projected(woken), self.clocks.retention);
+        let clock = &mut self.clocks.threads[id.index()].clock;
+        let (left, passed, entered) = (clock.rewind(to), clock.rewind(woken.time), clock.rewind(from));
+        let (mut ready, mut end) = (entered, entered);
+        for lane in (0..N).filter(|&lane| self.spared_sleeps[lane] != Some((kind, object))) {
+            if met.0[lane] > entered.0[lane] {
+                (ready.0[lane], end.0[lane]) = (met.0[lane], met.0[lane] + left.0[lane] - passed.0[lane]);
+            }
+        }
+        clock.pin(from, entered, retention);
+        clock.extend(woken.time, ready, retention);
+        clock.extend(to, end, retention);
+        if let Some(totals) = self.clocks.totals.get_mut(id.index()) {
+            totals.time[Api::Unknown] += (end - left).0[0];
+        }
+    }
+
     /// When the command ends that `thread` needs. For a need that is no longer known, the thread's own time stands in.
     #[inline(never)]
     fn end_of_command(&self, thread: ThreadId, need: &Dependency) -> Lanes<N> {
@@ -251,11 +279,14 @@ impl<'a, const N: usize> Engine<'a, N> {
     /// Those of each lane.
     pub fn ends(&self) -> [Ends; N] {
         std::array::from_fn(|lane| {
-            let spans = self.recording.enders.iter().filter_map(|ender @ &(id, end)| {
-                let (start, projected) = self.starts.get(&id)?;
-                let replayed = (self.timeline.on_trace(projected.0[lane]), self.projected_end(ender)[lane]);
-                Some((self.recording.definitions.process_of(id), [(*start, end), replayed]))
-            });
+            let spans = self.recording.enders.iter().chain(&self.recording.other_enders).filter_map(
+                |ender @ &(id, end)| {
+                    let (start, projected) = self.starts.get(&id)?;
+                    let replayed =
+                        (self.timeline.on_trace(projected.0[lane]), self.projected_end(ender)[lane]);
+                    Some((self.recording.definitions.process_of(id), [(*start, end), replayed]))
+                },
+            );
             Ends(spans.collect())
         })
     }

@@ -12,16 +12,18 @@ use super::spill::Spill;
 use crate::diagnosis::activity::Activity;
 
 // A record's first number has its kind in two bits, a sync interval's `paused` in the next, and then how many needs,
-// members or earlier commands end the record.
+// members or earlier commands end the record, or a sleep's kind.
 pub(super) const SYNC: u64 = 0;
 pub(super) const COLLECTIVE: u64 = 1;
 pub(super) const COMMAND: u64 = 2;
+pub(super) const SLEEP: u64 = 3;
 
 pub(super) enum Record<'a> {
     /// No later record names a time before this.
     Horizon(Nanos),
     Sync(SyncRecord<'a>),
     Collective(&'a [Point]),
+    Sleep(SleepRecord),
     Command {
         serial: u64,
         id: CommandId,
@@ -29,6 +31,18 @@ pub(super) enum Record<'a> {
         after: &'a [u64],
         run: Option<DeviceCommand>,
     },
+}
+
+/// What a replay needs of a [`Sleep`].
+pub(super) struct SleepRecord {
+    pub thread: ThreadId,
+    pub from: Nanos,
+    /// Its thread is none if the sleep is to keep its length.
+    pub woken: Point,
+    pub to: Nanos,
+    /// Its [`SleepKind`] as a number.
+    pub kind: u8,
+    pub object: NameId,
 }
 
 /// A [`SyncInterval`], whose needs must all be read before the next record.
@@ -78,6 +92,8 @@ pub(crate) struct Log {
     horizons: Vec<Nanos>,
     /// Each wait's end, thread and causing thread.
     pub(super) jumps: Spill,
+    /// The thread that created each thread, where that was seen.
+    pub(super) creators: FxHashMap<ThreadId, ThreadId>,
     pub(super) device_ns: FxHashMap<(ProcessId, Activity), Nanos>,
 }
 
@@ -85,10 +101,7 @@ impl Observer for Log {
     #[inline(always)]
     fn wait(&mut self, wait: &Wait, _: &Definitions) {
         if wait.cause.is_some() && wait.cause != wait.origin.thread && wait.from < wait.to {
-            let mut out = self.jumps.record().output();
-            out.put_time(wait.to);
-            out.put(wait.origin.thread.0);
-            out.put(wait.cause.0);
+            self.jump(wait.to, wait.origin.thread, wait.cause);
         }
     }
 
@@ -102,6 +115,21 @@ impl Observer for Log {
 }
 
 impl Log {
+    #[inline(always)]
+    fn jump(&mut self, time: Nanos, waiter: ThreadId, cause: ThreadId) {
+        let mut out = self.jumps.record().output();
+        out.put_time(time);
+        out.put(waiter.0);
+        out.put(cause.0);
+    }
+
+    pub(super) fn add_sleep(&mut self, &SleepRecord { thread, woken, kind, .. }: &SleepRecord) {
+        if woken.thread.is_some() {
+            self.jump(woken.time, thread, woken.thread);
+            self.creators.extend((kind == SleepKind::Start as u8).then_some((thread, woken.thread)));
+        }
+    }
+
     /// Adds a block of records, of which none names a time before `earliest`.
     pub(super) fn push(&mut self, records: &[u8], earliest: Nanos) {
         self.records.push_block(records);
@@ -172,6 +200,13 @@ impl Reader {
                     }
                     self.collectives += 1;
                     each(Record::Collective(&self.members));
+                }
+                SLEEP => {
+                    let (thread, to, waker, object) = (input.id(), input.time(), input.id(), input.id());
+                    let [from, time] = [(); 2].map(|()| to - input.number());
+                    drop(input);
+                    let (woken, kind) = (Point { time, thread: waker }, (head >> 3) as u8);
+                    each(Record::Sleep(SleepRecord { thread, from, woken, to, kind, object }));
                 }
                 _ => {
                     drop(input);

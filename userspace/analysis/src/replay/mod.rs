@@ -16,10 +16,11 @@ mod stretching;
 mod tests;
 
 use rustc_hash::FxHashMap;
-use weft_model::{Dependency, WaitKind};
+use weft_model::{Dependency, SleepKind, WaitKind};
 use weft_proto::*;
 
 use crate::Error;
+use crate::diagnosis::jobs::Jobs;
 use crate::diagnosis::naming::Cost;
 use crate::parallel;
 use crate::timeline::Timelines;
@@ -85,11 +86,16 @@ pub(crate) struct WhatIf {
     pub has_ideal_network: bool,
     /// No thread waits in this way.
     pub without_wait: Option<WaitKind>,
+    /// No thread sleeps in this way on the lock of this name.
+    pub without_sleep: Option<(SleepKind, NameId)>,
 }
 
 impl WhatIf {
     pub fn is_empty(&self) -> bool {
-        self.cuts.is_empty() && !self.has_ideal_network && self.without_wait.is_none()
+        self.cuts.is_empty()
+            && !self.has_ideal_network
+            && self.without_wait.is_none()
+            && self.without_sleep.is_none()
     }
 }
 
@@ -110,7 +116,7 @@ impl Ends {
 impl Scenario<'_> {
     fn what_if(&self, cuts: &[Cost]) -> WhatIf {
         let has_ideal_network = self.network == Some(Network::IDEAL);
-        WhatIf { cuts: cuts.into(), has_ideal_network, without_wait: None }
+        WhatIf { cuts: cuts.into(), has_ideal_network, ..Default::default() }
     }
 }
 
@@ -193,12 +199,19 @@ pub struct Recording<'a> {
     progress: &'a Progress,
     /// The threads whose ends make the run's, with their measured ends.
     enders: Vec<(ThreadId, Nanos)>,
+    /// The same for the other programs of a whole system.
+    other_enders: Vec<(ThreadId, Nanos)>,
     /// Each thread's start, in order: its time, the thread, and the thread that its start follows.
     births: Vec<(Nanos, ThreadId, ThreadId)>,
 }
 
 impl<'a> Recording<'a> {
-    pub(crate) fn new(mut log: Log, timelines: Timelines, trace: &'a Trace) -> Result<Self, Error> {
+    pub(crate) fn new(
+        mut log: Log,
+        timelines: Timelines,
+        jobs: &Jobs,
+        trace: &'a Trace,
+    ) -> Result<Self, Error> {
         log.close()?;
         let definitions = trace.definitions();
         let lives = timelines
@@ -210,12 +223,8 @@ impl<'a> Recording<'a> {
         lives.sort_by_key(|(span, id, _)| (span.0, *id));
         // Only a process's first working thread can end the run: helpers sleep until they are told to go.
         let (mut leaders, mut parents, mut enders) = (FxHashMap::default(), FxHashMap::default(), Vec::new());
-        let busiest = lives.iter().max_by_key(|(_, _, life)| life.computed_ns).map(|(_, id, _)| *id);
-        let any_works = lives.iter().any(|(_, _, life)| life.works);
         let (mut last_ended, mut previous_step) = ((0, ThreadId::NONE), ThreadId::NONE);
-        for &((from, to), id, _) in
-            lives.iter().filter(|(_, id, life)| life.works || !any_works && busiest == Some(*id))
-        {
+        for &((from, to), id, _) in lives.iter().filter(|(_, _, life)| life.works) {
             if *leaders.entry(definitions.process_of(id)).or_insert(id) == id {
                 // Programs that a script runs one after the other each start when the last has ended.
                 previous_step = if from >= last_ended.0 { last_ended.1 } else { previous_step };
@@ -224,8 +233,19 @@ impl<'a> Recording<'a> {
                 enders.push((id, to));
             }
         }
+        // In a plain program, any thread that is busy can.
+        let (mut other_enders, has_parallel_job) = (Vec::new(), !enders.is_empty());
+        for (index, job) in jobs.all.iter().enumerate().filter(|(_, job)| job.is_plain) {
+            let threads = job.workers.iter().flat_map(|worker| &worker.threads);
+            let ends = threads.filter_map(|&id| Some((id, timelines.lives.get(id.index())?.span?.1)));
+            if index == jobs.largest && !has_parallel_job { &mut enders } else { &mut other_enders }
+                .extend(ends);
+        }
         let birth = |&((time, _), id, _): &((Nanos, Nanos), ThreadId, _)| {
-            let parent = parents.get(&id).or_else(|| leaders.get(&definitions.process_of(id)));
+            let parent = parents
+                .get(&id)
+                .or(log.creators.get(&id))
+                .or_else(|| leaders.get(&definitions.process_of(id)));
             (time, id, parent.copied().unwrap_or_default())
         };
         let births = lives.iter().map(birth).collect();
@@ -236,6 +256,7 @@ impl<'a> Recording<'a> {
             timelines,
             progress: trace.progress(),
             enders,
+            other_enders,
             births,
         })
     }

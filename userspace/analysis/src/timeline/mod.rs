@@ -67,7 +67,6 @@ pub(crate) struct FileBlocks {
 pub(crate) struct Life {
     /// Its first and last moment.
     pub span: Option<(Nanos, Nanos)>,
-    pub computed_ns: Nanos,
     /// It has called a runtime to do parallel work.
     pub works: bool,
     /// Its part of [`Timelines::strands`].
@@ -101,11 +100,8 @@ impl Timelines {
         let pooled = timeline.pooled.into_iter();
         self.pooled
             .extend(pooled.map(|(strand, stack, count)| (first + strand as usize, ids.id(stack), count)));
-        let computing =
-            self.strands[first..].iter().filter(|it| matches!(it.activity, Activity::Compute { .. }));
         *grown(&mut self.lives, thread.index()) = Life {
             span: timeline.span.map(|(from, to)| (shift.apply(from), shift.apply(to))),
-            computed_ns: computing.map(|strand| strand.total_ns).sum(),
             works: timeline.works,
             strands: first..self.strands.len(),
             file,

@@ -83,6 +83,9 @@ pub struct Args {
     /// Whose stacks --all reads
     #[arg(long, value_enum, default_value = "api")]
     stacks: Stacks,
+    /// Under --all, read the stacks and the files' paths of these processes too, by program name or pid
+    #[arg(long, value_name = "NAME|PID", value_delimiter = ',', conflicts_with_all = ["command", "pid", "job"])]
+    detail: Vec<String>,
     /// Also record this function of the program's own. Repeat it for more
     #[arg(long, value_name = "SYMBOL")]
     function: Vec<String>,
@@ -171,6 +174,7 @@ impl Args {
         options.terminating = Some(&signals::TERMINATING);
         options.inject = self.inject;
         options.all_stacks = self.stacks == Stacks::All;
+        options.details.clone_from(&self.detail);
         if let Some(Budget(share)) = self.budget {
             (options.budget, options.budget_wrappers) = (share, true);
         }

@@ -22,6 +22,8 @@ pub struct Snapshot {
     pub calls: Vec<Hot>,
     /// Device kernels, hottest first.
     pub kernels: Vec<Hot>,
+    /// Files, hottest first.
+    pub files: Vec<Hot>,
     /// The one that would have gained most since the attach.
     pub action: Option<Action>,
     /// The costliest since the attach.
@@ -51,6 +53,12 @@ pub struct Process {
     pub on_cpu: Option<f64>,
     /// The cores that they waited for.
     pub runnable: Option<f64>,
+    /// How many of its threads waited for storage, on average.
+    pub storage: Option<f64>,
+    /// The same for a lock, a pipe or a server.
+    pub held_up: Option<f64>,
+    /// It has no MPI, OpenMP or OpenCL runtime.
+    pub is_plain: bool,
     /// Its scheduler state, with its system call.
     pub state: String,
     /// The library call that it is in.
@@ -72,6 +80,8 @@ pub struct Shares {
     pub openmp: f64,
     /// In OpenCL.
     pub opencl: f64,
+    /// Waiting for a CPU or asleep. Only a plain process has this apart.
+    pub off_cpu: f64,
     /// They come from stacks, since no call of the process was traced.
     pub estimated: bool,
 }
@@ -106,7 +116,7 @@ pub struct Rate {
     pub iterations_per_s: f64,
 }
 
-/// A call or kernel, summed over processes.
+/// A call, kernel or file, summed over processes.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 #[non_exhaustive]
@@ -171,11 +181,12 @@ impl Snapshot {
             job.main_loop = job.main_loop.or(node.main_loop);
             job.calls.extend(node.calls);
             job.kernels.extend(node.kernels);
+            job.files.extend(node.files);
             job.action = job.action.into_iter().chain(node.action).max_by(|a, b| a.gain.total_cmp(&b.gain));
             job.finding = job.finding.into_iter().chain(node.finding).max_by_key(|finding| finding.cost_ns);
             node.notes.into_iter().for_each(|note| job.note(note));
         }
-        (job.calls, job.kernels) = (hottest(job.calls), hottest(job.kernels));
+        (job.calls, job.kernels, job.files) = (hottest(job.calls), hottest(job.kernels), hottest(job.files));
         job.sort();
         job
     }
@@ -185,6 +196,11 @@ impl Snapshot {
         if !self.notes.contains(&note) {
             self.notes.push(note);
         }
+    }
+
+    /// Whether none of its processes has a runtime.
+    pub fn is_plain(&self) -> bool {
+        self.processes.iter().all(|process| process.is_plain)
     }
 
     /// The hosts that its processes run on.
@@ -208,7 +224,8 @@ impl Snapshot {
 
     /// The mean share of time in the program's own code, and whether that is an estimate.
     pub fn efficiency(&self) -> Option<(f64, bool)> {
-        let times: Vec<_> = self.processes.iter().filter_map(|process| process.time).collect();
+        let times: Vec<_> =
+            self.processes.iter().filter(|it| !it.is_plain).filter_map(|it| it.time).collect();
         let sum: f64 = times.iter().map(|time| time.compute).sum();
         (!times.is_empty()).then(|| (sum / times.len() as f64, times.iter().any(|time| time.estimated)))
     }

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use weft_analysis::graph::{Online, Place};
 use weft_analysis::names::plain_name;
-use weft_analysis::summary::{ProcessRow, Report};
+use weft_analysis::summary::{FileRow, ProcessRow, Report};
 use weft_model::{Peer, Sched, Status};
 use weft_proto::schema::ChunkKind;
 use weft_proto::{
@@ -114,18 +114,15 @@ impl Watch {
             process.rank.is_some()
                 || by_process[id].iter().any(|status| self.seen(status.thread).last_call.is_some())
         };
-        let has_runtime = |id: &ProcessId| {
-            let modules = definitions.processes[*id].modules.iter();
-            modules.map(|&module| &definitions.modules[module.into()]).any(|module| module.defines_api)
-        };
         // Launchers and shells are left out where there is something better to show.
         let mut shown: Vec<_> = by_process.keys().copied().filter(is_parallel).collect();
         if shown.is_empty() {
-            shown.extend(by_process.keys().copied().filter(has_runtime));
+            shown.extend(by_process.keys().copied().filter(|id| has_runtime(*id, definitions)));
         }
-        if shown.is_empty() && definitions.hosts.iter().all(|(_, host)| host.mode() != weft_proto::Mode::All)
-        {
-            shown.extend(by_process.keys());
+        if shown.is_empty() {
+            let is_judged =
+                |pid| !definitions.is_whole_system() || report.jobs.iter().any(|job| job.pids.contains(pid));
+            shown.extend(by_process.keys().filter(|id| is_judged(&definitions.processes[**id].pid)));
         }
         let finding = report.findings.first().map(|finding| Finding {
             kind: finding.kind.clone(),
@@ -170,6 +167,15 @@ impl Watch {
                 });
                 hottest(timed)
             }),
+            files: self.growth(|report| {
+                let count =
+                    |row: &FileRow| row.reads + row.writes + row.syncs + row.opens + row.metadata_calls;
+                hottest(report.files.iter().map(|row| Hot {
+                    name: row.path.clone(),
+                    count: count(row),
+                    total_ns: row.total_ns,
+                }))
+            }),
             action,
             finding,
             notes: Vec::new(),
@@ -195,9 +201,10 @@ impl Watch {
     }
 
     fn growth(&self, totals: impl Fn(&Report) -> Vec<Hot>) -> Vec<Hot> {
-        let before = totals(&self.before.report);
+        let before =
+            BTreeMap::from_iter(totals(&self.before.report).into_iter().map(|row| (row.name.clone(), row)));
         hottest(totals(&self.latest.report).into_iter().map(|row| {
-            let old = before.iter().find(|old| old.name == row.name).cloned().unwrap_or_default();
+            let old = before.get(&row.name).cloned().unwrap_or_default();
             Hot {
                 count: row.count.saturating_sub(old.count),
                 total_ns: row.total_ns.saturating_sub(old.total_ns),
@@ -238,15 +245,25 @@ impl Watch {
         let is_traced = process.lane() != Lane::None && self.seen(status.thread).last_call.is_some();
         let is_unseen = call.as_ref().is_some_and(|call| call.from_stack);
         let measured = measured_shares(&old, &new).filter(|_| is_traced && !is_unseen);
+        let (on_cpu, runnable) = (cores(|row| row.on_cpu_ns), cores(|row| row.runnable_ns));
+        let (storage, held_up) = (cores(|row| row.storage_ns), cores(|row| row.held_up_ns));
+        let is_plain = process.lane() == Lane::None && !has_runtime(id, definitions);
+        // Threads that are idle count only until they fill one thread's time.
+        let wanted = [on_cpu, runnable, storage, held_up].into_iter().flatten().sum::<f64>().max(1.0);
+        let plain = on_cpu.filter(|_| is_plain).map(|on_cpu| on_cpu / wanted);
+        let plain = plain.map(|compute| Shares { compute, off_cpu: 1.0 - compute, ..Default::default() });
         Process {
             host: definitions.hosts[process.host_id()].name.clone(),
             pid: process.pid,
             rank: process.rank,
             world_size: process.world_size,
             name: process.name.clone(),
-            time: measured.or_else(|| self.estimated_shares(status.thread)),
-            on_cpu: cores(|row| row.on_cpu_ns),
-            runnable: cores(|row| row.runnable_ns),
+            time: plain.or(measured).or_else(|| self.estimated_shares(status.thread)),
+            on_cpu,
+            runnable,
+            storage,
+            held_up,
+            is_plain,
             state: state(status, definitions),
             call,
             stack: stack::functions(&callers, definitions),
@@ -311,6 +328,13 @@ impl Watch {
     }
 }
 
+fn has_runtime(process: ProcessId, definitions: &Definitions) -> bool {
+    definitions.processes[process]
+        .modules
+        .iter()
+        .any(|&module| definitions.modules[module.into()].defines_api)
+}
+
 #[inline]
 fn see(threads: &mut BTreeMap<ThreadId, Seen>, event: &Event, definitions: &Definitions) {
     match event.kind {
@@ -338,6 +362,12 @@ fn see(threads: &mut BTreeMap<ThreadId, Seen>, event: &Event, definitions: &Defi
             }
             (seen.stack, seen.stack_time, seen.place) = (stack, event.time, place);
         }
+        // A plain process may never run or sleep for long enough to have any other stack.
+        Kind::Blocked { stack, .. }
+            if stack.is_some() && !has_runtime(definitions.process_of(event.thread), definitions) =>
+        {
+            threads.entry(event.thread).or_default().stack = stack
+        }
         Kind::ThreadEnd {} => drop(threads.remove(&event.thread)),
         _ => {}
     }
@@ -346,7 +376,7 @@ fn see(threads: &mut BTreeMap<ThreadId, Seen>, event: &Event, definitions: &Defi
 fn shares(times: [u64; 4], estimated: bool) -> Option<Shares> {
     let total: f64 = times.iter().map(|&ns| ns as f64).sum();
     let [compute, mpi, openmp, opencl] = times.map(|ns| ns as f64 / total);
-    (total > 0.0).then_some(Shares { compute, mpi, openmp, opencl, estimated })
+    (total > 0.0).then_some(Shares { compute, mpi, openmp, opencl, off_cpu: 0.0, estimated })
 }
 
 fn measured_shares(old: &ProcessRow, new: &ProcessRow) -> Option<Shares> {

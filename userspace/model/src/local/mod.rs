@@ -10,6 +10,7 @@ mod openmp;
 mod plain_call;
 mod polls;
 mod scheduler;
+mod sleeps;
 mod status;
 mod threads;
 
@@ -150,6 +151,7 @@ impl<P: Peers> Local<P> {
             if let Sched::Runnable(holder) = thread.sched {
                 used.threads.insert(holder);
             }
+            used.threads.extend(thread.sleep.as_ref().map(|open| open.sleep.woken.thread));
             used.threads.extend(thread.idle.map(|(_, fork)| fork.thread));
             used.threads.extend(thread.released.map(|(_, need)| need.met.thread));
         }
@@ -166,6 +168,7 @@ impl<P: Peers> Local<P> {
         folding.processes.values().for_each(|id| grown(&mut self.processes, id.index()).excluded = true);
         for process in &mut self.processes {
             process.last_handover.thread = folding.thread(process.last_handover.thread);
+            process.asks_for_gil = folding.thread(process.asks_for_gil);
             process.last_task_end.thread = folding.thread(process.last_task_end.thread);
         }
         self.openmp.fold(folding);
@@ -231,7 +234,10 @@ impl<P: Peers> Local<P> {
             Kind::Switch { cpu, prev, state, next } => {
                 self.switch(time, (host, cpu), prev, state, next, definitions)
             }
-            Kind::Wake { thread, target_cpu, .. } => self.wake(time, thread, target_cpu, definitions),
+            Kind::Wake { waker, thread, target_cpu, .. } => {
+                self.wake(time, thread, target_cpu, definitions);
+                self.note_waker(thread, Point { time, thread: waker }, definitions);
+            }
             Kind::Interrupt { cpu, name, span_ns, .. } => self.interrupt(time, (host, cpu), name, span_ns),
             Kind::Executed { queue, command, timing, fit, start, end, .. } => {
                 let [start, end] = [start, end].map(|at| definitions.device_to_trace(host, fit, at));
@@ -247,14 +253,25 @@ impl<P: Peers> Local<P> {
                 }
             }
             // It says nothing of the thread that carries it.
-            Kind::Resident { .. } => {}
+            Kind::Resident { .. } | Kind::KernelStack { .. } => {}
             Kind::Lost { span_ns, .. } if !id.is_some() => self.lose(event, span_ns, definitions),
             _ if !self.admit(id, time, matches!(kind, Kind::ThreadBegin { .. }), definitions) => {}
             Kind::Lost { span_ns, .. } => self.lose(event, span_ns, definitions),
+            Kind::Blocked { on, object, stack, kernel } => self.block(id, time, on, (object, stack, kernel)),
+            Kind::Woken { by } => self.note_channel(id, by),
             Kind::ThreadBegin { state, cpu } => {
+                self.threads[id.index()].is_new = state == State::Runnable;
+                // /proc shows the threads that wait for a CPU as running on it too.
+                let is_taken = self.cpus.get(&(host, cpu)).is_some_and(|cpu| cpu.holder.is_some());
+                let at = (state == State::Running).then_some(cpu);
+                let state = if is_taken && at.is_some() && definitions.hosts[host].wakes {
+                    State::Runnable
+                } else {
+                    state
+                };
                 // Scheduler events that came first know better than a reading of /proc.
                 if self.threads[id.index()].sched == Sched::Unknown && definitions.hosts[host].switches {
-                    self.schedule(id, time, Sched::Unknown, state, (state == State::Running).then_some(cpu));
+                    self.schedule(id, time, Sched::Unknown, state, at);
                 }
             }
             _ => {
@@ -364,6 +381,9 @@ impl<P: Peers> Local<P> {
             Kind::SyscallExit { result, .. } => {
                 self.cut_slice(id, time);
                 self.end_syscall(id, time, false, (-4095..0).contains(&result));
+            }
+            Kind::Accessed { access, file, stack, bytes } => {
+                self.access(Origin { stack, ..here }, access, file, bytes)
             }
             Kind::Sample { stack, in_kernel, .. } => {
                 self.buffer.push(Item::Sample(self.sample(id, time, stack, in_kernel, definitions)))

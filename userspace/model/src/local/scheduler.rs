@@ -2,8 +2,9 @@
 
 use weft_proto::{Definitions, HostId, NameId, Nanos, State, ThreadId};
 
+use super::threads::Thread;
 use super::{Local, Peers};
-use crate::output::Sched;
+use crate::output::{Point, Sched};
 
 #[derive(Default)]
 pub(crate) struct Cpu {
@@ -46,6 +47,16 @@ impl<P: Peers> Local<P> {
         };
     }
 
+    /// If another thread than `holder` was thought to have the CPU, the kernel has hidden when that one left it.
+    fn lose_holder(&mut self, time: Nanos, at: (HostId, u32), holder: ThreadId) {
+        let Some(id) = self.cpus.get(&at).map(|cpu| cpu.holder).filter(|id| *id != holder) else { return };
+        let is_running = |it: &&mut Thread| (it.sched, it.cpu) == (Sched::Running, Some(at.1));
+        if let Some(thread) = self.threads.get_mut(id.index()).filter(is_running) {
+            (thread.sched, thread.cpu) = (Sched::Unknown, None);
+            self.cut_slice(id, time);
+        }
+    }
+
     pub(crate) fn switch(
         &mut self,
         time: Nanos,
@@ -55,10 +66,27 @@ impl<P: Peers> Local<P> {
         next: ThreadId,
         definitions: &Definitions,
     ) {
+        if definitions.hosts[at.0].wakes {
+            self.lose_holder(time, at, prev);
+            // It may have left another CPU unseen, and then has not run there since.
+            let elsewhere = self.threads.get(next.index()).and_then(|it| it.cpu).filter(|cpu| *cpu != at.1);
+            if let Some(cpu) =
+                elsewhere.filter(|cpu| self.cpus.get(&(at.0, *cpu)).is_some_and(|it| it.holder == next))
+            {
+                self.lose_holder(time, (at.0, cpu), ThreadId::NONE);
+            }
+        }
         if self.admit(next, time, false, definitions) {
             let was =
                 if definitions.hosts[at.0].wakes { Sched::Runnable(ThreadId::NONE) } else { Sched::Unknown };
             self.schedule(next, time, was, State::Running, Some(at.1));
+            self.resume(next, time, !prev.is_some(), definitions);
+            let pid = |id| definitions.processes[definitions.process_of(id)].pid;
+            let is_exec =
+                definitions.process_of(prev) != definitions.process_of(next) && pid(prev) == pid(next);
+            if state == State::Dead && is_exec {
+                self.start(next, Point { time, thread: prev });
+            }
         }
         let cpu = self.cpus.entry(at).or_default();
         cpu.holder = next;

@@ -3,6 +3,7 @@
 use weft_proto::*;
 
 use super::polls::Polling;
+use super::sleeps::OpenSleep;
 use super::{Local, Peers};
 use crate::output::*;
 
@@ -88,6 +89,11 @@ pub(crate) struct Thread {
     pub polling: Option<Polling>,
     /// Its sleep since its last call or poll.
     pub slept_ns: Nanos,
+    pub sleep: Option<Box<OpenSleep>>,
+    /// It has been created, and has yet to be woken or to run.
+    pub is_new: bool,
+    /// When a system call last used a file.
+    pub last_access: Nanos,
     /// It belongs to an OpenMP pool.
     pub worker: bool,
     /// Since when it has had no region, and the call that ran its last one.
@@ -132,6 +138,8 @@ pub(crate) struct Process {
     pub last_task_end: Point,
     /// The last call that could let another thread out of a doacross wait, a `copyprivate` or a reduction.
     pub last_handover: Point,
+    /// The last thread whose timeout woke it while it waited for the GIL.
+    pub asks_for_gil: ThreadId,
 }
 
 impl Process {
@@ -168,7 +176,11 @@ impl<P: Peers> Local<P> {
         let main = definitions.threads[id].tid == defined.pid && defined.exec_count == 0;
         let since = if !born && (self.cut || main) { birth.max(self.start).min(time) } else { time };
         // Only the threads that were there before the tracing can be in an unseen call.
-        let lost = if self.cut { !born } else { defined.joined_late && !process.has_called };
+        let lost = if self.cut {
+            !born && defined.lane() != Lane::None
+        } else {
+            defined.joined_late && !process.has_called
+        };
         if process.threads.is_empty() && !lost {
             process.begun = Some(since);
         }
@@ -250,6 +262,7 @@ impl<P: Peers> Local<P> {
 
     pub(crate) fn end_thread(&mut self, id: ThreadId, time: Nanos, definitions: &Definitions) {
         self.cut_slice(id, time);
+        self.end_sleep(id, time);
         self.end_syscall(id, time, true, false);
         self.abandon_frames(id, 0, time, definitions);
         self.end_idle(id, time);

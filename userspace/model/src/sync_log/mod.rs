@@ -1,7 +1,7 @@
 //! The model in two steps, joined by a log of synchronisation points.
 //!
 //! A [`ShardModel`] follows some processes of one file, and needs no other's events. It logs their MPI events, their
-//! OpenMP and device dependencies, and their device commands. [`match_logs`] merges the logs of all shards by time,
+//! OpenMP and device dependencies, their sleeps and their device commands. [`match_logs`] merges the logs of all shards by time,
 //! and matches them. The logs are in the ids and the clock of their file alone.
 
 mod reader;
@@ -17,6 +17,7 @@ use crate::matching::{Matcher, Ranks};
 use crate::mpi_event::MpiEvent;
 use crate::output::{Call, Collective, Command, Observer, Region, Slice, Unmatched};
 use crate::reorder::{Item, MpiObserver, PendingSync, ReorderBuffer, SyncObserver};
+use crate::system::Sleep;
 
 /// The fields that all records from one place in the program share: their kind, and these flags.
 mod head {
@@ -43,6 +44,7 @@ mod head {
     pub const TEAM_BARRIER: u32 = 11;
     pub const COMMAND: u32 = 12;
     pub const MEMBER: u32 = 13;
+    pub const SLEEP: u32 = 14;
 }
 
 /// Where a shard's results go. While the reorder buffer holds nothing, they pass it by.
@@ -160,6 +162,10 @@ impl<O: SyncObserver> SyncObserver for Matched<'_, O> {
 
     fn command(&mut self, command: &Command) {
         self.0.command(command);
+    }
+
+    fn sleep(&mut self, sleep: &Sleep) {
+        self.0.sleep(sleep);
     }
 }
 

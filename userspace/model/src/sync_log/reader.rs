@@ -9,6 +9,7 @@ use crate::matching::Matcher;
 use crate::mpi_event::{CallEnd, MpiEvent, MpiKind};
 use crate::output::*;
 use crate::reorder::{Item, PendingSync, ReorderBuffer};
+use crate::system::{Sleep, SleepKind};
 
 /// How many commands a later record can still name: in all shards, and at least in each. For barriers, it is the latter.
 const RECENT: usize = 1 << 18;
@@ -307,6 +308,7 @@ impl<'a, B: FnMut(&mut Vec<u8>)> SyncReader<'a, B> {
                 drop(fields);
                 match kind {
                     head::LOCAL_SYNC => self.local_sync(shape, &mut to.buffer),
+                    head::SLEEP => self.sleep(shape, &mut to.buffer),
                     head::TEAM_BARRIER => self.team_barrier(&mut to.buffer),
                     _ => {
                         to.commands += 1;
@@ -344,6 +346,16 @@ impl<'a, B: FnMut(&mut Vec<u8>)> SyncReader<'a, B> {
             };
             buffer.depend(sync, Dependency { kind: choice(WaitKind::ALL, tag >> 2), met, source, bytes: 0 });
         }
+    }
+
+    #[inline(never)]
+    fn sleep(&mut self, shape: Shape, buffer: &mut ReorderBuffer) {
+        let mut fields = self.fields();
+        let (origin, time, resumed) = (shape.origin(fields.earlier()), fields.earlier(), fields.earlier());
+        let begun = Sleep::new(origin, choice(&SleepKind::ALL, fields.input.number()));
+        let (woken, object, ns) = (Point { time, thread: fields.id() }, fields.id(), fields.input.number());
+        let (wake_ns, paused) = (fields.input.number(), shape.has(head::PAUSED));
+        buffer.push(Item::Sleep(Box::new(Sleep { woken, resumed, object, ns, wake_ns, paused, ..begun })));
     }
 
     #[inline(never)]

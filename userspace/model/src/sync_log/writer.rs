@@ -12,6 +12,7 @@ use crate::FlatMap;
 use crate::mpi_event::{MpiEvent, MpiKind};
 use crate::output::*;
 use crate::reorder::{MpiObserver, PendingSync, SyncObserver};
+use crate::system::Sleep;
 
 /// Small, because the matcher holds a block of every shard.
 const BLOCK_BYTES: usize = 4000;
@@ -236,6 +237,18 @@ impl<F: FnMut(&[u8])> SyncObserver for SyncWriter<F> {
             fields.time(need.met.time);
             fields.out.put(need.met.thread.0);
         }
+    }
+
+    fn sleep(&mut self, sleep: &Sleep) {
+        let mut fields =
+            self.begin(head::SLEEP | flag(sleep.paused, head::PAUSED), sleep.resumed, &sleep.origin);
+        [sleep.origin.time, sleep.woken.time, sleep.resumed]
+            .into_iter()
+            .for_each(|time| fields.earlier(time));
+        [sleep.kind as u32, sleep.woken.thread.0, sleep.object.0]
+            .into_iter()
+            .for_each(|id| fields.out.put(id));
+        [sleep.ns, sleep.wake_ns].into_iter().for_each(|ns| fields.out.put(ns));
     }
 
     fn collective(&mut self, barrier: &Collective) {

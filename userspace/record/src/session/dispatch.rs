@@ -33,7 +33,13 @@ impl Session {
                 self.on_uprobe(pid, tid, time, record)
             }
             layout::PYTHON_CODE => table.learn_python_code(pid, record.body),
+            layout::FILE_PATH => table.files.learn(record),
             _ if record.time < recording.host.start_ns => {}
+            layout::KERNEL_STACK => {
+                if let Some(kernel) = &sources.kernel {
+                    table::on_kernel_stack(table, recording, (pid, tid), record, &kernel.symbols)
+                }
+            }
             layout::PYTHON_FRAMES => {
                 let thread = table.thread(&mut recording.out, (pid, tid), time);
                 thread.into_iter().for_each(|thread| thread.calls.add_python_frames(record))
@@ -48,7 +54,7 @@ impl Session {
             layout::SYSCALL_ENTER | layout::SYSCALL_EXIT => {
                 // An entry that was held back can have missed its round.
                 let record = &Record { time: time.max(*last_round), ..*record };
-                table::on_syscall(table, recording, budget, (pid, tid), record, syscall_costs().logged_ns)
+                table::on_syscall(table, recording, budget, (pid, tid), record, syscall_costs())
             }
             layout::SYSCALLS_COUNTED => table::on_counted_syscalls(
                 table,

@@ -240,6 +240,10 @@ impl Session {
         let known = self.options.door.as_ref().map_or(self.recording.host.exit_status, RankListener::status);
         self.recording.host.exit_status = self.control.command_status().or(known);
         let has_survivors = !self.table.pids().is_empty();
+        for process in self.table.all_mut() {
+            let since = |earlier| Some(procfs::cpu_time(process.about.pid)?.saturating_sub(earlier));
+            process.about.cpu_ns = process.earlier_cpu_ns.and_then(since);
+        }
         for pid in self.table.pids() {
             self.table.end(&mut self.recording, pid, end, Ending::Recording);
         }

@@ -19,8 +19,8 @@ use crate::sources::Sources;
 use crate::sources::kernel::{self, Kernel, Lack};
 use crate::sources::perf::{self, Perf};
 use crate::sources::rendezvous::Rendezvous;
-use crate::table::ProcessTable;
 use crate::table::buffers::Shards;
+use crate::table::{Details, ProcessTable};
 use crate::writer::TraceWriter;
 use crate::{Error, Options, Probes, Target, clock, launch, privileges, procfs, setting};
 
@@ -57,6 +57,7 @@ impl Session {
             }
             _ => {}
         }
+        let details = Details::of(&options)?;
         privileges::make_room();
         let mut host = setting::host();
         options.job.iter().for_each(|job| job.describe(&mut host));
@@ -76,6 +77,7 @@ impl Session {
                 Target::All => TRACED,
                 _ => 0,
             },
+            detailed: details.kernel_names(),
             cpus: host.cpus.iter().max().map_or(1, |last| last + 1),
         };
         let (kernel, no_bpf) = match (Kernel::load(&wanted), need_for_bpf(&options)) {
@@ -119,11 +121,7 @@ impl Session {
             .filter(|_| options.door.is_none())
             .and_then(|pid| pidfd_open(Pid::from_raw(pid as i32)?, PidfdFlags::empty()).ok());
         let mut session = Self {
-            table: ProcessTable::new(
-                flags,
-                !matches!(options.target, Target::All) || options.all_stacks,
-                command,
-            ),
+            table: ProcessTable::new(flags, details, command),
             probes: ProbeManager::new(uprobes, &options, pauses),
             control: Control::new(exit).map_err(Error::system("start the event loop"))?,
             sources: Sources::new(kernel, perf, rendezvous),
@@ -179,6 +177,7 @@ impl Session {
         sources.skip_losses();
         let (start, is_sampled) = (recording.read_clock(), sources.perf.is_some());
         (recording.host.start_ns, self.last_round) = (start, start);
+        recording.earlier_busy_ns = matches!(options.target, Target::All).then(procfs::busy_time).flatten();
         recording.host.switches = sources.sees_processes();
         recording.host.sample_period_ns = if is_sampled { perf::period(options.rate) } else { 0 };
         self.pacer.note_change(start);

@@ -25,7 +25,9 @@ impl ProcessTable {
         let id: ProcessId = recording.out.new_id();
         let command = if about.command.is_empty() { vec![about.name.clone()] } else { about.command.clone() };
         let about = schema::Process { id: id.0, host: 1, traced: true, command, ..about };
-        let mut process = Box::new(Process::new(about, self.details_all));
+        let is_named = self.details.names(about.pid, &about.name);
+        self.flags.iter().filter(|_| is_named).for_each(|flags| flags.mark_if_alive(about.pid, STACKS));
+        let mut process = Box::new(Process::new(about, is_named || self.details.is_everyone()));
         process.publish(&mut recording.out, 0);
         self.processes.entry(process.about.pid).insert_entry(process).into_mut()
     }
@@ -201,7 +203,7 @@ impl ProcessTable {
             child.is_fork = true;
             if let Some(parent) = parent {
                 (child.is_detailed, child.has_inline_library) =
-                    (parent.is_detailed, parent.has_inline_library);
+                    (parent.is_detailed || child.is_detailed, parent.has_inline_library);
                 child.has_reported = parent.has_reported;
                 (child.calls.sites, child.calls.inline_apis) =
                     (parent.calls.sites.clone(), parent.calls.inline_apis.clone());

@@ -2,22 +2,27 @@
 
 pub mod buffers;
 mod bystanders;
+mod details;
+mod files;
 mod generated;
 mod lifecycle;
 mod memory;
 mod process;
 mod python;
 mod scheduler;
+mod sleeps;
 mod threads;
 
 use rustc_hash::FxHashMap;
 use weft_proto::{Nanos, schema};
 
 use self::bystanders::Bystanders;
+pub use self::details::Details;
+use self::files::Files;
 pub use self::generated::PerfMap;
 pub use self::process::{Loaded, Process, Thread};
 pub use self::scheduler::{half_switched, interrupted, switched, woken};
-pub use self::threads::{on_counted_syscalls, on_stack, on_syscall};
+pub use self::threads::{on_counted_syscalls, on_kernel_stack, on_stack, on_syscall};
 use crate::modules::Modules;
 use crate::recording::Recording;
 use crate::sources::kernel::ProcessFlags;
@@ -49,6 +54,7 @@ pub struct Ended {
 pub struct ProcessTable {
     pub processes: FxHashMap<u32, Box<Process>>,
     pub modules: Modules,
+    pub files: Files,
     /// How many processes there have been.
     pub count: u64,
     /// One that made library calls, or had a fault, has ended with a status other than 0.
@@ -60,8 +66,7 @@ pub struct ProcessTable {
     retired: schema::Ended,
     bystanders: Bystanders,
     flags: Option<ProcessFlags>,
-    /// Whether every process's settings and stacks may be read, and not only those of one with a runtime.
-    details_all: bool,
+    details: Details,
     /// The last number that a Python interpreter was given.
     last_interpreter: u32,
     /// Python code objects of processes that are yet to be known, by pid.
@@ -72,8 +77,8 @@ pub struct ProcessTable {
 }
 
 impl ProcessTable {
-    pub fn new(flags: Option<ProcessFlags>, details_all: bool, command: Option<u32>) -> Self {
-        Self { flags, details_all, command, has_rendezvous: command.is_some(), ..Self::default() }
+    pub fn new(flags: Option<ProcessFlags>, details: Details, command: Option<u32>) -> Self {
+        Self { flags, details, command, has_rendezvous: command.is_some(), ..Self::default() }
     }
 
     pub fn contains(&self, pid: u32) -> bool {

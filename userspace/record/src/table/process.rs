@@ -3,15 +3,18 @@
 use rustc_hash::FxHashMap;
 use weft_decode::{Context, ModuleIndex, Output, ProcessCalls, ThreadCalls, ThreadStreams};
 use weft_proto::{
-    FrameId, FunctionId, Kind, Lane, Nanos, Outcome, ProcessId, State, StreamKind, ThreadId, schema,
+    FrameId, FunctionId, Kind, Lane, NameId, Nanos, Outcome, ProcessId, StackId, State, StreamKind, ThreadId,
+    schema,
 };
 use weft_symbols::maps::Mapping;
+use weft_wire::layout::LONG_SLEEP_NS;
 use weft_wire::raw::Record;
 
 use super::buffers::Buffer;
 use super::generated::Generated;
 use super::memory::Memory;
 use super::python::Interpreter;
+use super::sleeps::{Futexes, Sites};
 use crate::procfs;
 use crate::recording::Recording;
 
@@ -42,6 +45,9 @@ pub struct Thread {
     pub syscall: Option<Syscall>,
     pub counted: Option<CountedSyscalls>,
     pub is_asleep: bool,
+    /// Since when and where it has slept, if its stack is known.
+    pub asleep_at: Option<(Nanos, StackId)>,
+    pub sites: Sites,
     /// When it left its CPU, if it has not been seen on one since.
     pub left_cpu: Option<Nanos>,
     /// What recording has cost it, and what its wrappers have that the budget has yet to hear of.
@@ -81,8 +87,17 @@ impl Thread {
         }
     }
 
+    /// Its sleep, if any, is over.
+    pub fn wake(&mut self, out: &mut Output, time: Nanos) {
+        let slept = self.asleep_at.take().map(|(since, stack)| (stack, time.saturating_sub(since)));
+        if let Some((stack, span_ns)) = slept.filter(|(_, span_ns)| *span_ns >= LONG_SLEEP_NS) {
+            self.streams.push(out, StreamKind::Samples, time, Kind::Slept { stack, span_ns });
+        }
+    }
+
     /// It has been given a CPU.
     pub fn resume(&mut self, out: &mut Output, time: Nanos) {
+        self.wake(out, time);
         (self.is_asleep, self.left_cpu) = (false, None);
         if self.syscall.is_some_and(|syscall| syscall.ends_on_waking) {
             self.end_syscall(out, time, 0);
@@ -163,6 +178,11 @@ pub struct Process {
     pub interpreter: Option<Interpreter>,
     pub generated: Option<Generated>,
     pub memory: Memory,
+    pub futexes: Futexes,
+    /// The files that its page faults have slept for, by inode number.
+    pub mapped_files: FxHashMap<u64, NameId>,
+    /// Its CPU time as the recording began, if it was running then.
+    pub earlier_cpu_ns: Option<Nanos>,
     pub in_inner_namespace: Option<bool>,
     pub loaded: Vec<Loaded>,
     /// The modules for which no lane has been chosen.
@@ -206,6 +226,8 @@ impl Process {
             syscall: None,
             counted: None,
             is_asleep: false,
+            asleep_at: None,
+            sites: Sites::default(),
             left_cpu: None,
             overhead_ns: 0,
             unbilled: 0,

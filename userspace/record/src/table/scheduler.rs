@@ -1,6 +1,6 @@
 //! The events of each CPU: switches, wake-ups and interrupts.
 
-use weft_proto::{Kind, Nanos, State, ThreadId};
+use weft_proto::{Channel, Kind, Nanos, State, ThreadId};
 use weft_wire::layout;
 use weft_wire::raw::{self, Record};
 
@@ -67,9 +67,10 @@ pub fn switched(table: &mut ProcessTable, recording: &mut Recording, record: &Re
             thread.syscall = Some(Syscall { function, ends_on_waking: true });
             thread.emit(out, time, Kind::SyscallEnter { function });
         }
+        table.blocked(recording, (leaving.pid, leaving.tid), record);
     }
     if let Some(thread) = table.get_mut(coming.pid).and_then(|process| process.threads.get_mut(&coming.tid)) {
-        thread.resume(out, time);
+        thread.resume(&mut recording.out, time);
     }
 }
 
@@ -93,11 +94,26 @@ pub fn woken(table: &mut ProcessTable, recording: &mut Recording, record: &Recor
     let (time, cpu) = (record.time, record.head.cpu.into());
     // The thread that an interrupt happened to stop is not the waker.
     let waker = match record.head.extra {
-        0 => identify(table, recording, &Task::parse(record.body), time),
-        _ => ThreadId::NONE,
+        layout::BY_INTERRUPT => ThreadId::NONE,
+        _ => identify(table, recording, &Task::parse(record.body), time),
     };
-    let thread = identify(table, recording, &Task::parse(record.rest(4)), time);
-    recording.out.on_cpu(cpu, time, Kind::Wake { cpu, waker, thread, target_cpu: record.word(8) as u32 });
+    let task = Task::parse(record.rest(4));
+    let (thread, out) = (identify(table, recording, &task, time), &mut recording.out);
+    out.on_cpu(cpu, time, Kind::Wake { cpu, waker, thread, target_cpu: record.word(8) as u32 });
+    let Some(thread) = table.get_mut(task.pid).and_then(|process| process.threads.get_mut(&task.tid)) else {
+        return;
+    };
+    thread.wake(out, time);
+    let by = match record.head.extra {
+        layout::BY_PIPE_WRITER => Channel::PipeWriter,
+        layout::BY_PIPE_READER => Channel::PipeReader,
+        layout::BY_SERVER => Channel::Server,
+        layout::BY_CLIENT => Channel::Client,
+        layout::BY_PEER => Channel::Peer,
+        layout::BY_EXIT => Channel::Exit,
+        _ => return,
+    };
+    thread.emit(out, time, Kind::Woken { by });
 }
 
 pub fn interrupted(
@@ -156,7 +172,14 @@ mod tests {
             match kind {
                 layout::SWITCH => switched(&mut table, &mut recording, record, false),
                 layout::INTERRUPT => interrupted(&mut table, &mut recording, &mut budget, (pid, pid), record),
-                _ => on_syscall(&mut table, &mut recording, &mut budget, (pid, pid), record, 0),
+                _ => on_syscall(
+                    &mut table,
+                    &mut recording,
+                    &mut budget,
+                    (pid, pid),
+                    record,
+                    Default::default(),
+                ),
             }
         }
         let id = table.thread(&mut recording.out, (pid, pid), 80).unwrap().id();

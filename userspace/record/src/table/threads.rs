@@ -11,6 +11,7 @@ use super::process::{CountedSyscalls, Syscall};
 use super::{ProcessTable, Thread};
 use crate::procfs;
 use crate::recording::Recording;
+use crate::sources::kernel::{KernelSymbols, SyscallCosts};
 use crate::sources::queue::{self, Queue};
 
 impl ProcessTable {
@@ -30,6 +31,7 @@ impl ProcessTable {
         let own_cpu = rustix::thread::sched_getcpu() as u32;
         let mut stacks = Queue::default();
         let Some(process) = self.processes.get_mut(&pid) else { return };
+        process.earlier_cpu_ns = procfs::cpu_time(pid).filter(|_| process.was_running);
         let (was_running, reads_stacks) = (process.was_running, process.was_running && process.is_detailed);
         for (tid, stat) in
             procfs::tids(pid).into_iter().filter_map(|tid| Some((tid, procfs::Stat::read(pid, tid)?)))
@@ -54,22 +56,27 @@ impl ProcessTable {
     }
 }
 
-/// The entry or the exit of a system call, which costs its thread `cost_ns` in all.
+/// The entry or the exit of a system call.
 pub fn on_syscall(
     table: &mut ProcessTable,
     Recording { out, .. }: &mut Recording,
     budget: &mut impl CostAccount,
-    ids: (u32, u32),
+    (pid, tid): (u32, u32),
     record: &Record,
-    cost_ns: Nanos,
+    costs: SyscallCosts,
 ) {
     let (time, is_hidden) = (record.time, budget.hides_syscalls(record.time));
-    let Some(thread) = table.thread(out, ids, time) else { return };
+    table.thread(out, (pid, tid), time);
+    let Some(thread) = table.processes.get_mut(&pid).and_then(|it| it.threads.get_mut(&tid)) else { return };
     thread.seen_running(out, record);
     if record.head.kind == layout::SYSCALL_EXIT {
+        if record.head.extra != layout::CALL_OTHER && thread.syscall.is_some() {
+            budget.charge_syscall(thread, costs.file_ns);
+            table.files.accessed(out, thread, record);
+        }
         return thread.end_syscall(out, time, record.word(0) as i64);
     }
-    budget.charge_syscall(thread, cost_ns);
+    budget.charge_syscall(thread, costs.logged_ns);
     if !is_hidden {
         let function = out.syscall(record.head.function);
         thread.syscall = Some(Syscall { function, ends_on_waking: false });
@@ -95,10 +102,24 @@ pub fn on_counted_syscalls(
     }
 }
 
+/// The kernel's part of the stack that follows.
+pub fn on_kernel_stack(
+    table: &mut ProcessTable,
+    Recording { out, shared, kernel_frames, .. }: &mut Recording,
+    ids: (u32, u32),
+    record: &Record,
+    symbols: &KernelSymbols,
+) {
+    let Some(thread) = table.thread(out, ids, record.time) else { return };
+    let stack =
+        kernel_frames.stack(&mut shared.code, out, record.body, |address| symbols.function_at(address));
+    thread.sites.add_kernel_stack(stack, record.time);
+}
+
 /// A handler that reports a fault raises its signal again within this time.
 const HANDLER_NS: Nanos = 2_000_000_000;
 
-/// A sample, or the stack of a long sleep, an allocation or a signal. With `syscalls_hidden`, being in the kernel says nothing of page faults.
+/// A sample, or the stack of a site, an allocation or a signal. With `syscalls_hidden`, being in the kernel says nothing of page faults.
 pub fn on_stack(
     table: &mut ProcessTable,
     recording: &mut Recording,
@@ -159,9 +180,14 @@ pub fn on_stack(
         stack = returning.or(thread.calls.open_path()).unwrap_or(stack);
     }
     let kind = match record.head.extra {
+        layout::STACK_OF_SITE => return thread.sites.learn(record.word(4), stack, time),
         layout::STACK_OF_SLEEP => Kind::Slept { stack, span_ns: record.word(4) },
         layout::STACK_OF_ALLOCATION => Kind::Allocated { stack, bytes: record.word(4) },
         reason => {
+            let kernel = thread.sites.take_kernel_stack(time);
+            if kernel.is_some() && reason == queue::STACK_OF_KERNEL_SAMPLE {
+                thread.streams.push(out, StreamKind::Samples, time, Kind::KernelStack { stack: kernel });
+            }
             let in_kernel = reason == queue::STACK_OF_KERNEL_SAMPLE && !syscalls_hidden;
             Kind::Sample { stack, cpu: record.head.cpu.into(), in_kernel }
         }

@@ -1,4 +1,4 @@
-//! The sampled time as a flame graph, with its roots on top, and by function.
+//! Flame graphs, with their roots on top, and the sampled time by function.
 
 use std::cmp::Reverse;
 
@@ -16,13 +16,10 @@ const MIN_PARENT_WIDTH: f64 = 12.0;
 const MAX_FUNCTIONS: usize = 15;
 
 pub(super) fn section(page: &mut Page, report: &Report) {
-    let total = sum(report.call_tree.iter().filter(|node| node.parent.is_none()).map(|node| node.total_ns));
-    if total == 0 {
-        return;
-    }
+    let (Some(svg), total) = (graph(&report.call_tree), total(&report.call_tree)) else { return };
     let caption = "Time on a CPU by call path, estimated from stack samples of all processes. Callers are above \
-                   what they call. Libraries that spin while they wait show here too. Point at a frame for its figures.";
-    page.section("Code").figure(&graph(&report.call_tree, total), caption);
+                   what they call, and the kernel's frames are orange. Libraries that spin while they wait show here too. Point at a frame for its figures.";
+    page.section("Code").figure(&svg, caption);
     let cells = |row: &FunctionRow| {
         let [own, all] = [row.self_ns, row.total_ns].map(|time| units::percent(share(time, total)));
         let [min, mean, max] =
@@ -49,8 +46,9 @@ pub(super) fn section(page: &mut Page, report: &Report) {
 }
 
 /// The runtimes have the hues that they have among the ranks. Other names vary a little, to tell them apart.
-fn colour(function: &str) -> String {
+fn colour(function: &str, in_kernel: bool) -> String {
     let (hue, saturation) = match weft_apis::Api::of_frame(function.trim_start_matches('[')) {
+        _ if in_kernel => (40, 80),
         Some(api) => api.descriptor().colour,
         None if function.starts_with('[') || function.contains("+0x") => (215, 10),
         None => (150, 36),
@@ -70,7 +68,13 @@ fn unqualified(mut function: &str, letters: usize) -> &str {
     function
 }
 
-fn graph(nodes: &[CallNode], total: u64) -> String {
+fn total(nodes: &[CallNode]) -> u64 {
+    sum(nodes.iter().filter(|node| node.parent.is_none()).map(|node| node.total_ns))
+}
+
+/// `None` if the tree has no time.
+pub(super) fn graph(nodes: &[CallNode]) -> Option<String> {
+    let total = Some(total(nodes)).filter(|total| *total > 0)?;
     // The last list holds the roots.
     let mut children = vec![Vec::new(); nodes.len() + 1];
     for (index, node) in nodes.iter().enumerate() {
@@ -84,7 +88,7 @@ fn graph(nodes: &[CallNode], total: u64) -> String {
     while let Some((parent, depth, mut x, end)) = pending.pop() {
         children[parent].sort_by_key(|&index| Reverse(nodes[index].total_ns));
         for &index in &children[parent] {
-            let CallNode { function, total_ns, .. } = &nodes[index];
+            let CallNode { function, total_ns, in_kernel, .. } = &nodes[index];
             let (part, y) = (share(*total_ns, total), depth as f64 * ROW);
             let width = (part * WIDTH).min(end - x);
             if width < 1.0 {
@@ -96,7 +100,7 @@ fn graph(nodes: &[CallNode], total: u64) -> String {
                 units::duration(*total_ns),
                 units::percent(part)
             );
-            chart::block(&mut frames, [x, y, width - 0.6, ROW - 1.0], &colour(function), &tip);
+            chart::block(&mut frames, [x, y, width - 0.6, ROW - 1.0], &colour(function, *in_kernel), &tip);
             if let letters @ 3.. = ((width - 6.0) / LETTER) as usize {
                 chart::label(
                     &mut frames,
@@ -114,5 +118,5 @@ fn graph(nodes: &[CallNode], total: u64) -> String {
     }
     let mut svg = chart::open_svg(WIDTH, depth_reached as f64 * ROW);
     put!(svg, "<g class=\"flame\">{frames}</g></svg>");
-    svg
+    Some(svg)
 }

@@ -9,6 +9,7 @@ mod matrix;
 mod memory;
 mod page;
 mod processes;
+mod system;
 mod tables;
 
 use weft_analysis::summary::{Efficiency, Report};
@@ -33,6 +34,7 @@ pub fn report(report: &Report, activity_graph: Option<&str>) -> String {
     report.quality.notes.iter().for_each(|note| _ = page.warning(note));
     actions::section(&mut page, report);
     findings::section(&mut page, report);
+    system::machine(&mut page, report);
     actions::jobs(&mut page, report);
     efficiency(&mut page, &report.efficiency);
     processes::section(&mut page, report);
@@ -40,6 +42,8 @@ pub fn report(report: &Report, activity_graph: Option<&str>) -> String {
     matrix::section(&mut page, report);
     matrix::sizes(&mut page, report);
     flame::section(&mut page, report);
+    system::sleeps(&mut page, report);
+    system::files(&mut page, report);
     memory::section(&mut page, report);
     tables::regions(&mut page, report);
     activity::section(&mut page, report);
@@ -54,6 +58,9 @@ pub fn report(report: &Report, activity_graph: Option<&str>) -> String {
 
 /// Names the program rather than its launcher.
 fn title(report: &Report) -> String {
+    if report.machine.is_some() {
+        return "weft report: the whole system".into();
+    }
     let program = report.processes.iter().find(|process| process.time.is_some()).or(report.processes.first());
     program.map_or("weft report".into(), |program| format!("weft report: {}", program.name))
 }

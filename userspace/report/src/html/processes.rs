@@ -145,4 +145,5 @@ fn scheduler(page: &mut Page, report: &Report) {
     ];
     page.heading("The scheduler's account").table(&headers, rows.iter().take(MAX_ROWS).map(cells));
     page.rest(rows.len(), MAX_ROWS, "processes that waited less for a CPU or did no parallel work");
+    page.top_rows(crate::system::threads(report), "threads");
 }

@@ -5,7 +5,7 @@ mod tables;
 use weft_analysis::summary::{Efficiency, Finding, Quality, Report, Site};
 use weft_analysis::units::{count, duration, percent};
 
-use crate::{advice, fit, safe};
+use crate::{advice, fit, safe, system};
 
 /// How a text report starts.
 pub const SIGNATURE: &str = "weft report: ";
@@ -126,8 +126,10 @@ fn finding(index: usize, finding: &Finding, report: &Report, screen: Screen) -> 
 /// How the run ended, the quality, the efficiency, the top actions and the top findings, within the screen's height.
 pub fn answer(report: &Report, screen: Screen) -> Vec<String> {
     let program = report.processes.iter().find(|row| row.time.is_some()).map(|row| row.command.clone());
-    let command = if report.command.is_empty() {
-        program.unwrap_or("a recording".into())
+    let command = if report.machine.is_some() {
+        "the whole system".into()
+    } else if report.command.is_empty() {
+        program.or(report.processes.first().map(|row| row.command.clone())).unwrap_or("a recording".into())
     } else {
         report.command.join(" ")
     };
@@ -158,6 +160,7 @@ pub fn answer(report: &Report, screen: Screen) -> Vec<String> {
         screen.width,
     ));
     lines.extend(overhead(&report.quality).into_iter().flat_map(|text| wrap("", &text, screen.width)));
+    lines.extend(report.machine.iter().flat_map(|machine| wrap("", &system::account(machine), screen.width)));
     let lead = if jobs > 0 { "In the largest job: " } else { "" };
     lines.extend(efficiency(&report.efficiency).into_iter().flat_map(|text| wrap(lead, &text, screen.width)));
     let actions = actions(report, screen);

@@ -8,7 +8,7 @@ use weft_analysis::units::{bytes, count, duration};
 
 use super::{Screen, callers};
 use crate::document::{Limit, Table};
-use crate::{advice, computation, fit};
+use crate::{advice, computation, fit, system};
 
 const TABLE_ROWS: usize = 5;
 const BAR_WIDTH: u64 = 20;
@@ -62,6 +62,7 @@ fn summed<K: Ord, const N: usize>(
 
 pub(super) fn tables(lines: &mut Vec<String>, report: &Report, screen: Screen) {
     let known = |ns: Option<u64>| ns.map_or("?".into(), duration);
+    system::groups(report).into_iter().for_each(|groups| show(lines, groups, std::iter::empty(), screen));
     show(lines, computation::lines(report), report.lines.iter().map(|row| row.source.as_deref()), screen);
     let loops = screen.height.is_none().then(|| computation::loops(report));
     for more in
@@ -116,6 +117,13 @@ pub(super) fn tables(lines: &mut Vec<String>, report: &Report, screen: Screen) {
         processes.collect(),
         screen,
     );
+    // On one screen, files are shown only if they take a noticeable part of the run.
+    let files_ns = report.files.iter().fold(0, |sum: u64, row| sum.saturating_add(row.total_ns));
+    let has_files = screen.height.is_none() || files_ns >= report.duration_ns / 50;
+    let files = has_files.then(|| [system::files(report), system::file_calls(report)]);
+    for more in std::iter::once(system::threads(report)).chain(files.into_iter().flatten()) {
+        show(lines, more, std::iter::empty(), screen);
+    }
     let path = report.critical_path.profile.iter().map(|cause| [cause.text.clone(), duration(cause.cost_ns)]);
     table(lines, ["Critical path", "time"], path.collect(), screen);
     for (head, system) in [("Library call", false), ("System call", true)] {

@@ -47,7 +47,12 @@ fn bar(process: &Process) -> Vec<Span<'static>> {
 }
 
 fn hottest(snapshot: &Snapshot, width: u16) -> Vec<Line<'static>> {
-    let lists = [("HOTTEST CALLS", &snapshot.calls), ("HOTTEST KERNELS", &snapshot.kernels)];
+    let first = if snapshot.is_plain() {
+        ("HOTTEST FILES", &snapshot.files)
+    } else {
+        ("HOTTEST CALLS", &snapshot.calls)
+    };
+    let lists = [first, ("HOTTEST KERNELS", &snapshot.kernels)];
     let lists = lists.into_iter().filter(|(_, rows)| !rows.is_empty()).map(|(title, rows)| {
         let rows =
             rows.iter().take(HOT_ROWS).map(|row| Span::raw(format!("{:<52}", text::hot(snapshot, row))));
@@ -98,7 +103,7 @@ pub fn draw(frame: &mut Frame, snapshot: &Snapshot, view: &mut View) {
         Some([_, stack]) => Line::from(format!("    {stack}")),
         None => {
             let process = &snapshot.processes[index];
-            let mut line = Line::from(text::align(&text::figures(process)));
+            let mut line = Line::from(text::align(&text::figures(snapshot, process)));
             line.extend(if has_bars { bar(process) } else { Vec::new() });
             line.push_span(format!("  {}", text::doing(snapshot, process)));
             line
@@ -106,8 +111,8 @@ pub fn draw(frame: &mut Frame, snapshot: &Snapshot, view: &mut View) {
     };
     let titles = match (view.by_stack, has_bars) {
         (true, _) => "BY STACK".into(),
-        (_, true) => format!("{}  {:BAR$}  NOW", text::align(&text::COLUMNS), "TIME"),
-        (_, false) => format!("{}  NOW", text::align(&text::COLUMNS)),
+        (_, true) => format!("{}  {:BAR$}  NOW", text::align(&text::columns(snapshot)), "TIME"),
+        (_, false) => format!("{}  NOW", text::align(&text::columns(snapshot))),
     };
     frame.render_widget(Line::from(format!("weft top   {}", text::headline(snapshot))).bold(), top);
     frame.render_widget(wrapped(verdicts).yellow(), verdict_area);

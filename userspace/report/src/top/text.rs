@@ -10,7 +10,12 @@ const MOST_ROWS: usize = 16;
 /// How many of a stack's innermost functions are shown.
 const STACK_DEPTH: usize = 8;
 
-pub(super) const COLUMNS: [&str; 8] = ["RANK", "PID", "COMPUTE", "MPI", "OMP", "OPENCL", "CPU", "RUNQ"];
+pub(super) fn columns(snapshot: &Snapshot) -> [&'static str; 8] {
+    match snapshot.is_plain() {
+        true => ["", "PID", "COMPUTE", "DISK", "HELD", "", "CPU", "RUNQ"],
+        false => ["RANK", "PID", "COMPUTE", "MPI", "OMP", "OPENCL", "CPU", "RUNQ"],
+    }
+}
 
 pub(super) fn headline(snapshot: &Snapshot) -> String {
     let all: Vec<_> = snapshot.processes.iter().collect();
@@ -29,23 +34,24 @@ pub(super) fn headline(snapshot: &Snapshot) -> String {
     safe(&line)
 }
 
-/// The values of [`COLUMNS`].
-pub(super) fn figures(process: &Process) -> [String; 8] {
+/// The values of the [`columns`].
+pub(super) fn figures(snapshot: &Snapshot, process: &Process) -> [String; 8] {
     let show = |share: Option<f64>, mark: &str| {
         share.map_or("-".into(), |share| format!("{mark}{:.0}%", share * 100.0))
     };
     let time = process.time;
     let mark = if time.is_some_and(|time| time.estimated) { "~" } else { "" };
-    [
-        process.rank.map_or("-".into(), |rank| rank.to_string()),
-        process.pid.to_string(),
-        show(time.map(|time| time.compute), mark),
-        show(time.map(|time| time.mpi), mark),
-        show(time.map(|time| time.openmp), mark),
-        show(time.map(|time| time.opencl), mark),
-        show(process.on_cpu, ""),
-        show(process.runnable, ""),
-    ]
+    let [rank, first, second, third] = match snapshot.is_plain() {
+        true => [String::new(), show(process.storage, ""), show(process.held_up, ""), String::new()],
+        false => [
+            process.rank.map_or("-".into(), |rank| rank.to_string()),
+            show(time.map(|time| time.mpi), mark),
+            show(time.map(|time| time.openmp), mark),
+            show(time.map(|time| time.opencl), mark),
+        ],
+    };
+    let (pid, compute) = (process.pid.to_string(), show(time.map(|time| time.compute), mark));
+    [rank, pid, compute, first, second, third, show(process.on_cpu, ""), show(process.runnable, "")]
 }
 
 pub(super) fn align(cells: &[impl AsRef<str>; 8]) -> String {
@@ -73,7 +79,8 @@ pub(super) fn doing(snapshot: &Snapshot, process: &Process) -> String {
 pub(super) fn hot(snapshot: &Snapshot, row: &Hot) -> String {
     let per_second = |value: u64| (value as f64 * 1e9 / snapshot.interval_ns.max(1) as f64).round() as u64;
     let (count, time) = (units::count(per_second(row.count)), units::duration(per_second(row.total_ns)));
-    format!("{:<26} {count:>9}/s {time:>8}/s", fit(&row.name, 26))
+    let name = row.name.rsplit_once('/').map_or(row.name.as_str(), |(_, name)| name);
+    format!("{:<26} {count:>9}/s {time:>8}/s", fit(name, 26))
 }
 
 /// Each group of processes with one stack: a heading, and then the stack.
@@ -143,9 +150,9 @@ pub fn text(snapshot: &Snapshot) -> String {
     let table = rows
         .iter()
         .take(MOST_ROWS)
-        .map(|process| format!("{}  {}", align(&figures(process)), doing(snapshot, process)));
+        .map(|process| format!("{}  {}", align(&figures(snapshot, process)), doing(snapshot, process)));
     section(
-        &format!("{}  NOW\n", align(&COLUMNS)),
+        &format!("{}  NOW\n", align(&columns(snapshot))),
         table.chain(more(rows.len(), "that compute less")).collect(),
     );
     let stacks = stacks(snapshot);
@@ -154,7 +161,11 @@ pub fn text(snapshot: &Snapshot) -> String {
         .take(MOST_ROWS)
         .map(|[heading, stack]| format!("  {heading}\n      {stack}").trim_end().into());
     section("By stack:\n", groups.chain(more(stacks.len(), "stacks")).collect());
-    for (title, rows) in [("Hottest calls:\n", &snapshot.calls), ("Hottest kernels:\n", &snapshot.kernels)] {
+    for (title, rows) in [
+        ("Hottest calls:\n", &snapshot.calls),
+        ("Hottest kernels:\n", &snapshot.kernels),
+        ("Hottest files:\n", &snapshot.files),
+    ] {
         section(title, rows.iter().take(5).map(|row| format!("  {}", hot(snapshot, row))).collect());
     }
     section("", notes(snapshot));

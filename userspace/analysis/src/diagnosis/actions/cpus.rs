@@ -117,7 +117,7 @@ impl Evidence<'_> {
         Some(Proposal {
             estimate_ns: lost_ns.min(self.run_ns() as f64 - needed_ns),
             spread: [0.7, 1.15],
-            answers: &["shared_core", "oversubscription", "migrations", "low_efficiency"],
+            answers: &["shared_core", "oversubscription", "cpu_starved", "migrations", "low_efficiency"],
             ..Proposal::new(kind, text, cuts)
         })
     }
@@ -213,7 +213,7 @@ impl Evidence<'_> {
             format!("Keep {neighbour} off the job's CPUs, or ask for CPUs that the job has to itself.");
         Some(Proposal {
             spread: [0.75, 1.15],
-            answers: &["noisy_neighbour"],
+            answers: &["noisy_neighbour", "cpu_starved"],
             ..Proposal::new("neighbour", text, cuts)
         })
     }

@@ -6,24 +6,24 @@ use crate::diagnosis::evidence::Evidence;
 use crate::diagnosis::findings::Property;
 
 impl Evidence<'_> {
-    /// Only a sleep that cannot be interrupted is known to be for storage. Any other may be for a pipe or a socket.
     pub(super) fn spare_io(&self, stalls: &Property) -> Option<Proposal> {
-        let stalled = self.working_threads().flat_map(|(id, thread)| {
-            let calls = thread
-                .analysed
-                .blocked
-                .iter()
-                .filter(|(call, _)| call.is_some() && self.name_of(**call) == stalls.name);
-            calls.map(move |(&call, &(_, _, stalled_ns))| (id, Activity::Blocked(call), stalled_ns as f64))
-        });
-        let cuts = Vec::from_iter(stalled.filter(|cut| cut.2 > 0.0));
-        let how =
-            if stalls.name.contains("sync") { "Sync once, at the end" } else { "Use storage that keeps up" };
-        let text = format!(
-            "Stop waiting for storage in {}{}. {how}, or leave it to a thread in the background.",
-            stalls.name,
-            at(&stalls.path)
-        );
+        let is_in_call = |activity| match activity {
+            Activity::Blocked(call) | Activity::Kernel(call) => self.name_of(call) == stalls.name,
+            _ => stalls.is_synchronous,
+        };
+        let cuts = Vec::from_iter(stalls.cuts.iter().copied().filter(|cut| is_in_call(cut.1)));
+        let how = match stalls.name.as_str() {
+            "" if stalls.object.starts_with("page faults") => {
+                "Read the file ahead, or give the program more memory"
+            }
+            "" => return None,
+            name if name.contains("sync") => "Sync less often, or leave it to a thread in the background",
+            _ if stalls.is_synchronous => {
+                "Open the file without O_SYNC or O_DSYNC, and sync once after many writes"
+            }
+            _ => "Use storage that keeps up, or leave it to a thread in the background",
+        };
+        let text = format!("Stop waiting for storage in {}{}. {how}.", stalls.object, at(&stalls.path));
         let proposal = (!cuts.is_empty()).then(|| Proposal::new("io", text, cuts).at(stalls.path.clone()))?;
         Some(Proposal { spread: [0.5, 1.2], answers: &["io_stall"], ..proposal })
     }

@@ -9,6 +9,7 @@ mod hot_code;
 mod io;
 mod memory;
 mod messages;
+mod sleeps;
 mod threads;
 
 use std::cmp::Reverse;
@@ -42,6 +43,8 @@ pub(crate) struct Proposal {
     pub estimate_ns: f64,
     /// What the waits show that it gains, whatever the replay finds.
     known_ns: f64,
+    /// What the CPUs let it gain, whatever the replay finds.
+    most_ns: f64,
     /// The least and the most that the real change gains, as multiples of the gain.
     spread: [f64; 2],
     /// How far sampling may have put the gain off.
@@ -63,6 +66,7 @@ impl Proposal {
             estimate_ns: most_for_a_thread(&cuts),
             change: WhatIf { cuts, ..Default::default() },
             known_ns: 0.0,
+            most_ns: f64::MAX,
             spread: [0.8, 1.1],
             doubt_ns: 0.0,
             beyond_ns: 0.0,
@@ -161,6 +165,7 @@ impl Evidence<'_> {
             self.balance_threads(namer),
         ];
         let mut proposals = Vec::from_iter(single.into_iter().flatten());
+        proposals.extend(self.end_sleeps(properties, namer));
         proposals.extend(self.parallelise(namer));
         proposals.extend(self.optimise(namer));
         for proposal in proposals.iter_mut().filter(|proposal| proposal.action.ranks.is_empty()) {
@@ -194,7 +199,10 @@ pub(crate) fn rank(
     let mut actions: Vec<Action> = Vec::new();
     for (proposal, replayed) in proposals {
         let (job, run) = (proposal.action.job, run_ns(proposal.action.job) as f64);
-        let gain = replayed.map_or(proposal.estimate_ns, |ns| ns as f64).max(proposal.known_ns).min(run);
+        let gain = replayed
+            .map_or(proposal.estimate_ns, |ns| ns as f64)
+            .max(proposal.known_ns)
+            .min(run.min(proposal.most_ns));
         let doubt = NOISE * run + proposal.doubt_ns;
         // Without a replay it is not known whether the time lies on the critical path.
         let low = gain * proposal.spread[0] * if replayed.is_some() { 1.0 } else { 0.5 } - doubt;

@@ -69,6 +69,14 @@ impl Ends<'_> {
     }
 
     pub fn of_job(&self, job: &Job) -> Fate {
+        if job.is_program {
+            let has_ended = job.start.saturating_add(job.run_ns) < self.span.1;
+            return if has_ended {
+                finished()
+            } else {
+                Fate::plain("running", "The recording ended before what it followed did.")
+            };
+        }
         if job.is_plain {
             return self.of_script();
         }
@@ -106,7 +114,7 @@ impl Ends<'_> {
         {
             threads.entry(thread.process).or_default().push(id);
         }
-        let is_whole_system = definitions.hosts.iter().any(|(_, host)| host.mode() == Mode::All);
+        let is_whole_system = definitions.is_whole_system();
         let died = definitions.processes.iter().filter(|(_, it)| it.traced && !is_whole_system).filter_map(
             |(id, it)| {
                 let weight = Death::of(it.exit_status?)?.weight();

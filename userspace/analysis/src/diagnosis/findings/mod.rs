@@ -2,15 +2,17 @@
 
 mod device;
 mod expression;
+mod files;
 mod memory;
 mod patterns;
 mod rules;
+mod sleeps;
 mod system;
 mod waits;
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use weft_model::WaitKind;
+use weft_model::{SleepKind, WaitKind};
 use weft_proto::*;
 
 use self::expression::Facts;
@@ -26,7 +28,15 @@ use crate::summary::{Finding, Report, Site};
 use crate::units;
 
 /// The properties that are no wait state.
-const PROPERTIES: [&str; 21] = [
+const PROPERTIES: [&str; 29] = [
+    "lock_contention",
+    "gil_wait",
+    "condition_wait",
+    "pipe_wait",
+    "socket_wait",
+    "cpu_starved",
+    "small_io",
+    "metadata_storm",
     "oversubscription",
     "shared_core",
     "noisy_neighbour",
@@ -60,7 +70,17 @@ fn wait_states() -> impl Iterator<Item = &'static str> {
 pub(crate) struct Property {
     pub kind: &'static str,
     pub name: String,
+    /// What it waits for or works on, such as `the lock table_lock`.
+    pub object: String,
     call: Option<String>,
+    /// The path of the file that has much of its time.
+    file: Option<String>,
+    /// Its calls wait for their data to be stored.
+    pub is_synchronous: bool,
+    /// The kind of its sleeps, and their lock's name.
+    pub sleep: Option<(SleepKind, NameId)>,
+    /// Its cost is scaled up from the spans that were recorded, and its count is that of those.
+    is_estimate: bool,
     /// Where in the user's code, innermost first.
     pub path: Vec<Site>,
     count: u64,
@@ -111,6 +131,18 @@ impl Property {
         Self { kind, ..Default::default() }
     }
 
+    /// Without its folders.
+    pub fn file_name(&self) -> Option<&str> {
+        self.file
+            .as_deref()
+            .map(|path| path.rsplit_once('/').map_or(path, |(_, name)| name))
+            .filter(|it| !it.is_empty())
+    }
+
+    pub fn victims(&self) -> impl Iterator<Item = ThreadId> {
+        self.victims.keys().copied()
+    }
+
     pub fn cost(&self) -> Nanos {
         self.victims.values().fold(0, |sum, ns| sum.saturating_add(*ns))
     }
@@ -141,7 +173,10 @@ impl Evidence<'_> {
     /// The job's properties. Its waits also go into `report`.
     pub(crate) fn measure(&self, report: &mut Report, rules: &Rules, namer: &mut Namer) -> Vec<Property> {
         let mut properties = self.waits(&mut report.waits);
-        properties.extend(self.system(namer));
+        properties.extend(self.sleeps(&mut report.waits));
+        report.waits.sort_by_key(|row| std::cmp::Reverse(row.total_ns));
+        properties.extend(self.system());
+        properties.extend(self.files(namer));
         properties.push(self.page_faults(namer));
         properties.extend(self.remote_memory());
         properties.extend(self.device());
@@ -175,7 +210,11 @@ impl Evidence<'_> {
         let count = |id: &ThreadId| self.sums.usage.threads.get(id.index()).map_or(1, |it| it.count().max(1));
         let most = property.victims.iter().map(|(id, ns)| ns / count(id)).max().unwrap_or(0);
         let hit: Vec<_> = property.victims.iter().filter(|(id, ns)| *ns / count(id) >= most / 10).collect();
-        let hit_threads = hit.iter().map(|(id, _)| count(id)).sum::<u64>().min(self.threads());
+        // Threads that only sleep are not among the job's workers.
+        let at_once = self.threads()
+            + hit.iter().filter(|(id, _)| !self.is_working(**id)).count() as u64
+                * u64::from(property.sleep.is_some());
+        let hit_threads = hit.iter().map(|(id, _)| count(id)).sum::<u64>().min(at_once);
         let share =
             (hit.iter().map(|(_, ns)| ratio(**ns, self.run_ns())).sum::<f64>() / hit_threads as f64).min(1.0);
         let processes: BTreeSet<_> = hit.iter().map(|(id, _)| self.definitions.process_of(**id)).collect();
@@ -206,8 +245,11 @@ impl Evidence<'_> {
                 let value = match name {
                     "who" => who_all(&processes, self.definitions),
                     "s" => if processes.len() == 1 { "s" } else { "" }.into(),
+                    "share" if property.is_estimate => format!("an estimated {}", units::percent(share)),
                     "share" => units::percent(share),
                     "cost" => units::duration(cost_ns),
+                    "count" if property.is_estimate => format!("over {}", units::count(property.count)),
+                    "object" => property.object.clone(),
                     "count" => units::count(property.count),
                     "name" => property.name.clone(),
                     "site" => site.short(),
@@ -235,6 +277,7 @@ impl Evidence<'_> {
                 ranks: ranks_of(processes.iter().copied(), self.definitions),
                 job: self.index as u32,
                 call: property.call.clone(),
+                file: property.file.clone(),
                 site: property.path.first().cloned(),
                 path: property.path.clone(),
                 advice: fill(&rule.advice),

@@ -7,8 +7,8 @@ use super::expression::Expression;
 use super::{PROPERTIES, wait_states};
 
 /// What titles and advice can name in braces.
-pub(super) const PLACEHOLDERS: [&str; 8] =
-    ["who", "s", "share", "cost", "count", "name", "site", "efficiency"];
+pub(super) const PLACEHOLDERS: [&str; 9] =
+    ["who", "s", "share", "cost", "count", "name", "object", "site", "efficiency"];
 
 /// Whether the line at `offset` is `[rule]`, for which the TOML reader's message gives no fix.
 fn is_single_bracket_heading(text: &str, offset: usize) -> bool {

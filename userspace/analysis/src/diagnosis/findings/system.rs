@@ -7,41 +7,16 @@ use weft_proto::*;
 use super::Property;
 use crate::diagnosis::activity::{Activity, ratio};
 use crate::diagnosis::evidence::Evidence;
-use crate::diagnosis::naming::Namer;
-
-/// System calls whose sleep is a wait for data or for storage, by how their names start.
-const IO_CALLS: &[&str] = &[
-    "read",
-    "write",
-    "pread",
-    "pwrite",
-    "fsync",
-    "fdatasync",
-    "sync",
-    "msync",
-    "open",
-    "sendfile",
-    "copy_file_range",
-    "io_",
-];
 
 impl Evidence<'_> {
-    pub(super) fn system(&self, namer: &mut Namer) -> Vec<Property> {
-        let [mut moves, mut stalls, mut interrupts] =
-            ["migrations", "io_stall", "interrupts"].map(Property::new);
-        let mut longest = (0, ThreadId::NONE, FunctionId::NONE);
+    pub(super) fn system(&self) -> Vec<Property> {
+        let [mut moves, mut interrupts] = ["migrations", "interrupts"].map(Property::new);
         for (id, thread) in self.working_threads() {
-            if thread.migrations > 0 {
+            // A thread that is woken takes any idle CPU, which only a parallel job has reason to prevent.
+            let sleeps = thread.analysed.blocked.values().map(|(count, ..)| count).sum::<u64>();
+            if thread.migrations > if self.job().is_plain { sleeps } else { 0 } {
                 moves.count += thread.migrations;
                 moves.charge(id, thread.migration_ns);
-            }
-            for (&syscall, &(count, asleep_ns, stalled_ns)) in &thread.analysed.blocked {
-                let name = &self.definitions.functions[syscall].name;
-                let ns =
-                    if IO_CALLS.iter().any(|start| name.starts_with(start)) { asleep_ns } else { stalled_ns };
-                stalls.count += if ns > 0 { count } else { 0 };
-                stalls.blame(id, Activity::Blocked(syscall), ns);
-                longest = longest.max((ns, id, syscall));
             }
             thread
                 .analysed
@@ -49,14 +24,15 @@ impl Evidence<'_> {
                 .iter()
                 .for_each(|(&name, &ns)| interrupts.blame(id, Activity::Interrupt(name), ns));
         }
-        stalls.path = namer.sleep_path(longest.1, longest.2);
-        stalls.name = self.definitions.functions[longest.2].name.clone();
-        [moves, stalls, interrupts].into_iter().chain(self.preemptions()).chain(self.duplicates()).collect()
+        [moves, interrupts].into_iter().chain(self.preemptions()).chain(self.duplicates()).collect()
     }
 
     fn preemptions(&self) -> [Property; 3] {
         let [mut crowded, mut pinned, mut noisy] =
             ["oversubscription", "shared_core", "noisy_neighbour"].map(Property::new);
+        // Among a whole system's programs, none is the job and none the neighbour.
+        let is_program = self.job().is_program;
+        noisy.kind = if is_program { "cpu_starved" } else { noisy.kind };
         let (crowded_pinnings, mut cpus) = (self.crowded_pinnings(), BTreeSet::new());
         for (id, thread) in self.working_threads() {
             let host = self.host_of(id);
@@ -77,7 +53,7 @@ impl Evidence<'_> {
                     _ if !holder.is_some() && host.wakes => continue,
                     // That is overhead, which the report's quality gives.
                     _ if self.definitions.is_recorder(process) => continue,
-                    _ if self.worker(process).is_none() => &mut noisy,
+                    _ if is_program || self.worker(process).is_none() => &mut noisy,
                     Some((_, binding)) => {
                         cpus.extend(binding.iter().copied());
                         &mut pinned

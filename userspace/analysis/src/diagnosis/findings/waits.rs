@@ -1,6 +1,5 @@
 //! Wait states as properties: one for each kind of wait, call and call path.
 
-use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
 use weft_model::WaitKind;
@@ -196,7 +195,6 @@ impl Evidence<'_> {
                 properties.push(property);
             }
         }
-        rows.sort_by_key(|row| Reverse(row.total_ns));
         properties
     }
 

@@ -92,6 +92,9 @@ impl ThreadUsage {
         add(&mut self.on_cpu_ns, more.on_cpu_ns);
         add(&mut self.runnable_ns, more.runnable_ns);
         add(&mut self.blocked_ns, more.blocked_ns);
+        add(&mut self.storage_ns, more.storage_ns);
+        add(&mut self.held_up_ns, more.held_up_ns);
+        add(&mut self.unseen_ns, more.unseen_ns);
         add(&mut self.interrupt_ns, more.interrupt_ns);
         add(&mut self.minor_faults, more.minor_faults);
         add(&mut self.major_faults, more.major_faults);
@@ -109,6 +112,7 @@ impl Analysed {
             interrupt_ns: renamed(self.interrupt_ns, |name| ids.id(name)),
             preempted: renamed(self.preempted, |holder| ids.id(holder)),
             blocked: renamed(self.blocked, |syscall| ids.id(syscall)),
+            on_storage: renamed(self.on_storage, |syscall| ids.id(syscall)),
             brief_waits: renamed(self.brief_waits, |function| ids.id(function)),
             beside_device: renamed(self.beside_device, |activity| ids.id(activity)),
             ..self
@@ -121,6 +125,7 @@ impl Analysed {
         add(&mut self.hidden_ns, more.hidden_ns);
         merge_maps(&mut self.interrupt_ns, more.interrupt_ns, add);
         merge_maps(&mut self.preempted, more.preempted, add_pair);
+        merge_maps(&mut self.on_storage, more.on_storage, add);
         merge_maps(&mut self.brief_waits, more.brief_waits, add);
         merge_maps(&mut self.beside_device, more.beside_device, add);
         merge_maps(&mut self.blocked, more.blocked, |sums, (count, asleep_ns, stalled_ns)| {

@@ -31,6 +31,8 @@ pub(crate) struct Analysed {
     pub preempted: FxHashMap<ThreadId, (Nanos, Nanos)>,
     /// By system call: how often and how long it slept in its own code, and how long uninterruptibly.
     pub blocked: FxHashMap<FunctionId, (u64, Nanos, Nanos)>,
+    /// By system call: its sleeps that are known to have been for storage, in any code.
+    on_storage: FxHashMap<FunctionId, Nanos>,
     /// By function: its waits for locks that were too brief to log.
     pub brief_waits: FxHashMap<FunctionId, Nanos>,
     /// Its time in its own code since it first enqueued a device command.
@@ -72,6 +74,12 @@ impl Figures {
 impl Analysed {
     pub fn total(&self) -> Nanos {
         self.time.iter().fold(0, |sum, (_, ns)| sum.saturating_add(*ns))
+    }
+
+    /// The part of its [sleeps](Self::blocked) in `syscall` that was for storage.
+    pub fn storage_ns(&self, syscall: FunctionId) -> Nanos {
+        let (_, asleep_ns, stalled_ns) = self.blocked.get(&syscall).copied().unwrap_or_default();
+        self.on_storage.get(&syscall).map_or(stalled_ns, |&ns| ns.min(asleep_ns))
     }
 
     /// Its time in its own code and in device calls.
@@ -125,6 +133,11 @@ pub(crate) struct ThreadUsage {
     pub on_cpu_ns: Nanos,
     pub runnable_ns: Nanos,
     pub blocked_ns: Nanos,
+    /// The parts of `blocked_ns` in which it waited for storage, and for a lock, a pipe or a server.
+    pub storage_ns: Nanos,
+    pub held_up_ns: Nanos,
+    /// The time in which the scheduler's events do not show its state.
+    pub unseen_ns: Nanos,
     pub interrupt_ns: Nanos,
     pub minor_faults: u64,
     pub major_faults: u64,
@@ -145,6 +158,11 @@ pub(crate) struct ThreadUsage {
 }
 
 impl ThreadUsage {
+    /// The time in which it ran, or would have but for a CPU or for storage.
+    pub fn active_ns(&self) -> Nanos {
+        self.on_cpu_ns.saturating_add(self.runnable_ns).saturating_add(self.storage_ns)
+    }
+
     /// How many threads it stands for.
     pub fn count(&self) -> u64 {
         self.aggregate.map_or(1, |aggregate| aggregate.threads)
@@ -260,7 +278,11 @@ impl Usage {
             || {
                 let ns = slice.to - slice.from;
                 life.1 = slice.to;
-                thread.on_cpu_ns += if slice.sched == Sched::Running { ns } else { 0 };
+                *(if slice.sched == Sched::Running {
+                    &mut thread.on_cpu_ns
+                } else {
+                    &mut thread.unseen_ns
+                }) += ns;
                 thread.analysed.time[api] += ns;
             },
         )
@@ -273,7 +295,7 @@ impl Usage {
         let ns = slice.to - slice.from;
         thread.life = Some((thread.life.map_or(slice.from, |life| life.0), slice.to));
         match slice.sched {
-            Sched::Unknown => {}
+            Sched::Unknown => thread.unseen_ns += ns,
             Sched::Running => thread.on_cpu_ns += ns,
             Sched::Interrupted(_) => {
                 (thread.on_cpu_ns, thread.interrupt_ns) = (thread.on_cpu_ns + ns, thread.interrupt_ns + ns)
@@ -338,6 +360,32 @@ impl Usage {
         self.phases[process.index()] = Phase { begun, ended: None };
         let own = self.threads.iter_mut().filter(|thread| thread.process == process);
         own.for_each(|thread| thread.analysed = Analysed::default());
+    }
+
+    /// Whether `sleep` has a length, and lies in the analysed run.
+    pub fn is_analysed(&self, sleep: &Sleep, definitions: &Definitions) -> bool {
+        let process = definitions.process_of(sleep.origin.thread);
+        let Phase { begun, ended } = self.phase(process);
+        !sleep.paused && sleep.ns > 0 && (begun..ended.unwrap_or(Nanos::MAX)).contains(&sleep.origin.time)
+    }
+
+    pub fn sleep(&mut self, sleep: &Sleep, definitions: &Definitions) {
+        let is_analysed = self.is_analysed(sleep, definitions);
+        let thread = self.thread(sleep.origin.thread, definitions);
+        match sleep.kind {
+            SleepKind::Storage | SleepKind::Fault => {
+                add(&mut thread.storage_ns, sleep.ns);
+                if is_analysed {
+                    add(thread.analysed.on_storage.entry(sleep.origin.function).or_default(), sleep.ns);
+                }
+            }
+            SleepKind::Other
+            | SleepKind::Timer
+            | SleepKind::Condition
+            | SleepKind::Join
+            | SleepKind::Request => {}
+            _ => add(&mut thread.held_up_ns, if sleep.is_for_thread() { sleep.ns } else { 0 }),
+        }
     }
 
     pub fn counted(&mut self, counted: &Counted, definitions: &Definitions) {

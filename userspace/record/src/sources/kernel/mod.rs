@@ -1,14 +1,17 @@
 //! Loads the BPF programs, tells them whom to record, and empties their rings.
 
 mod btf;
+pub mod classes;
 pub mod features;
 mod flags;
 mod objects;
 mod programs;
 mod rings;
+mod symbols;
 
 use std::cell::OnceCell;
 use std::ffi::OsStr;
+use std::fs::File;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::panic::resume_unwind;
 use std::sync::atomic::AtomicU32;
@@ -25,6 +28,7 @@ pub use self::flags::ProcessFlags;
 use self::objects::{Loader, Maps};
 use self::programs::Program;
 use self::rings::Rings;
+pub use self::symbols::KernelSymbols;
 use super::queue::Queue;
 use super::{Source, Status};
 use crate::{clock, privileges};
@@ -41,6 +45,8 @@ pub struct Wanted {
     pub uprobes_now: bool,
     /// The flags of a process that has none of its own.
     pub default_flags: u32,
+    /// The names of the programs whose stacks may be read all the same, as the kernel keeps them.
+    pub detailed: [[u8; 16]; layout::MAX_DETAILED_NAMES],
     pub cpus: u32,
 }
 
@@ -49,6 +55,7 @@ pub struct Kernel {
     pub uprobes: Result<Uprobes, Lack>,
     /// Whether interrupts are recorded.
     pub interrupts: bool,
+    pub symbols: KernelSymbols,
     loader: Loader,
     _tracepoints: Vec<OwnedFd>,
     rings: Rings,
@@ -76,6 +83,8 @@ fn is_of_syscalls(tracepoint: &str) -> bool {
 pub struct SyscallCosts {
     pub logged_ns: u64,
     pub counted_ns: u64,
+    /// What it adds besides to a call on a file.
+    pub file_ns: u64,
 }
 
 /// The time of `call`, from the fastest of a few batches.
@@ -89,10 +98,14 @@ fn time_of<T>(call: impl Fn() -> T) -> u64 {
     (0..5).map(batch).min().unwrap_or(0)
 }
 
-/// The times of two system calls that do nothing: one that is logged, and one that is counted.
-fn time_syscalls() -> [u64; 2] {
+/// The times of three cheap system calls: one that is logged, one that is counted, and one on `file`.
+fn time_syscalls(file: &File) -> [u64; 3] {
     let unawaited = AtomicU32::new(0);
-    [time_of(rustix::process::getppid), time_of(|| futex::wake(&unawaited, futex::Flags::PRIVATE, 1))]
+    [
+        time_of(rustix::process::getppid),
+        time_of(|| futex::wake(&unawaited, futex::Flags::PRIVATE, 1)),
+        time_of(|| rustix::io::read(file, &mut [0; 0])),
+    ]
 }
 
 /// What the kernel can do, and its types.
@@ -147,15 +160,18 @@ impl Kernel {
                 Err(error) => uprobes = Err(failure(error)),
             }
         }
-        let (mut tracepoints, mut syscall_programs, mut filters) = (Vec::new(), Vec::new(), Vec::new());
+        let (mut tracepoints, mut syscall_programs, mut others) = (Vec::new(), Vec::new(), Vec::new());
         for program in system {
             match program.tracepoint.as_deref().map(is_of_syscalls) {
                 Some(true) => syscall_programs.push(program),
                 Some(false) => tracepoints.push(program.attach()?),
-                None => filters.push(program.descriptor),
+                None => others.push(program.descriptor),
             }
         }
+        let [program, filters @ ..]: [_; 3] =
+            others.try_into().map_err(|_| std::io::Error::other("a program is missing"))?;
         let mut kernel = Self {
+            symbols: KernelSymbols { program, name: MapHandle::try_from(&loader.maps.kernel_name)? },
             interrupts: features.tracepoint_id("irq_handler_entry").is_some(),
             uprobes,
             _tracepoints: tracepoints,
@@ -167,18 +183,22 @@ impl Kernel {
                 processes: MapHandle::try_from(&loader.maps.processes)?.into(),
                 interpreters: MapHandle::try_from(&loader.maps.interpreters)?.into(),
             },
-            filters: filters.try_into().map_err(|_| std::io::Error::other("no sample filter"))?,
+            filters,
             calls,
             syscall_programs,
             loader,
         };
         if wanted.syscalls {
-            let (untraced, pid) = (time_syscalls(), std::process::id());
+            let file = File::open(btf::PATH)?;
+            let (untraced, pid) = (time_syscalls(&file), std::process::id());
             kernel.attach_syscalls()?;
-            kernel.flags.mark(pid, layout::TRACED | layout::CALIBRATING);
-            let traced = time_syscalls();
-            let [logged_ns, counted_ns] = [0, 1].map(|call| traced[call].saturating_sub(untraced[call]));
-            kernel.syscall_costs = SyscallCosts { logged_ns, counted_ns };
+            let stacks = if wanted.default_flags == layout::TRACED { 0 } else { layout::STACKS };
+            kernel.flags.mark(pid, layout::TRACED | layout::CALIBRATING | stacks);
+            let traced = time_syscalls(&file);
+            let [logged_ns, counted_ns, on_file_ns] =
+                [0, 1, 2].map(|call| traced[call].saturating_sub(untraced[call]));
+            kernel.syscall_costs =
+                SyscallCosts { logged_ns, counted_ns, file_ns: on_file_ns.saturating_sub(logged_ns) };
             kernel.flags.unmark(pid);
         }
         Ok(kernel)

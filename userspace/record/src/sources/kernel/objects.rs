@@ -9,7 +9,7 @@ use weft_ebpf_probes::{PROGRAMS, SYSTEM_PROGRAMS};
 
 use super::btf::KernelTypes;
 use super::programs::{self, Program};
-use super::{Features, Uprobes, Wanted, features, is_of_syscalls, rings};
+use super::{Features, Uprobes, Wanted, classes, features, is_of_syscalls, rings};
 use crate::privileges;
 
 /// The inode of the first PID namespace.
@@ -21,7 +21,8 @@ pub struct Maps {
     pub cpus: MapHandle,
     pub processes: MapHandle,
     pub interpreters: MapHandle,
-    asleep_since: MapHandle,
+    pub kernel_name: MapHandle,
+    announced: MapHandle,
     known_codes: MapHandle,
 }
 
@@ -45,7 +46,8 @@ impl Maps {
             rings: create("rings")?,
             cpus: create("cpus")?,
             processes: create("processes")?,
-            asleep_since: create("asleep_since")?,
+            kernel_name: create("kernel_name")?,
+            announced: create("announced")?,
             interpreters: create("interpreters")?,
             known_codes: create("known_codes")?,
         })
@@ -73,13 +75,17 @@ impl Loader {
             rings::cpus_per_ring(wanted.cpus),
             rings::ring_bytes(wanted.cpus),
         ];
+        let settings = settings.map(u32::to_ne_bytes);
+        let settings =
+            [settings.as_flattened(), &*classes::BY_NUMBER, wanted.detailed.as_flattened()].concat();
         for mut map in open.maps_mut() {
             match map.name().to_str().unwrap_or_default() {
-                ".rodata.settings" => map.set_initial_value(settings.map(u32::to_ne_bytes).as_flattened())?,
+                ".rodata.settings" => map.set_initial_value(&settings)?,
                 "rings" => map.reuse_fd(maps.rings.as_fd())?,
                 "cpus" => map.reuse_fd(maps.cpus.as_fd())?,
                 "processes" => map.reuse_fd(maps.processes.as_fd())?,
-                "asleep_since" => map.reuse_fd(maps.asleep_since.as_fd())?,
+                "kernel_name" => map.reuse_fd(maps.kernel_name.as_fd())?,
+                "announced" => map.reuse_fd(maps.announced.as_fd())?,
                 "interpreters" => map.reuse_fd(maps.interpreters.as_fd())?,
                 "known_codes" => map.reuse_fd(maps.known_codes.as_fd())?,
                 _ => {}

@@ -18,7 +18,7 @@ const LOG_BYTES: usize = 1 << 20;
 
 /// A program that the kernel has accepted.
 pub struct Program {
-    /// `None` for a filter of samples.
+    /// `None` for a filter of samples, and for the program that names the kernel's functions.
     pub tracepoint: Option<String>,
     pub descriptor: OwnedFd,
 }
@@ -67,7 +67,7 @@ fn verify(object: &OpenObject, program: &OpenProgram, features: &Features) -> io
             log_size: log.len() as u32,
             ..Default::default()
         };
-        let kind = tracepoint.map_or(sys::BPF_PROG_TYPE_PERF_EVENT, |_| sys::BPF_PROG_TYPE_TRACING);
+        let kind = tracepoint.map_or(sys::bpf_program__type(raw), |_| sys::BPF_PROG_TYPE_TRACING);
         let (name, code) = (sys::bpf_program__name(raw), program.insns());
         sys::bpf_prog_load(kind, name, c"Dual MIT/GPL".as_ptr(), code.as_ptr(), code.len() as _, &mut options)
     };

@@ -9,6 +9,7 @@ use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use weft_proto::schema::Location;
 use weft_proto::{Api, Definitions, FrameId, Nanos};
 
+pub use self::system::{FileCallRow, FileRow, GroupRow, Machine, ThreadRow};
 use crate::names::plain_name;
 use crate::units;
 
@@ -21,6 +22,8 @@ macro_rules! rows {
         pub struct $name { $($body)* }
     )*};
 }
+
+mod system;
 
 rows! {
     /// The analysis of one trace.
@@ -69,6 +72,16 @@ rows! {
         pub counters: Counts,
         /// Sampled time by call path. A node follows its parent.
         pub call_tree: Vec<CallNode>,
+        /// The same for the time asleep.
+        pub off_cpu_tree: Vec<CallNode>,
+        /// Busiest first.
+        pub threads: Vec<ThreadRow>,
+        /// Longest first.
+        pub files: Vec<FileRow>,
+        /// Longest first.
+        pub file_calls: Vec<FileCallRow>,
+        /// For a whole-system trace of which no process is left out.
+        pub machine: Option<Machine>,
         /// For a whole-system trace, what took time from each CPU.
         pub noise: Vec<NoiseRow>,
     }
@@ -214,8 +227,10 @@ rows! {
         pub ranks: Vec<u32>,
         /// An index into the report's jobs.
         pub job: u32,
-        /// The library function that it happened in.
+        /// The library function or system call that it happened in.
         pub call: Option<String>,
+        /// The path of the file that has much of its cost.
+        pub file: Option<String>,
         pub site: Option<Site>,
         /// The user's call path to `site`, innermost first.
         pub path: Vec<Site>,
@@ -276,9 +291,18 @@ rows! {
         /// "uprobe", "inline" or "none".
         pub probes: String,
         pub threads: u32,
+        pub cgroup: Option<String>,
+        pub batch_job: Option<String>,
         pub on_cpu_ns: Option<Nanos>,
+        /// Its threads' time whose state the trace does not show.
+        pub unseen_ns: Option<Nanos>,
+        /// Its CPU time by the kernel's own account, if it ran throughout.
+        pub kernel_cpu_ns: Option<Nanos>,
         pub runnable_ns: Option<Nanos>,
         pub blocked_ns: Option<Nanos>,
+        /// The parts of `blocked_ns` that were for storage, and for a lock, a pipe or a server.
+        pub storage_ns: Option<Nanos>,
+        pub held_up_ns: Option<Nanos>,
         /// The part of `blocked_ns` of the threads that do no parallel work, where any do.
         pub helpers_blocked_ns: Option<Nanos>,
         /// The part of `on_cpu_ns` that interrupts took.
@@ -484,6 +508,7 @@ rows! {
         pub parent: Option<u32>,
         pub function: String,
         pub total_ns: Nanos,
+        pub in_kernel: bool,
     }
 
     /// What one source took from one CPU.
@@ -514,6 +539,11 @@ impl Counts {
             let sum = self.0.entry(name.clone()).or_default();
             *sum = sum.saturating_add(count);
         }
+    }
+
+    /// Whether it has a counter besides that of page faults, which every recording has.
+    pub fn has_chosen_counter(&self) -> bool {
+        self.0.keys().any(|name| name != weft_proto::PAGE_FAULTS)
     }
 
     /// If it has both.

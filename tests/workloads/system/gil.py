@@ -1,0 +1,41 @@
+"""Two threads take turns with the GIL, unless they are healthy and hash without it: gil.py [healthy]."""
+
+import hashlib
+import json
+import os
+import sys
+import threading
+import time
+
+DATA = bytes(64 << 20)
+waits = []
+
+
+def crunch():
+    total = 0
+    while time.thread_time() < 0.4:
+        for number in range(10_000):
+            total += number * number
+
+
+def digest():
+    while time.thread_time() < 0.4:
+        hashlib.sha256(DATA).digest()
+
+
+def work():
+    began = time.monotonic_ns() - time.thread_time_ns()
+    (digest if "healthy" in sys.argv else crunch)()
+    waits.append(time.monotonic_ns() - time.thread_time_ns() - began)
+
+
+if "start" in os.environ.get("GATES", ""):
+    print(json.dumps({"pid": os.getpid(), "gate": "start"}), flush=True)
+    while not os.path.exists("start.gate"):
+        time.sleep(0.002)
+threads = [threading.Thread(target=work) for _ in range(2)]
+for thread in threads:
+    thread.start()
+for thread in threads:
+    thread.join()
+print(json.dumps({"pid": os.getpid(), "waited": sum(waits)}))
