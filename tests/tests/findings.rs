@@ -150,7 +150,8 @@ fn a_chain_leads_to_its_first_rank() {
 
 #[test]
 fn slow_input_is_named() {
-    planted("io", "blocked", "read");
+    // The read is from a pipe, whose writer sleeps.
+    planted("io", "blocked", "clock_nanosleep");
 }
 
 #[test]

@@ -89,6 +89,22 @@ fn the_kernels_own_events_are_recorded() {
 }
 
 #[test]
+fn sleeps_have_their_causes_and_files_their_bytes() {
+    let lab = Lab::new();
+    for (cause, kind) in [("mutex", "lock_contention"), ("producer", "pipe_wait"), ("server", "socket_wait")]
+    {
+        let program = Workload::new("system/planted.c").cmd().arg(cause);
+        let report = lab.record_with(&["--budget", "off"], program).report();
+        let finding = report.rows("findings").iter().find(|it| it["kind"] == kind);
+        assert!(finding.is_some_and(|it| it["site"].is_object()), "{cause}: {:#}", report["findings"]);
+    }
+    let report =
+        lab.record_with(&["--budget", "off"], Workload::new("system/files.c").cmd().arg("odd")).report();
+    let renamed = report.rows("files").iter().find(|it| it.text("path").ends_with("/renamed.dat"));
+    assert_eq!(renamed.map(|it| [it.int("read_bytes"), it.int("written_bytes")]), Some([12, 4]));
+}
+
+#[test]
 fn an_attach_counts_calls_or_says_why_not_as_doctor_does() {
     let lab = Lab::new();
     let doctor = lab.run(Cmd::weft(["doctor"])).ok().stdout;

@@ -164,9 +164,10 @@ fn under_all_paths_are_read_only_of_the_processes_that_are_named() {
     let lab = Lab::new();
     let [named, other] =
         ["weft-named", "weft-other"].map(|name| Workload::new(SOURCE).named(name).cmd().arg("odd"));
-    let mut run = lab.watch(&["--all", "--detail", "weft-named"]);
+    let mut run = lab.watch(&["--all", "--detail", "weft-named", "--detail", "weft-absent"]);
     let [named, other] = [named, other].map(|program| lab.run(program).ok().fact("mode").int("pid"));
-    run.stop();
+    let said = run.stop().stderr;
+    assert!(said.contains("No process was named weft-absent") && !said.contains("weft-named"), "{said}");
     let report = run.report();
     assert!(rows_of(&report, "files", named).iter().any(|row| row.text("path").ends_with("/renamed.dat")));
     assert!(rows_of(&report, "files", other).is_empty() && report.counts(other, "syscall")["write"] >= 7);
@@ -184,4 +185,18 @@ fn under_all_paths_are_read_only_of_the_processes_that_are_named() {
             kind => assert!(!matches!(kind, Sample { .. } | Slept { .. } | KernelStack { .. }), "{event:?}"),
         }
     }
+}
+
+#[test]
+fn the_timeline_has_each_calls_file_and_the_kernels_frames() {
+    let lab = Lab::new();
+    let run = lab.record_with(&[], crate::sleeper("fsync").cmd(false));
+    let [files, frames] = perfetto_query(
+        &run.export("perfetto"),
+        [
+            "select distinct extract_arg(arg_set_id, 'debug.file') glob '*/journal.dat' from slice where name = 'fsync'",
+            "select count(*) > 0 from stack_profile_frame where name glob '*sys_fsync' or name = 'do_fsync'",
+        ],
+    );
+    assert!(files == [["1"]] && frames == [["1"]], "{files:?}, {frames:?}");
 }

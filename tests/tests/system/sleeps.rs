@@ -40,7 +40,8 @@ fn check(cause: &str) {
         match (cause, way) {
             ("starvation", _) => {}
             (_, Way::Anonymous) => {
-                assert!(first["site"].is_null() && first["file"].is_null(), "{what}: {first}")
+                assert!(first["site"].is_null() && first["file"].is_null(), "{what}: {first}");
+                assert!(seen.report["quality"]["notes"].to_string().contains("--detail"), "{what}");
             }
             ("gil", _) => assert_eq!(holder.unwrap(), "crunch", "{what}: {first}"),
             ("fsync", _) => {

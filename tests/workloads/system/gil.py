@@ -13,19 +13,18 @@ waits = []
 
 def crunch():
     total = 0
-    while time.thread_time() < 0.4:
-        for number in range(10_000):
-            total += number * number
+    for number in range(10_000):
+        total += number * number
 
 
 def digest():
-    while time.thread_time() < 0.4:
-        hashlib.sha256(DATA).digest()
+    hashlib.sha256(DATA).digest()
 
 
 def work():
-    began = time.monotonic_ns() - time.thread_time_ns()
-    (digest if "healthy" in sys.argv else crunch)()
+    began, until = time.monotonic_ns() - time.thread_time_ns(), time.thread_time() + 0.4
+    while time.thread_time() < until:
+        (digest if "healthy" in sys.argv else crunch)()
     waits.append(time.monotonic_ns() - time.thread_time_ns() - began)
 
 
@@ -33,9 +32,8 @@ if "start" in os.environ.get("GATES", ""):
     print(json.dumps({"pid": os.getpid(), "gate": "start"}), flush=True)
     while not os.path.exists("start.gate"):
         time.sleep(0.002)
-threads = [threading.Thread(target=work) for _ in range(2)]
-for thread in threads:
-    thread.start()
-for thread in threads:
-    thread.join()
+other = threading.Thread(target=work)
+other.start()
+work()
+other.join()
 print(json.dumps({"pid": os.getpid(), "waited": sum(waits)}))

@@ -7,7 +7,7 @@ use std::io::{self, Write};
 use flate2::{Compression, GzBuilder};
 use rustc_hash::{FxHashMap, FxHashSet};
 use weft_proto::schema::Location;
-use weft_proto::{Definitions, FrameId, Kind, ModuleId, Trace};
+use weft_proto::{Definitions, FrameId, Kind, ModuleId, StackId, Trace};
 
 use crate::wire::Wire;
 use crate::{Written, labels};
@@ -27,16 +27,21 @@ pub fn write(trace: &Trace, out: impl Write) -> io::Result<Written> {
     let definitions = trace.definitions();
     // Samples, then nanoseconds on a CPU, then nanoseconds in long sleeps.
     let mut totals = BTreeMap::<_, [u64; 3]>::new();
+    let mut kernel_stacks = FxHashMap::default();
     for event in trace.events() {
-        let (stack, in_kernel, values) = match event.kind {
-            Kind::Sample { stack, in_kernel, .. } => {
-                (stack, in_kernel, [1, definitions.hosts[event.host].sample_period_ns, 0])
+        let (stack, kernel, values) = match event.kind {
+            Kind::KernelStack { stack } => {
+                kernel_stacks.insert(event.thread, stack);
+                continue;
             }
-            Kind::Slept { stack, span_ns } => (stack, false, [0, 0, span_ns]),
+            Kind::Sample { stack, in_kernel, .. } => {
+                let kernel = kernel_stacks.remove(&event.thread).unwrap_or_default();
+                (stack, in_kernel.then_some(kernel), [1, definitions.hosts[event.host].sample_period_ns, 0])
+            }
+            Kind::Slept { stack, span_ns } => (stack, None, [0, 0, span_ns]),
             _ => continue,
         };
-        for (total, value) in
-            totals.entry((event.thread, stack, in_kernel)).or_default().iter_mut().zip(values)
+        for (total, value) in totals.entry((event.thread, stack, kernel)).or_default().iter_mut().zip(values)
         {
             *total = total.saturating_add(value).min(i64::MAX as u64);
         }
@@ -46,10 +51,11 @@ pub fn write(trace: &Trace, out: impl Write) -> io::Result<Written> {
     for (kind, unit) in [("samples", "count"), ("cpu", "nanoseconds"), ("sleep", "nanoseconds")] {
         profile.value_type(1, kind, unit);
     }
-    for (&(thread, stack, in_kernel), &values) in &totals {
-        let mut locations: Vec<_> = in_kernel.then_some(KERNEL).into_iter().collect();
+    for (&(thread, stack, kernel), &values) in &totals {
+        let mut locations: Vec<_> = (kernel == Some(StackId::NONE)).then_some(KERNEL).into_iter().collect();
         let unknown = (!stack.is_some()).then_some(FrameId::NONE);
-        locations.extend(definitions.frames_of(stack).chain(unknown).map(|frame| profile.location(frame)));
+        let frames = definitions.frames_of(kernel.unwrap_or_default()).chain(definitions.frames_of(stack));
+        locations.extend(frames.chain(unknown).map(|frame| profile.location(frame)));
         let thread = &definitions.threads[thread];
         let process = &definitions.processes[thread.process_id()];
         let mut sample = Wire::default();

@@ -21,7 +21,7 @@ use super::rows::Tables;
 use super::sums::Sums;
 use super::system::machine;
 use super::work::Work;
-use crate::summary::{JobRow, Quality, Report};
+use crate::summary::{Finding, JobRow, Quality, Report};
 use crate::units;
 
 /// Each finding costs a replay, and nobody acts on more than these at once.
@@ -233,6 +233,14 @@ impl Draft {
         for action in &report.actions {
             let built_in = action.findings.iter().filter(|&&index| !symptoms[index as usize].has_own_advice);
             built_in.for_each(|&index| report.findings[index as usize].advice = action.text.clone());
+        }
+        let lacks_path =
+            |it: &&Finding| jobs.all[it.job as usize].is_program && it.call.is_some() && it.path.is_empty();
+        if let Some(finding) = report.findings.iter().find(lacks_path).filter(|_| report.machine.is_some()) {
+            let name = &report.jobs[finding.job as usize].name;
+            report.quality.notes.push(format!(
+                "--all reads no stacks or paths of {name}. Record with --detail NAME or --pid for those."
+            ));
         }
         drop_quiet_programs(&mut report, &jobs);
         report

@@ -19,6 +19,8 @@ const SLEEP_FRAMES: usize = 24;
 pub(super) struct Kernel {
     /// The threads that are in a system call.
     open: BTreeSet<ThreadId>,
+    /// The files that those calls have used.
+    files: FxHashMap<ThreadId, Vec<NameId>>,
     faults: FxHashMap<(ProcessId, &'static str), u64>,
     counts: FxHashMap<(ProcessId, NameId), u64>,
 }
@@ -34,8 +36,15 @@ impl Kernel {
                 let label = canvas.packets.label("syscall", &canvas.definitions.functions[function].name);
                 canvas.packets.begin(track, time, label);
             }
+            Kind::Accessed { file, .. } if file.is_some() => self.files.entry(thread).or_default().push(file),
             Kind::SyscallExit { function, result } => {
                 let track = canvas.row(Row::Syscalls(thread));
+                // A copy gives the file that it writes first.
+                for (key, file) in
+                    ["file", "from"].into_iter().zip(self.files.remove(&thread).unwrap_or_default())
+                {
+                    canvas.packets.text(key, &canvas.definitions.names[file].text);
+                }
                 canvas.packets.number("result", result);
                 if self.open.remove(&thread) {
                     canvas.packets.end(track, time);

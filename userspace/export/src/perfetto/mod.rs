@@ -88,6 +88,7 @@ pub fn write(trace: &Trace, mut out: impl Write) -> io::Result<Written> {
     let mut devices = devices::Devices::default();
     let mut kernel = kernel::Kernel::default();
     let mut samples = samples::Samples::default();
+    let mut kernel_stacks = FxHashMap::default();
     let mut sched = sched::Sched::new(definitions);
     out.write_all(&packets::signature())?;
     for event in trace.events() {
@@ -100,15 +101,18 @@ pub fn write(trace: &Trace, mut out: impl Write) -> io::Result<Written> {
             }
             Kind::Interrupt { .. }
             | Kind::SyscallEnter { .. }
+            | Kind::Accessed { .. }
             | Kind::SyscallExit { .. }
             | Kind::Faults { .. }
             | Kind::Counter { .. }
             | Kind::Resident { .. }
             | Kind::Allocated { .. }
             | Kind::Slept { .. } => kernel.event(canvas, &event),
+            Kind::KernelStack { stack } => _ = kernel_stacks.insert(event.thread, stack),
             Kind::Sample { stack, cpu, in_kernel } => {
                 let cpu = sched.number(event.host, cpu).unwrap_or(0);
-                samples.sample(canvas, &event, stack, cpu, in_kernel);
+                let kernel = kernel_stacks.remove(&event.thread).unwrap_or_default();
+                samples.sample(canvas, &event, stack, cpu, in_kernel.then_some(kernel));
             }
             Kind::Lost { count, span_ns } => {
                 gaps::loss(canvas, &event, count, span_ns);

@@ -16,7 +16,7 @@ const MAPPINGS: u32 = 19;
 
 #[derive(Default)]
 pub(super) struct Samples {
-    stacks: FxHashSet<u64>,
+    stacks: FxHashMap<(StackId, Option<StackId>), u64>,
     /// Perfetto's frames for each of weft's, outermost first: an inlined function gets one of its own.
     frames: FxHashMap<FrameId, Range<u64>>,
     frame_count: u64,
@@ -27,26 +27,36 @@ pub(super) struct Samples {
 }
 
 impl Samples {
-    pub fn sample(&mut self, canvas: &mut Canvas, event: &Event, stack: StackId, cpu: u32, in_kernel: bool) {
+    /// A sample in the kernel has a `kernel` stack, which may be empty.
+    pub fn sample(
+        &mut self,
+        canvas: &mut Canvas,
+        event: &Event,
+        stack: StackId,
+        cpu: u32,
+        kernel: Option<StackId>,
+    ) {
         let pid = canvas.process(canvas.definitions.process_of(event.thread)).id;
-        let (tid, stack) = (canvas.thread(event.thread).id, self.stack(canvas, stack, in_kernel));
+        let (tid, stack) = (canvas.thread(event.thread).id, self.stack(canvas, stack, kernel));
         let clock = self.clocks.entry(cpu).or_default();
         *clock = clock.saturating_add(canvas.definitions.hosts[event.host].sample_period_ns);
         canvas.packets.timed(event.time, packet::PERF_SAMPLE, |sample| {
-            let mode: u32 = if in_kernel { 1 } else { 2 };
+            let mode: u32 = if kernel.is_some() { 1 } else { 2 };
             sample.uint(1, cpu).uint(2, pid).uint(3, tid).uint(4, stack).uint(5, mode).uint(6, *clock)
         });
     }
 
-    fn stack(&mut self, canvas: &mut Canvas, stack: StackId, in_kernel: bool) -> u64 {
-        let id = u64::from(stack.0) * 2 + u64::from(in_kernel) + 1;
-        if !self.stacks.insert(id) {
-            return id;
+    fn stack(&mut self, canvas: &mut Canvas, stack: StackId, kernel: Option<StackId>) -> u64 {
+        let id = self.stacks.len() as u64 + 1;
+        let known = *self.stacks.entry((stack, kernel)).or_insert(id);
+        if known != id {
+            return known;
         }
         let unknown = (!stack.is_some()).then_some(FrameId::NONE);
-        let path: Vec<_> = canvas.definitions.frames_of(stack).chain(unknown).collect();
+        let inner = canvas.definitions.frames_of(kernel.unwrap_or_default());
+        let path: Vec<_> = inner.chain(canvas.definitions.frames_of(stack)).chain(unknown).collect();
         let mut frames: Vec<_> = path.into_iter().rev().flat_map(|frame| self.frame(canvas, frame)).collect();
-        if in_kernel {
+        if kernel == Some(StackId::NONE) {
             self.kernel = self.kernel.or_else(|| Some(self.define(canvas, "[kernel]", ModuleId::NONE, 0)));
             frames.extend(self.kernel);
         }

@@ -261,17 +261,9 @@ impl<P: Peers> Local<P> {
             Kind::Woken { by } => self.note_channel(id, by),
             Kind::ThreadBegin { state, cpu } => {
                 self.threads[id.index()].is_new = state == State::Runnable;
-                // /proc shows the threads that wait for a CPU as running on it too.
-                let is_taken = self.cpus.get(&(host, cpu)).is_some_and(|cpu| cpu.holder.is_some());
-                let at = (state == State::Running).then_some(cpu);
-                let state = if is_taken && at.is_some() && definitions.hosts[host].wakes {
-                    State::Runnable
-                } else {
-                    state
-                };
                 // Scheduler events that came first know better than a reading of /proc.
                 if self.threads[id.index()].sched == Sched::Unknown && definitions.hosts[host].switches {
-                    self.schedule(id, time, Sched::Unknown, state, at);
+                    self.schedule(id, time, Sched::Unknown, state, (state == State::Running).then_some(cpu));
                 }
             }
             _ => {

@@ -12,7 +12,7 @@ use crate::probes::{Class, Group};
 const ADVANCE: f64 = 3e9;
 /// The same, before polls under uprobes are dropped.
 const POLL_ADVANCE: f64 = 0.2e9;
-/// The same, before short system calls are.
+/// The same, before short system calls are, unless most of them use files: those give the bytes by file.
 const SYSCALL_ADVANCE: f64 = 0.2e9;
 /// A source returns once this much time's budget is free again.
 const WINDOW: f64 = 0.4e9;
@@ -46,6 +46,8 @@ struct Account {
     debt: f64,
     /// What each source has cost lately, beyond a negligible rate.
     recent: FxHashMap<Cost, f64>,
+    /// The system calls that have used a file, less those that have not, since the debt began.
+    file_lead: i64,
 }
 
 pub struct Ledger {
@@ -73,6 +75,11 @@ impl Ledger {
         *account.recent.entry(cost).or_default() += ns;
     }
 
+    /// Notes whether a system call of the thread `tid` has used a file.
+    pub fn count_syscall(&mut self, tid: u32, uses_file: bool) {
+        self.threads.entry(tid).or_default().file_lead += if uses_file { 1 } else { -1 };
+    }
+
     /// The debt at which `cost` is taken away, unless it never is.
     fn advance(&self, cost: Cost) -> Option<f64> {
         let advance = match cost {
@@ -89,10 +96,11 @@ impl Ledger {
     fn choose(&self, account: &Account) -> Option<Cost> {
         let is_due = |(cost, recent): &(&Cost, &f64)| {
             let is_away = self.suspended.iter().any(|(suspended, _)| suspended == *cost);
-            !is_away
-                && self
-                    .advance(**cost)
-                    .is_some_and(|advance| account.debt > advance && **recent > advance / 4.0)
+            let advance = match cost {
+                Cost::Syscalls if account.file_lead > 0 => Some(ADVANCE * self.share),
+                _ => self.advance(**cost),
+            };
+            !is_away && advance.is_some_and(|advance| account.debt > advance && **recent > advance / 4.0)
         };
         account.recent.iter().filter(is_due).max_by(|a, b| a.1.total_cmp(b.1)).map(|(cost, _)| *cost)
     }
@@ -207,6 +215,16 @@ mod tests {
     fn a_lasting_flood_of_system_calls_comes_back_ever_more_seldom() {
         let (orders, spent) = simulate(&[(Cost::Syscalls, 0.6)], false);
         assert!((12..=24).contains(&orders.len()) && spent < 0.005, "{orders:?}, {spent}");
+    }
+
+    #[test]
+    fn a_burst_of_calls_on_files_is_kept_where_one_of_other_calls_is_not() {
+        for (uses_file, ms, orders) in [(false, 20, 1), (true, 20, 0), (true, 200, 1)] {
+            let mut ledger = Ledger::new(0.05, false, 0);
+            ledger.charge(1, Cost::Syscalls, f64::from(ms) * 1e6);
+            ledger.count_syscall(1, uses_file);
+            assert_eq!(ledger.settle(ROUND).len(), orders, "{uses_file}, {ms} ms");
+        }
     }
 
     #[test]

@@ -58,6 +58,13 @@ impl CostAccount for Budget {
         self.charge(thread, Cost::Syscalls, ns);
     }
 
+    fn count_syscall(&mut self, thread: &Thread, uses_file: bool) {
+        if let Some(ledger) = &mut self.ledger {
+            [thread.about.tid, MACHINE].into_iter().for_each(|tid| ledger.count_syscall(tid, uses_file));
+            self.syscalls += 1;
+        }
+    }
+
     fn charge_sample(&mut self, thread: &mut Thread, ns: Nanos) {
         self.charge(thread, Cost::Samples, ns);
     }
@@ -82,7 +89,6 @@ impl Budget {
             ledger.charge(thread.about.tid, cost, ns as f64);
             if cost == Cost::Syscalls {
                 ledger.charge(MACHINE, cost, ns as f64 / self.cpus);
-                self.syscalls += 1;
             }
         }
     }

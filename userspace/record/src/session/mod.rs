@@ -249,6 +249,10 @@ impl Session {
         }
         self.release_ended();
         self.probes.finish(&mut self.recording);
+        self.table
+            .details
+            .unmet()
+            .for_each(|text| self.recording.out.notice(weft_proto::ProcessId::NONE, text));
         // Freeing the kernel's rings takes about as long as a short job's symbols, so the two go on together.
         self.writer.name_frames(&mut self.recording);
         self.sources.kernel = None;

@@ -12,7 +12,8 @@ pub struct Details {
     is_everyone: bool,
     /// Each with its birth, since a pid can be used again.
     processes: Vec<(u32, u64)>,
-    names: Vec<Vec<u8>>,
+    /// Each with whether a process has had it.
+    names: Vec<(Vec<u8>, bool)>,
 }
 
 impl Details {
@@ -20,14 +21,14 @@ impl Details {
         let is_everyone = !matches!(options.target, Target::All) || options.all_stacks;
         let mut details = Self { is_everyone, ..Self::default() };
         for given in &options.details {
-            if let Ok(pid) = given.parse() {
+            if let Ok(id) = given.parse() {
+                let pid = procfs::status(id, id, "Tgid").and_then(|it| it.parse().ok()).unwrap_or(id);
                 let stat = procfs::Stat::read(pid, pid).ok_or(Error::NoProcess(pid))?;
                 details.processes.push((pid, stat.birth_ticks));
             } else {
                 let name = given.rsplit('/').next().unwrap_or_default();
-                details
-                    .names
-                    .extend(Some(Vec::from_iter(name.bytes().take(NAME_BYTES))).filter(|it| !it.is_empty()));
+                let name = Vec::from_iter(name.bytes().take(NAME_BYTES));
+                details.names.extend((!name.is_empty()).then_some((name, false)));
             }
         }
         if details.names.len() > MAX_DETAILED_NAMES {
@@ -40,7 +41,10 @@ impl Details {
     /// The names as the BPF programs compare them.
     pub fn kernel_names(&self) -> [[u8; 16]; MAX_DETAILED_NAMES] {
         let mut names = [[0; 16]; MAX_DETAILED_NAMES];
-        names.iter_mut().zip(&self.names).for_each(|(room, name)| room[..name.len()].copy_from_slice(name));
+        names
+            .iter_mut()
+            .zip(&self.names)
+            .for_each(|(room, (name, _))| room[..name.len()].copy_from_slice(name));
         names
     }
 
@@ -48,11 +52,24 @@ impl Details {
         self.is_everyone
     }
 
-    /// Whether the user has named the process `pid`, or its program.
-    pub fn names(&self, pid: u32, program: &str) -> bool {
-        let is_it = |&(given, birth): &(u32, u64)| {
+    /// Whether the user has named the process `pid`.
+    pub fn names_process(&self, pid: u32) -> bool {
+        self.processes.iter().any(|&(given, birth)| {
             given == pid && procfs::Stat::read(pid, pid).is_some_and(|stat| stat.birth_ticks == birth)
-        };
-        self.names.iter().any(|name| *name == program.as_bytes()) || self.processes.iter().any(is_it)
+        })
+    }
+
+    /// Whether the user has named `program`, which a process runs.
+    pub fn meet_program(&mut self, program: &str) -> bool {
+        let found = self.names.iter_mut().filter(|(name, _)| *name == program.as_bytes());
+        found.map(|(_, is_met)| *is_met = true).count() > 0
+    }
+
+    /// What to tell the user of the names that no process has had.
+    pub fn unmet(&self) -> impl Iterator<Item = String> {
+        self.names.iter().filter(|(_, is_met)| !is_met).map(|(name, _)| {
+            let name = String::from_utf8_lossy(name);
+            format!("No process was named {name}, so --detail {name} added nothing. `ps -e -o comm` lists the names.")
+        })
     }
 }

@@ -84,7 +84,7 @@ impl Files {
 
     /// The path of the file `inode` that the process `pid` has mapped.
     pub fn name_mapped(&mut self, out: &mut Output, pid: u32, inode: u64) -> NameId {
-        let mappings = if inode == 0 { Vec::new() } else { maps::parse(&procfs::maps(pid)) };
+        let mappings = maps::parse(&procfs::maps(pid));
         mappings.iter().find(|it| it.inode == inode).map_or(NameId::NONE, |it| self.name_path(out, &it.path))
     }
 
@@ -95,8 +95,9 @@ impl Files {
         self.name_path(out, &path.to_string_lossy())
     }
 
-    /// Takes the `SYSCALL_EXIT` record of a call by `thread` that has used a file.
-    pub fn accessed(&mut self, out: &mut Output, thread: &mut Thread, record: &Record) {
+    /// Takes the `SYSCALL_EXIT` record of a call by `thread` that has used a file. Another process may have made
+    /// that file's path known, so the caller says whether this one's are to be named.
+    pub fn accessed(&mut self, out: &mut Output, thread: &mut Thread, record: &Record, is_detailed: bool) {
         let (first, second) = (record.word(2), record.word(3));
         let write = |key: u64| match key & layout::FILE_IS_SYNCHRONOUS {
             0 => (Access::Write, key),
@@ -116,7 +117,8 @@ impl Files {
         let bytes = if moves_data { (record.word(0) as i64).max(0) as u64 } else { 0 };
         let [stack, _] = thread.sites.stacks(record.word(1));
         for (access, key) in uses.into_iter().filter(|(_, key)| *key != 0) {
-            let file = self.name_in(out, key, &raw::text(record.rest(4)));
+            let file =
+                if is_detailed { self.name_in(out, key, &raw::text(record.rest(4))) } else { NameId::NONE };
             thread.emit(out, record.time, Kind::Accessed { access, file, stack, bytes });
         }
     }

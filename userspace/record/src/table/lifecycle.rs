@@ -25,8 +25,10 @@ impl ProcessTable {
         let id: ProcessId = recording.out.new_id();
         let command = if about.command.is_empty() { vec![about.name.clone()] } else { about.command.clone() };
         let about = schema::Process { id: id.0, host: 1, traced: true, command, ..about };
-        let is_named = self.details.names(about.pid, &about.name);
-        self.flags.iter().filter(|_| is_named).for_each(|flags| flags.mark_if_alive(about.pid, STACKS));
+        if self.details.names_process(about.pid) {
+            self.flags.iter().for_each(|flags| flags.mark_if_alive(about.pid, STACKS));
+        }
+        let is_named = self.details.meet_program(&about.name) || self.details.names_process(about.pid);
         let mut process = Box::new(Process::new(about, is_named || self.details.is_everyone()));
         process.publish(&mut recording.out, 0);
         self.processes.entry(process.about.pid).insert_entry(process).into_mut()
@@ -39,6 +41,10 @@ impl ProcessTable {
         };
         let parent = self.processes.get(&stat.parent).map_or(0, |parent| parent.about.id);
         let birth_ns = stat.birth_ticks * (1_000_000_000 / rustix::param::clock_ticks_per_second());
+        // The kernel itself compares the names of programs that start later: by now, one of those may run another.
+        if self.details.meet_program(&stat.name) {
+            self.flags.iter().for_each(|flags| flags.mark_if_alive(pid, STACKS));
+        }
         let (name, kernel_thread, cgroup) = (stat.name, stat.kernel_thread, procfs::cgroup(pid));
         let about =
             schema::Process { pid, birth_ns, parent, name, kernel_thread, cgroup, ..Default::default() };

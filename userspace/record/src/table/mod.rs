@@ -32,6 +32,7 @@ pub trait CostAccount {
     /// Whether system calls were not being recorded at `time`.
     fn hides_syscalls(&self, time: Nanos) -> bool;
     fn charge_syscall(&mut self, thread: &mut Thread, ns: Nanos);
+    fn count_syscall(&mut self, thread: &Thread, uses_file: bool);
     fn charge_sample(&mut self, thread: &mut Thread, ns: Nanos);
 }
 
@@ -66,11 +67,13 @@ pub struct ProcessTable {
     retired: schema::Ended,
     bystanders: Bystanders,
     flags: Option<ProcessFlags>,
-    details: Details,
+    pub details: Details,
     /// The last number that a Python interpreter was given.
     last_interpreter: u32,
     /// Python code objects of processes that are yet to be known, by pid.
     early_code: Vec<(u32, Vec<u64>)>,
+    /// By CPU, when an adopted thread was last taken to be running there.
+    adopted_on: FxHashMap<u32, Nanos>,
     next_memory_reading: Nanos,
     /// The launched command's process.
     command: Option<u32>,

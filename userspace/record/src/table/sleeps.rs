@@ -131,16 +131,21 @@ impl ProcessTable {
     pub(super) fn blocked(&mut self, recording: &mut Recording, (pid, tid): (u32, u32), record: &Record) {
         let Some(process) = self.processes.get_mut(&pid).filter(|_| record.word(SITE) != 0) else { return };
         let (out, code, object) = (&mut recording.out, &recording.shared.code, record.word(OBJECT));
+        let is_named = process.is_detailed && object != 0;
         let (on, object) =
             match record.head.function.checked_sub(1).map(|number| (number, classes::of(number))) {
                 None if record.head.extra == layout::STATE_UNINTERRUPTIBLE => {
-                    let find = || self.files.name_mapped(out, pid, object);
+                    let find =
+                        || if is_named { self.files.name_mapped(out, pid, object) } else { NameId::NONE };
                     (Blocker::Fault, *process.mapped_files.entry(object).or_insert_with(find))
                 }
                 Some((number, _)) if i64::from(number) == libc::SYS_futex => {
                     process.futex(out, code, object, record.word(FUTEX))
                 }
-                Some(_) if object != 0 => (Blocker::File, self.files.name(out, object)),
+                Some(_) if is_named => (Blocker::File, self.files.name(out, object)),
+                Some((number, _)) if object != 0 || i64::from(number) == libc::SYS_io_getevents => {
+                    (Blocker::File, NameId::NONE)
+                }
                 Some((_, layout::CALL_SLEEP)) => (Blocker::Timer, NameId::NONE),
                 Some((_, layout::CALL_WRITE | layout::CALL_SEND)) => (Blocker::Room, NameId::NONE),
                 _ => (Blocker::Other, NameId::NONE),

@@ -36,8 +36,10 @@ impl ProcessTable {
         for (tid, stat) in
             procfs::tids(pid).into_iter().filter_map(|tid| Some((tid, procfs::Stat::read(pid, tid)?)))
         {
-            // The kernel shows a thread that waits for a CPU as running. On this CPU, it is weft that runs.
-            let waits = stat.state == State::Running && stat.cpu == own_cpu && pid != std::process::id();
+            // The kernel shows a thread that waits for a CPU as running. On this CPU weft runs, and on another at most one.
+            let waits = stat.state == State::Running
+                && (stat.cpu == own_cpu && pid != std::process::id()
+                    || self.adopted_on.insert(stat.cpu, time) == Some(time));
             let state = if waits { State::Runnable } else { stat.state };
             if state == State::Dead {
                 continue;
@@ -67,12 +69,15 @@ pub fn on_syscall(
 ) {
     let (time, is_hidden) = (record.time, budget.hides_syscalls(record.time));
     table.thread(out, (pid, tid), time);
-    let Some(thread) = table.processes.get_mut(&pid).and_then(|it| it.threads.get_mut(&tid)) else { return };
+    let Some(process) = table.processes.get_mut(&pid) else { return };
+    let Some(thread) = process.threads.get_mut(&tid) else { return };
     thread.seen_running(out, record);
     if record.head.kind == layout::SYSCALL_EXIT {
-        if record.head.extra != layout::CALL_OTHER && thread.syscall.is_some() {
+        let uses_file = record.head.extra != layout::CALL_OTHER && thread.syscall.is_some();
+        budget.count_syscall(thread, uses_file);
+        if uses_file {
             budget.charge_syscall(thread, costs.file_ns);
-            table.files.accessed(out, thread, record);
+            table.files.accessed(out, thread, record, process.is_detailed);
         }
         return thread.end_syscall(out, time, record.word(0) as i64);
     }

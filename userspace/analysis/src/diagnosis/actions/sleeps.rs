@@ -83,11 +83,16 @@ impl Evidence<'_> {
             false => (who_all(&slow, definitions), who_all(&waiting, definitions)),
         };
         let main = namer.causes(&causes, Sense::Awaited).into_iter().next().unwrap_or_default();
-        let code =
-            if main.function.is_some() { format!(", most of all {}", code_of(&main)) } else { String::new() };
+        let code = if main.function.as_ref().is_some_and(|name| !name.starts_with('[')) {
+            format!(", most of all in {}", code_of(&main))
+        } else {
+            String::new()
+        };
         let is = if slow.len() > 1 && slow != waiting { "are" } else { "is" };
+        let remedy =
+            if main.kind == "blocked" { "Shorten that wait" } else { "Speed it up, or run it on more CPUs" };
         let text = format!(
-            "{who} {is} the bottleneck, and holds up {others}. Speed it up{code}, or run it on more CPUs. The gain is that of halving its work."
+            "{who} {is} the bottleneck, and holds up {others}{code}. {remedy}. The gain is that of halving its time."
         );
         let cuts = causes
             .iter()

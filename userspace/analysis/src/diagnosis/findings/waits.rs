@@ -64,6 +64,8 @@ impl Evidence<'_> {
                 // With the other process gone, the time that it took during waits goes too.
                 Activity::Preempted(_) | Activity::Interrupt(_) => self.work.on(delay.thread, delay.activity),
                 _ if property.sense == Sense::Time => cost,
+                // A late thread has slept for it, so it was compared with no other's.
+                _ if delay.excess_ns == 0.0 => cost.min(property.most_for_a_thread() as f64),
                 activity if self.is_work(activity) && self.work.on(delay.thread, activity) > 0.0 => {
                     late.entry(activity).or_default().insert(delay.thread, delay.excess_ns);
                     continue;
