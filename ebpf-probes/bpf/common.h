@@ -6,6 +6,7 @@
 #include "layout.h"
 
 #define TASK_WORDS 4
+#define COUNTED_KINDS 8
 #define MAX_PID_LEVELS 8
 #define CUT_STACK_BYTES 1024
 #define SHALLOW_STACK_BYTES 4096
@@ -25,19 +26,22 @@ const volatile struct {
     u32 seccomp_stops_returns;
     u32 cpus_per_ring;
     u32 ring_bytes;
+    // If not 0, a CPU times a system call this often, of those by processes whose stacks are not read.
+    u32 timed_period_ns;
     u8 syscall_classes[MAX_SYSCALLS];
     // The names of the programs whose stacks may be read, whatever the default.
     u32 detailed[MAX_DETAILED_NAMES][4];
 } settings SEC(".rodata.settings") = {};
 
-// The running thread's `futex` calls that have no record yet.
-struct futexes {
+// The running thread's system calls that have no record yet.
+struct held_calls {
     u64 ids;
     // When the present one began, or 0.
     u64 entered;
-    // How many have ended.
-    u64 count;
-    u64 is_locked;
+    u32 number;
+    u32 is_locked;
+    // Those that have ended: each is a count << 16 | a call's number, or 0.
+    u64 counts[COUNTED_KINDS];
 };
 
 // Indexed by CPU, not per-CPU: a wake-up marks another CPU's entry.
@@ -53,7 +57,9 @@ struct cpu_state {
     u64 next_site;
     // The interrupt that is running has taken a sample.
     u64 has_sampled;
-    struct futexes futexes;
+    struct held_calls calls;
+    // The time up to which timed calls have used up their rate.
+    u64 next_timed;
     // When a signal last had its stack taken here.
     u64 last_signal;
     // The thread whose system call is getting new memory, how much, and when one last did.

@@ -3,7 +3,7 @@
 #pragma once
 
 #include "common.h"
-#include "futexes.h"
+#include "counting.h"
 
 #define NAME_WORDS 3
 
@@ -40,7 +40,7 @@ static __always_inline int leave_hard(u8 class, const char *name) {
         cpu->hard_in_soft += span;
         record_interrupt(class, cpu->has_sampled, span, name);
         cpu->has_sampled = 0;
-        release_futexes();
+        release_calls();
     }
     return 0;
 }

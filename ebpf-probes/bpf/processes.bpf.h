@@ -3,11 +3,11 @@
 #pragma once
 
 #include "common.h"
-#include "futexes.h"
+#include "counting.h"
 #include "python.h"
 
 static __always_inline void record_task(u8 kind, u8 extra, struct task_struct *task, u32 flags, u64 value) {
-    release_futexes();
+    release_calls();
     u64 ids = ids_of(task);
     u64 *body = begin_record(current_ids(), kind, extra, 0, TASK_WORDS + 2);
     if (body) {

@@ -4,7 +4,7 @@
 
 #include "common.h"
 #include "files.h"
-#include "futexes.h"
+#include "counting.h"
 #include "python.h"
 #include "sites.h"
 
@@ -82,7 +82,7 @@ int on_switch(u64 *ctx) {
     if (!((prev_flags | next_flags) & TRACED) && !cpu->contended) {
         return 0;
     }
-    release_futexes();
+    release_calls();
     u8 state = state_of(prev, (bool)ctx[0]);
     cpu->contended = next_ids != 0;
     cpu->allocating_ids = 0;
@@ -172,7 +172,7 @@ int on_sample(void *ctx) {
     struct cpu_state *cpu = this_cpu();
     if (cpu) {
         cpu->has_sampled = 1;
-        release_futexes();
+        release_calls();
     }
     u32 flags = flags_of(current_ids());
     if (flags & STACKS) {

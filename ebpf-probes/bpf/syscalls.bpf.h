@@ -4,7 +4,7 @@
 
 #include "common.h"
 #include "files.h"
-#include "futexes.h"
+#include "counting.h"
 #include "python.h"
 
 // Probes enter the kernel by these on x86-64, and AArch64 leaves the numbers unused.
@@ -48,8 +48,11 @@ int on_syscall_enter(u64 *ctx) {
         return 0;
     }
     u64 ids = current_ids();
-    u64 *body =
-        wants_syscalls(ids, flags_of(ids)) && !hold_futex(ids, ctx[1]) ? begin_record(ids, SYSCALL_ENTER, 0, ctx[1], 0) : 0;
+    u32 flags = flags_of(ids);
+    // A sync's own time is a wait for storage.
+    bool may_go_untimed = settings.timed_period_ns && !(flags & (STACKS | CALIBRATING)) && class_of(ctx[1]) != CALL_SYNC;
+    bool is_timed = wants_syscalls(ids, flags) && !hold_call(ids, ctx[1], may_go_untimed);
+    u64 *body = is_timed ? begin_record(ids, SYSCALL_ENTER, 0, ctx[1], 0) : 0;
     if (body) {
         submit(body);
         if (ctx[1] == SYS_MMAP || ctx[1] == SYS_BRK) {
@@ -99,8 +102,7 @@ __noinline int record_file_call(u64 ids, u32 flags, u32 class, u64 saved, s64 re
 SEC("tp_btf/sys_exit")
 int on_syscall_exit(u64 *ctx) {
     u64 ids = current_ids();
-    struct cpu_state *cpu = this_cpu();
-    if (count_futex(cpu, ids, ctx[1])) {
+    if (count_call(ids, ctx[1])) {
         return 0;
     }
     u32 flags = flags_of(ids);
@@ -111,6 +113,7 @@ int on_syscall_exit(u64 *ctx) {
     if (class >= CALL_READ && record_file_call(ids, flags, class, as_number(ctx[0]), ctx[1])) {
         return 0;
     }
+    struct cpu_state *cpu = this_cpu();
     if (cpu && cpu->allocating_ids == ids) {
         cpu->allocating_ids = 0;
         // A stack must not take the room that events need.

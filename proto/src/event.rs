@@ -310,6 +310,8 @@ choices! {
         Timer = "timer",
         /// Room to write, in anything but a file.
         Room = "room",
+        /// A new child, until it runs its program.
+        Child = "child",
     }
 
     /// What a thread does as it wakes another.

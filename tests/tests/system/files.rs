@@ -200,3 +200,13 @@ fn the_timeline_has_each_calls_file_and_the_kernels_frames() {
     );
     assert!(files == [["1"]] && frames == [["1"]], "{files:?}, {frames:?}");
 }
+
+#[test]
+fn waiting_for_a_child_to_start_is_no_wait_for_storage() {
+    let lab = Lab::new();
+    let run = lab.record_with(&[], program("spawn"));
+    let report = run.report();
+    let parent = report.process(run.output().fact("mode").int("pid"));
+    assert!(parent.int("blocked_ns") >= 290_000_000 && parent.int("storage_ns") < 150_000_000, "{parent}");
+    assert!(!report.rows("findings").iter().any(|it| it["call"] == "clone"), "{}", report["findings"]);
+}

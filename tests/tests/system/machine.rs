@@ -55,3 +55,25 @@ fn the_cpus_time_adds_up_and_processes_can_be_chosen() {
         );
     }
 }
+
+#[test]
+fn a_flood_of_system_calls_is_counted_exactly_unless_the_budget_is_off() {
+    let lab = Lab::new();
+    for (flags, is_counted) in [(&["--all"][..], true), (&["--all", "--budget", "off"], false)] {
+        let mut run = lab.watch(flags);
+        let mut copy = lab.start(Cmd::new("dd").args([
+            "if=/dev/zero",
+            "of=/dev/null",
+            "bs=1",
+            "count=10000",
+            "status=none",
+        ]));
+        let pid = copy.pid();
+        copy.wait().ok();
+        run.stop();
+        let report = run.report();
+        let writes =
+            report.rows("calls").iter().find(|it| it["pid"] == pid && it["name"] == "write").unwrap();
+        assert_eq!((writes.int("count"), writes.int("counted") > 5000), (10_000, is_counted), "{writes}");
+    }
+}

@@ -1,6 +1,7 @@
 // Uses files in a way that is known: files small|storm|killed|odd|mapped.
 #define _GNU_SOURCE
 #include <fcntl.h>
+#include <sched.h>
 #include <signal.h>
 #include <sys/mman.h>
 #include <sys/sendfile.h>
@@ -54,6 +55,16 @@ static KEEP void touch_evicted(const char *path) {
     unlink(path);
 }
 
+static int dawdle(void *unused) {
+    usleep(300000);
+    return 0;
+}
+
+static void spawn_slowly(void) {
+    static _Alignas(16) char stack[1 << 16];
+    REQUIRE(clone(dawdle, stack + sizeof(stack), CLONE_VFORK | SIGCHLD, NULL) > 0);
+}
+
 int main(int argc, char **argv) {
     REQUIRE(argc >= 2);
     SAY("\"mode\": \"%s\"", argv[1]);
@@ -64,6 +75,8 @@ int main(int argc, char **argv) {
         look_for_missing();
     } else if (strcmp(argv[1], "odd") == 0) {
         use_odd_files();
+    } else if (strcmp(argv[1], "spawn") == 0) {
+        spawn_slowly();
     } else if (strcmp(argv[1], "mapped") == 0) {
         touch_evicted(argv[2]);
     } else {

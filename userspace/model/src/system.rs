@@ -71,7 +71,7 @@ impl SleepKind {
             (Blocker::File, _) => Self::Storage,
             (Blocker::Fault, _) => Self::Fault,
             (Blocker::Timer, _) => Self::Timer,
-            (_, Channel::Exit) => Self::Join,
+            (Blocker::Child, _) | (_, Channel::Exit) => Self::Join,
             (Blocker::Condition, _) => Self::Condition,
             (_, Channel::PipeWriter) => Self::EmptyPipe,
             (_, Channel::PipeReader) => Self::FullPipe,

@@ -35,6 +35,7 @@ pub fn checks() -> Vec<Check> {
         syscalls: true,
         uprobes_now: true,
         default_flags: 0,
+        counts_floods: false,
         cpus: cpus.iter().max().map_or(1, |last| last + 1),
     };
     let library = preload::library()

@@ -7,7 +7,7 @@ use weft_proto::Nanos;
 
 /// While processes come and go, or await their probes. Their settings must be read while they live.
 const BUSY: Duration = Duration::from_millis(10);
-/// For a whole system on which little happens.
+/// For a whole system on which little happens, or nothing whose details are read.
 const IDLE: Duration = Duration::from_millis(25);
 /// For a launched job that has settled down.
 pub const SETTLED: Duration = Duration::from_millis(250);
@@ -23,6 +23,8 @@ pub enum Pace {
     Attached,
     /// The same, for the whole system.
     System,
+    /// The same, while no process's details are read.
+    Anonymous,
 }
 
 #[derive(Default)]
@@ -42,7 +44,8 @@ impl Pacer {
             _ if fill >= 0.5 => Duration::ZERO,
             Pace::Launched if now.saturating_sub(self.last_change) > SETTLING => SETTLED,
             Pace::System if fill < 0.001 => IDLE,
-            Pace::Attached | Pace::System if fill >= 0.05 => BUSY / 5,
+            Pace::Anonymous if fill < 0.05 => IDLE,
+            Pace::Attached | Pace::System | Pace::Anonymous if fill >= 0.05 => BUSY / 5,
             _ => BUSY,
         }
     }

@@ -69,7 +69,7 @@ constants! {
     SYSCALL_EXIT: u8 = 22;
     /// An interrupt of the class `extra` ends: its span, the current task's minor and major faults, its name.
     INTERRUPT: u8 = 23;
-    /// Calls of the system call `function` have ended with no records of their own: their number.
+    /// System calls have ended with no records of their own. Each word is a count << 16 | a call's number, or 0.
     SYSCALLS_COUNTED: u8 = 24;
     /// Part `extra` of the thread's Python frames, for the purpose `function`: how many it has, the address of the next
     /// frame or 0, the time taken so far, then two words a frame. All parts have one time.

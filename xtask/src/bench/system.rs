@@ -48,17 +48,15 @@ pub fn sleeps(bench: &Bench) -> Result<()> {
     Ok(())
 }
 
-/// Each load has as many copies as there are CPUs, so the recorder's own time is taken from it too.
+/// A queue of steps keeps every CPU busy, so the recorder's own time is taken from them too.
 pub fn all(bench: &Bench) -> Result<()> {
-    let (lab, repeats) = (Lab::new(), if bench.quick { 1 } else { 12 });
+    let (lab, repeats) = (Lab::new(), if bench.quick { 1 } else { 16 });
     let loads = [
         ("Compiling", format!("cc -O2 -g -c -o /dev/null {}", workload_source("system/planted.c").display())),
-        ("A pipeline", "seq 1500000 | gzip | gunzip | md5sum".into()),
+        ("A pipeline", "seq 1000000 | gzip | gunzip | md5sum".into()),
     ];
     for (title, step) in loads {
-        let script = format!(
-            "for cpu in $(seq $(nproc)); do for step in $(seq {repeats}); do {step}; done & done; wait"
-        );
+        let script = format!("seq $(({repeats} * $(nproc))) | xargs -P $(nproc) -I STEP sh -c '{step}'");
         let time = || {
             let began = Instant::now();
             lab.run(Cmd::shell(&script)).ok();

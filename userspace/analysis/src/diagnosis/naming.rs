@@ -1,7 +1,7 @@
 //! Puts names to causes: down to the function, process, system call or device command.
 
 use std::cmp::Reverse;
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use rustc_hash::FxHashMap;
 use weft_model::Scope;
@@ -10,7 +10,7 @@ use weft_proto::*;
 use super::activity::{Activity, ratio};
 use super::delays::Delays;
 use super::paths::Paths;
-use super::quality::{some_of, who};
+use super::quality::{some_of, who, who_all};
 use super::sums::Sums;
 use crate::names::plain_name;
 use crate::summary::{Cause, Site};
@@ -276,12 +276,20 @@ impl<'a> Namer<'a> {
         for (key, row) in sorted.split_off(sorted.len().min(SEPARATE_CAUSES)) {
             rest.entry((key.0, key.1, key.2)).or_default().push((key.3, row));
         }
+        let mut subjects = BTreeMap::new();
         sorted.extend(rest.into_iter().map(|((kind, function, process), alike)| {
+            let owners = alike.iter().filter_map(|(owner, _)| *owner).collect();
+            subjects.insert((kind, function.clone(), process.clone()), owners);
             let (owner, cost) =
                 (alike[0].0.filter(|_| alike.len() == 1), alike.iter().map(|(_, row)| row.0).sum());
             ((kind, function, process, owner), (cost, alike[0].1.1.clone()))
         }));
-        let causes = sorted.into_iter().map(|((kind, (function, _), process, owner), (cost, path))| {
+        let causes = sorted.into_iter().map(|((kind, function, process, owner), (cost, path))| {
+            let subject = match owner {
+                Some(owner) => who(owner, definitions),
+                None => each_of(&subjects[&(kind, function.clone(), process.clone())], definitions),
+            };
+            let (function, _) = function;
             let owned = owner.filter(|owner| owner.is_some()).map(|owner| &definitions.processes[owner]);
             let (rank, pid) = (owned.and_then(|owner| owner.rank), owned.map(|owner| owner.pid));
             // Shares are single precision, which can leave a cost a hair under a whole number.
@@ -289,7 +297,6 @@ impl<'a> Namer<'a> {
             let (site, text) = (path.first().cloned(), String::new());
             let mut cause =
                 Cause { kind: kind.into(), rank, pid, function, process, site, path, cost_ns, text };
-            let subject = owner.map_or("each of several others".into(), |owner| who(owner, definitions));
             cause.text = describe(&cause, &subject, sense);
             cause
         });
@@ -297,6 +304,14 @@ impl<'a> Namer<'a> {
         causes.sort_by_key(|cause| Reverse(cause.cost_ns));
         causes.truncate(MAX_CAUSES);
         causes
+    }
+}
+
+/// Names the processes that share a row.
+fn each_of(processes: &BTreeSet<ProcessId>, definitions: &Definitions) -> String {
+    match processes.iter().any(|&id| definitions.processes[id].rank.is_some()) {
+        true => "each of several others".into(),
+        false => format!("each of {}", who_all(processes, definitions)),
     }
 }
 

@@ -17,7 +17,7 @@ pub use self::ledger::Cost;
 use self::ledger::{Ledger, Order};
 use crate::probes::{Class, Group, ProbeManager};
 use crate::recording::Recording;
-use crate::sources::Sources;
+use crate::sources::{Pause, Sources};
 use crate::table::{CostAccount, Process, ProcessTable, Thread};
 use crate::{Options, clock};
 
@@ -158,7 +158,7 @@ impl Budget {
                 self.write_omission(parts.recording, cost, now..0);
             }
             Cost::Samples => {
-                parts.sources.set_sampling(false);
+                parts.sources.pause_sampling(Pause::Budget, true);
                 self.write_omission(parts.recording, cost, now..0);
             }
         }
@@ -172,7 +172,7 @@ impl Budget {
             {
                 return;
             }
-            Cost::Samples => parts.sources.set_sampling(true),
+            Cost::Samples => parts.sources.pause_sampling(Pause::Budget, false),
             Cost::Syscalls | Cost::Wrappers => {}
         }
         let Some(gap) = self.gaps.get_mut(&cost) else { return };

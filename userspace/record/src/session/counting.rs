@@ -4,18 +4,24 @@ use weft_proto::ProcessId;
 
 use super::Session;
 use crate::recording::Recording;
-use crate::sources::Sources;
 use crate::sources::perf::{Counter, CounterSource, Refusal};
+use crate::sources::{Pause, Source, Sources};
 use crate::{Options, Target};
 
 /// Below this share of the time, the user is told that a counter's figures are scaled.
 const WHOLE: f64 = 0.98;
 
-/// Opens those of `options`, and that of page faults.
-pub(super) fn open(options: &Options, recording: &mut Recording, sources: &mut Sources) {
+/// Whether `options` have stacks read from more than the processes that load a traced runtime.
+pub(super) fn has_named_subjects(options: &Options) -> bool {
+    !matches!(options.target, Target::All) || options.all_stacks || !options.details.is_empty()
+}
+
+/// Opens those of `options` that are not open, and that of page faults if it is `wanted`.
+fn open(options: &Options, recording: &mut Recording, sources: &mut Sources, wanted: bool) {
     // Without BPF, each thread that is already running would take a descriptor for each CPU.
     let is_cheap = sources.kernel.is_some() || matches!(options.target, Target::Launch(_));
-    let unasked = (is_cheap && options.rate > 0 && sources.perf.is_some()).then(Counter::page_faults);
+    let unasked =
+        (wanted && is_cheap && options.rate > 0 && sources.perf.is_some()).then(Counter::page_faults);
     let mut refused = Vec::new();
     for counter in options.counters.iter().chain(&unasked) {
         if recording.counters.iter().any(|name| name == counter.name()) {
@@ -52,6 +58,24 @@ pub(crate) fn note_missing(recording: &mut Recording, names: &str, refusal: &Ref
 }
 
 impl Session {
+    pub(super) fn open_counters(&mut self) {
+        open(&self.options, &mut self.recording, &mut self.sources, self.has_subject);
+    }
+
+    /// Samples cost every process, so they are taken only while there is one that they may be kept of.
+    pub(super) fn follow_subjects(&mut self) {
+        let has_subject =
+            has_named_subjects(&self.options) || self.table.processes.values().any(|it| it.is_detailed);
+        if std::mem::replace(&mut self.has_subject, has_subject) != has_subject {
+            let open = self.sources.counters.len();
+            self.open_counters();
+            // A buffer that has no alarm is still read in each round.
+            let _ =
+                self.control.watch(self.sources.counters[open..].iter().flat_map(Source::alarms).collect());
+            self.sources.pause_sampling(Pause::NoSubject, !has_subject);
+        }
+    }
+
     pub(super) fn close_counters(&mut self) {
         for source in
             std::mem::take(&mut self.sources.counters).iter().filter(|it| it.share_counted() < WHOLE)

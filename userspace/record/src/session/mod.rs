@@ -51,6 +51,8 @@ pub struct Session {
     /// Where the kernel's losses are written.
     host_stream: Stream,
     last_round: Nanos,
+    /// Whether there is a process whose stacks may be read, or one can start at any moment.
+    has_subject: bool,
     next_perf_maps: Nanos,
     notices_told: usize,
 }
@@ -115,6 +117,7 @@ impl Session {
     fn pause(&self, fill: f32) -> Duration {
         let pace = match self.options.target {
             Target::Launch(_) if self.recording.host.probe_cost_ns == 0 => Pace::Launched,
+            Target::All if !self.has_subject => Pace::Anonymous,
             Target::All => Pace::System,
             _ => Pace::Attached,
         };
@@ -157,6 +160,7 @@ impl Session {
         self.injector.tend(recording, table, probes, *now);
         self.arrivals.take(&self.options, recording, table, sources, *now);
         table.read_memory(recording, *now);
+        self.follow_subjects();
         self.brace_for_crowd();
     }
 

@@ -15,10 +15,10 @@ use crate::injection::Injector;
 use crate::pacing::Pacer;
 use crate::probes::{ProbeManager, Uprobes};
 use crate::recording::Recording;
-use crate::sources::Sources;
 use crate::sources::kernel::{self, Kernel, Lack};
 use crate::sources::perf::{self, Perf};
 use crate::sources::rendezvous::Rendezvous;
+use crate::sources::{Pause, Sources};
 use crate::table::buffers::Shards;
 use crate::table::{Details, ProcessTable};
 use crate::writer::TraceWriter;
@@ -78,6 +78,7 @@ impl Session {
                 _ => 0,
             },
             detailed: details.kernel_names(),
+            counts_floods: !details.is_everyone() && options.budget.is_some(),
             cpus: host.cpus.iter().max().map_or(1, |last| last + 1),
         };
         let (kernel, no_bpf) = match (Kernel::load(&wanted), need_for_bpf(&options)) {
@@ -137,9 +138,11 @@ impl Session {
             next_perf_maps: 0,
             notices_told: 0,
             recording,
+            has_subject: counting::has_named_subjects(&options),
             options,
         };
-        counting::open(&session.options, &mut session.recording, &mut session.sources);
+        session.open_counters();
+        session.sources.pause_sampling(Pause::NoSubject, !session.has_subject);
         session.attach()?;
         session.note_what_is_missing(no_bpf, no_uprobes);
         Ok(session)

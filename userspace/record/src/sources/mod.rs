@@ -27,6 +27,14 @@ pub struct Status {
     pub lost_mappings: bool,
 }
 
+/// A reason to take no samples.
+#[derive(Clone, Copy)]
+pub enum Pause {
+    Budget,
+    /// No process's stacks may be read.
+    NoSubject,
+}
+
 /// Something that the recorder drains.
 pub trait Source {
     /// Moves what has arrived to `queue`.
@@ -42,6 +50,8 @@ pub struct Sources {
     pub perf: Option<Perf>,
     pub counters: Vec<CounterSource>,
     pub rendezvous: Option<Rendezvous>,
+    /// Why samples are not being taken.
+    sampling_pauses: [bool; 2],
     /// The records that are newer than the last round, and an empty queue.
     queues: [Queue; 2],
 }
@@ -69,12 +79,12 @@ impl Sources {
             .chain(self.counters.iter_mut().map(|it| it as _))
     }
 
-    /// Stops or restarts the samples of the timer and of the counters.
-    pub fn set_sampling(&self, is_on: bool) {
-        self.perf
-            .iter()
-            .chain(self.counters.iter().map(|it| &it.perf))
-            .for_each(|perf| perf.set_sampling(is_on));
+    /// Stops the samples of the timer and of the counters while any reason holds.
+    pub fn pause_sampling(&mut self, reason: Pause, holds: bool) {
+        if std::mem::replace(&mut self.sampling_pauses[reason as usize], holds) != holds {
+            let all = self.perf.iter().chain(self.counters.iter().map(|it| &it.perf));
+            all.for_each(|perf| perf.set_sampling(!self.sampling_pauses.contains(&true)));
+        }
     }
 
     /// Every source's alarms.

@@ -272,7 +272,8 @@ impl ProcessTable {
             let next = thread.id();
             recording.out.on_cpu(cpu, time, Kind::Switch { cpu, prev, state: State::Dead, next });
         }
-        if procfs::Stat::read(pid, pid).is_some_and(|stat| stat.name == task.name()) {
+        let is_detailed = self.processes.get(&pid).is_some_and(|process| process.is_detailed);
+        if is_detailed && procfs::Stat::read(pid, pid).is_some_and(|stat| stat.name == task.name()) {
             self.read_setting(pid);
         }
         mappings.into_iter().for_each(|mapping| self.add_mapping(recording, pid, time, mapping));

@@ -43,7 +43,7 @@ pub struct Thread {
     pub streams: ThreadStreams,
     pub calls: ThreadCalls,
     pub syscall: Option<Syscall>,
-    pub counted: Option<CountedSyscalls>,
+    pub counted: Vec<CountedSyscalls>,
     pub is_asleep: bool,
     /// Since when and where it has slept, if its stack is known.
     pub asleep_at: Option<(Nanos, StackId)>,
@@ -76,7 +76,7 @@ impl Thread {
     }
 
     fn write_counted(&mut self, out: &mut Output, time: Nanos) {
-        if let Some(CountedSyscalls { function, count, since }) = self.counted.take() {
+        for CountedSyscalls { function, count, since } in self.counted.drain(..) {
             let (site, span_ns) = (FrameId::NONE, time.saturating_sub(since));
             self.streams.push(
                 out,
@@ -224,7 +224,7 @@ impl Process {
             streams,
             calls: ThreadCalls::default(),
             syscall: None,
-            counted: None,
+            counted: Vec::new(),
             is_asleep: false,
             asleep_at: None,
             sites: Sites::default(),

@@ -146,6 +146,7 @@ impl ProcessTable {
                 Some((number, _)) if object != 0 || i64::from(number) == libc::SYS_io_getevents => {
                     (Blocker::File, NameId::NONE)
                 }
+                Some((number, _)) if classes::starts_process(number) => (Blocker::Child, NameId::NONE),
                 Some((_, layout::CALL_SLEEP)) => (Blocker::Timer, NameId::NONE),
                 Some((_, layout::CALL_WRITE | layout::CALL_SEND)) => (Blocker::Room, NameId::NONE),
                 _ => (Blocker::Other, NameId::NONE),

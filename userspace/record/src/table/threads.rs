@@ -98,12 +98,15 @@ pub fn on_counted_syscalls(
     record: &Record,
     cost_ns: Nanos,
 ) {
-    let (count, function) = (record.word(0), out.syscall(record.head.function));
     let Some(thread) = table.thread(out, ids, record.time) else { return };
-    budget.charge_syscall(thread, cost_ns.saturating_mul(count));
-    if !budget.hides_syscalls(record.time) {
-        thread.counted.get_or_insert(CountedSyscalls { function, count: 0, since: record.time }).count +=
-            count;
+    for &word in record.body.iter().filter(|word| **word != 0) {
+        let (count, function) = (word >> 16, out.syscall(word as u16));
+        budget.charge_syscall(thread, cost_ns.saturating_mul(count));
+        match thread.counted.iter_mut().find(|it| it.function == function) {
+            _ if budget.hides_syscalls(record.time) => {}
+            Some(known) => known.count += count,
+            None => thread.counted.push(CountedSyscalls { function, count, since: record.time }),
+        }
     }
 }
 

@@ -379,6 +379,10 @@ impl Usage {
                     add(thread.analysed.on_storage.entry(sleep.origin.function).or_default(), sleep.ns);
                 }
             }
+            // `vfork` waits uninterruptibly, and not for storage.
+            SleepKind::Join if is_analysed => {
+                _ = thread.analysed.on_storage.entry(sleep.origin.function).or_default()
+            }
             SleepKind::Other
             | SleepKind::Timer
             | SleepKind::Condition

@@ -42,3 +42,9 @@ pub static BY_NUMBER: LazyLock<[u8; MAX_SYSCALLS]> = LazyLock::new(|| {
 pub fn of(number: u16) -> u8 {
     BY_NUMBER.get(usize::from(number)).copied().unwrap_or(layout::CALL_OTHER)
 }
+
+/// Whether the system call `number` can wait for its child's `exec`, which it does uninterruptibly.
+pub fn starts_process(number: u16) -> bool {
+    syscalls::Sysno::new(number.into())
+        .is_some_and(|call| ["vfork", "clone", "clone3"].contains(&call.name()))
+}

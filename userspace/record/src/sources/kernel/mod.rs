@@ -47,6 +47,8 @@ pub struct Wanted {
     pub default_flags: u32,
     /// The names of the programs whose stacks may be read all the same, as the kernel keeps them.
     pub detailed: [[u8; 16]; layout::MAX_DETAILED_NAMES],
+    /// Whether a flood of the other processes' system calls is only counted.
+    pub counts_floods: bool,
     pub cpus: u32,
 }
 

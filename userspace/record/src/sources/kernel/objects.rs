@@ -12,6 +12,8 @@ use super::programs::{self, Program};
 use super::{Features, Uprobes, Wanted, classes, features, is_of_syscalls, rings};
 use crate::privileges;
 
+/// How often a CPU times a system call, once it counts the rest.
+const TIMED_PERIOD_NS: u32 = 1_000_000;
 /// The inode of the first PID namespace.
 const FIRST_PID_NAMESPACE: u64 = 0xefff_fffc;
 
@@ -74,6 +76,7 @@ impl Loader {
             seccomp_stops_returns.into(),
             rings::cpus_per_ring(wanted.cpus),
             rings::ring_bytes(wanted.cpus),
+            if wanted.counts_floods { TIMED_PERIOD_NS } else { 0 },
         ];
         let settings = settings.map(u32::to_ne_bytes);
         let settings =
