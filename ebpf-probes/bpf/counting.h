@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: MIT OR GPL-2.0-only
-// Counts the system calls that are not worth two records: a `futex` that neither sleeps nor wakes a thread, of which
-// libgomp makes two for each region, and those past a rate from processes whose stacks are not read.
+// Counts the system calls that are not worth two records: a `futex` that neither sleeps nor wakes a thread,
+// of which libgomp makes two for each region, and those past a rate from processes whose stacks are not read.
 //
 // A call's entry is held back on its CPU. Whatever stops the thread before the call's end releases it, so a
 // sleep, an interrupt or a sample is always seen inside the call that it belongs to.
@@ -100,7 +100,8 @@ __noinline int count_call(u64 ids, s64 result) {
     if (!cpu || !cpu->calls.entered || cpu->calls.ids != ids) {
         return 0;
     }
-    struct held_calls *calls = cpu->calls.number != SYS_FUTEX || result == 0 || result == -EAGAIN ? lock_calls(cpu) : 0;
+    struct held_calls *calls =
+        cpu->calls.number != SYS_FUTEX || result == 0 || result == -EAGAIN ? lock_calls(cpu) : 0;
     bool is_counted = calls && calls->entered && add_held_call(calls);
     if (calls) {
         unlock_calls(calls);

@@ -80,7 +80,8 @@ __noinline u64 key_of_path(u64 address) {
     u64 hash = ((mounted * ODD + (u64)dentry) * ODD + (u64)BPF_CORE_READ(dentry, d_parent)) * ODD;
     u64 key = (hash + BPF_CORE_READ(dentry, d_name.hash_len)) * ODD & ~(u64)FILE_FLAGS;
     u64 unused = 0;
-    if (!bpf_map_lookup_elem(&announced, &key) && !ring_is_past(7) && record_file_path(key, mounted, (u64)dentry)) {
+    if (!bpf_map_lookup_elem(&announced, &key) && !ring_is_past(7) &&
+        record_file_path(key, mounted, (u64)dentry)) {
         bpf_map_update_elem(&announced, &key, &unused, BPF_ANY);
     }
     return key | IS_FILE;

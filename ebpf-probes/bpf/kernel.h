@@ -32,7 +32,11 @@ enum { PF_EXITING = 0x4, PF_KTHREAD = 0x00200000 };
 #include <bpf/bpf_core_read.h>
 
 // Linux 5.11, 5.13 and 5.15 added these helpers.
-enum bpf_func_id { BPF_FUNC_get_current_task_btf = 158, BPF_FUNC_snprintf = 165, BPF_FUNC_task_pt_regs = 175 };
+enum bpf_func_id {
+    BPF_FUNC_get_current_task_btf = 158,
+    BPF_FUNC_snprintf = 165,
+    BPF_FUNC_task_pt_regs = 175
+};
 
 #pragma clang attribute push(__attribute__((preserve_access_index)), apply_to = record)
 struct ns_common {

@@ -101,7 +101,8 @@ int on_signal(u64 *ctx) {
     u32 signal = ctx[0];
     u64 ids = current_ids();
     struct cpu_state *cpu = this_cpu();
-    if (!cpu || signal > 31 || !(CRASH_SIGNALS >> signal & 1) || !(flags_of(ids) & TRACED) || ring_is_past(7)) {
+    if (!cpu || signal > 31 || !(CRASH_SIGNALS >> signal & 1) || !(flags_of(ids) & TRACED) ||
+        ring_is_past(7)) {
         return 0;
     }
     struct kernel_siginfo *info = (void *)ctx[1];
@@ -112,7 +113,6 @@ int on_signal(u64 *ctx) {
     }
     cpu->last_signal = now;
     record_python(flags_of(ids), PYTHON_OF_STACK, 0);
-    record_saved_stack(ids, STACK_OF_SIGNAL, (void *)user_registers(),
-                       BPF_CORE_READ(info, si_code) > 0);
+    record_saved_stack(ids, STACK_OF_SIGNAL, (void *)user_registers(), BPF_CORE_READ(info, si_code) > 0);
     return 0;
 }

@@ -3,8 +3,8 @@
 #pragma once
 
 #include "common.h"
-#include "files.h"
 #include "counting.h"
+#include "files.h"
 #include "python.h"
 #include "sites.h"
 
@@ -48,11 +48,12 @@ int on_file_fault(u64 *ctx) {
 // Whether the process of `ids` has not slept for the file `inode` before.
 static __always_inline bool is_first_fault(u64 ids, u64 inode) {
     u64 key = ((ids >> 32) * ODD + inode) * ODD;
-    return !bpf_map_lookup_elem(&announced, &key) && bpf_map_update_elem(&announced, &key, &inode, BPF_ANY) == 0;
+    return !bpf_map_lookup_elem(&announced, &key) &&
+           bpf_map_update_elem(&announced, &key, &inode, BPF_ANY) == 0;
 }
 
-// What the running thread sleeps on in the system call `number`: a futex's address, a file's key, or 0. In a page
-// fault, it is the file's inode number.
+// What the running thread sleeps on in the system call `number`: a futex's address, a file's key, or 0. In a
+// page fault, it is the file's inode number.
 __noinline u64 object_of_sleep(u64 saved, s64 number, u32 flags) {
     u8 class = class_of(number);
     if (number < 0) {

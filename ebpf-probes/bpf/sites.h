@@ -1,8 +1,8 @@
 // SPDX-License-Identifier: MIT OR GPL-2.0-only
 // The call paths of sleeps and of calls on files, which are too many to take a stack for each.
 //
-// A site is a hash of a thread's instruction and stack pointers, and of the program's return addresses near the
-// top of its stack. A site's stack is taken when it is new, and again now and then.
+// A site is a hash of a thread's instruction and stack pointers, and of the program's return addresses near
+// the top of its stack. A site's stack is taken when it is new, and again now and then.
 #pragma once
 
 #include "common.h"
@@ -107,8 +107,8 @@ struct {
     __type(value, char[KERNEL_NAME_BYTES]);
 } kernel_name SEC(".maps");
 
-// The recorder runs this to learn the function at an address. Reading /proc/kallsyms takes a thousand times as
-// long.
+// The recorder runs this to learn the function at an address. Reading /proc/kallsyms takes a thousand times
+// as long.
 SEC("raw_tp")
 int name_kernel_address(u64 *ctx) {
     static const char format[] = "%ps";

@@ -3,8 +3,8 @@
 #pragma once
 
 #include "common.h"
-#include "files.h"
 #include "counting.h"
+#include "files.h"
 #include "python.h"
 
 // Probes enter the kernel by these on x86-64, and AArch64 leaves the numbers unused.
@@ -25,7 +25,8 @@ static __noinline int note_allocation(u64 ids, u64 number, u64 saved) {
     if (!cpu || now - cpu->last_allocation < ALLOCATION_PERIOD_NS || !(flags_of(ids) & STACKS)) {
         return 0;
     }
-    const u64 args[] = {syscall_arg(saved, 0), syscall_arg(saved, 1), syscall_arg(saved, 2), syscall_arg(saved, 3)};
+    const u64 args[] = {syscall_arg(saved, 0), syscall_arg(saved, 1), syscall_arg(saved, 2),
+                        syscall_arg(saved, 3)};
     struct task_struct *task = current_task();
     bool is_heap = args[2] & PROT_WRITE && (args[3] & (MAP_ANONYMOUS | MAP_STACK)) == MAP_ANONYMOUS;
     s64 bytes = (s64)(number == SYS_BRK ? args[0] - BPF_CORE_READ(task, mm, brk) : is_heap * args[1]);
@@ -50,7 +51,8 @@ int on_syscall_enter(u64 *ctx) {
     u64 ids = current_ids();
     u32 flags = flags_of(ids);
     // A sync's own time is a wait for storage.
-    bool may_go_untimed = settings.timed_period_ns && !(flags & (STACKS | CALIBRATING)) && class_of(ctx[1]) != CALL_SYNC;
+    bool may_go_untimed =
+        settings.timed_period_ns && !(flags & (STACKS | CALIBRATING)) && class_of(ctx[1]) != CALL_SYNC;
     bool is_timed = wants_syscalls(ids, flags) && !hold_call(ids, ctx[1], may_go_untimed);
     u64 *body = is_timed ? begin_record(ids, SYSCALL_ENTER, 0, ctx[1], 0) : 0;
     if (body) {

@@ -7,21 +7,21 @@ import sys
 import threading
 import time
 
-DATA = bytes(64 << 20)
-waits = []
+DATA = b"\1" * (16 << 20)
+waits: list[int] = []
 
 
-def crunch():
+def crunch() -> None:
     total = 0
     for number in range(10_000):
         total += number * number
 
 
-def digest():
+def digest() -> None:
     hashlib.sha256(DATA).digest()
 
 
-def work():
+def work() -> None:
     began, until = time.monotonic_ns() - time.thread_time_ns(), time.thread_time() + 0.4
     while time.thread_time() < until:
         (digest if "healthy" in sys.argv else crunch)()

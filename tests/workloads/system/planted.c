@@ -34,7 +34,8 @@ static KEEP void other_part(long long ns) {
 
 static void side_by_side(void *(*first)(void *), void *(*second)(void *)) {
     pthread_t threads[2];
-    REQUIRE(pthread_create(threads, NULL, first, NULL) == 0 && pthread_create(threads + 1, NULL, second, NULL) == 0);
+    REQUIRE(pthread_create(threads, NULL, first, NULL) == 0 &&
+            pthread_create(threads + 1, NULL, second, NULL) == 0);
     REQUIRE(pthread_join(threads[0], NULL) == 0 && pthread_join(threads[1], NULL) == 0);
 }
 
@@ -148,7 +149,8 @@ static void ask(int server) {
 }
 
 static void through_socket(struct sockaddr *address, socklen_t size) {
-    int listener = socket(address->sa_family, SOCK_STREAM, 0), client = socket(address->sa_family, SOCK_STREAM, 0);
+    int listener = socket(address->sa_family, SOCK_STREAM, 0),
+        client = socket(address->sa_family, SOCK_STREAM, 0);
     REQUIRE(bind(listener, address, size) == 0 && listen(listener, 1) == 0);
     size = address->sa_family == AF_UNIX ? sizeof(struct sockaddr_un) : size;
     REQUIRE(getsockname(listener, address, &size) == 0 && connect(client, address, size) == 0);
@@ -215,6 +217,7 @@ static void keep_idle_pool(void) {
 }
 
 static void commit(const char *path) {
+    REQUIRE(path != NULL);
     int journal = open(path, O_CREAT | O_WRONLY | O_TRUNC, 0600);
     for (long long end = now_ns() + ROUNDS * STEP; now_ns() < end;) {
         REQUIRE(pwrite(journal, block, BLOCK, 0) == BLOCK);

@@ -53,7 +53,7 @@ pub fn all(bench: &Bench) -> Result<()> {
     let (lab, repeats) = (Lab::new(), if bench.quick { 1 } else { 16 });
     let loads = [
         ("Compiling", format!("cc -O2 -g -c -o /dev/null {}", workload_source("system/planted.c").display())),
-        ("A pipeline", "seq 1000000 | gzip | gunzip | md5sum".into()),
+        ("A pipeline", "seq 500000 | gzip | gunzip | md5sum".into()),
     ];
     for (title, step) in loads {
         let script = format!("seq $(({repeats} * $(nproc))) | xargs -P $(nproc) -I STEP sh -c '{step}'");
