@@ -250,6 +250,7 @@ static __always_inline void put_task(u64 *words, struct task_struct *task, u64 i
 static __always_inline void put_current_task(u64 *words, u64 ids, u32 flags) {
     words[0] = ids;
     words[1] = birth_word(CURRENT_TASK_FIELD(start_time), CURRENT_TASK_FIELD(flags), flags);
+    words[2] = words[3] = 0;
     bpf_get_current_comm(words + 2, sizeof(current_task()->comm));
 }
 

@@ -37,7 +37,8 @@ int on_fork(u64 *ctx) {
 
 // Whether the user has named the running program.
 __noinline int is_detailed(void) {
-    u32 name[4];
+    // Linux 6.1 leaves the bytes after the name as they are.
+    u32 name[4] = {};
     bpf_get_current_comm(name, sizeof(name));
     for (int i = 0; i < MAX_DETAILED_NAMES && settings.detailed[i][0]; i++) {
         const volatile u32 *given = settings.detailed[i];

@@ -81,23 +81,22 @@ __noinline int record_file_call(u64 ids, u32 flags, u32 class, u64 saved, s64 re
     if (site && is_site_due(site)) {
         record_site(ids, flags, saved, site);
     }
-    u64 *body = 0;
-    if (has_name && site) {
-        body = begin_record(ids, SYSCALL_EXIT, class, 0, 4 + MAX_NAME_BYTES / 8);
+    // Older verifiers lose track of a record that is tested for null twice.
+    bool is_named = has_name && site;
+    u64 *body = is_named ? begin_record(ids, SYSCALL_EXIT, class, 0, 4 + MAX_NAME_BYTES / 8)
+                         : begin_record(ids, SYSCALL_EXIT, class, 0, 4);
+    if (!body) {
+        return 1;
+    }
+    if (is_named) {
         u64 name = class == CALL_OPEN || class == CALL_NAMED ? syscall_arg(saved, 0) : syscall_arg(saved, 1);
-        if (body) {
-            bpf_probe_read_user_str(body + 4, MAX_NAME_BYTES, (void *)name);
-        }
-    } else {
-        body = begin_record(ids, SYSCALL_EXIT, class, 0, 4);
+        bpf_probe_read_user_str(body + 4, MAX_NAME_BYTES, (void *)name);
     }
-    if (body) {
-        body[0] = result;
-        body[1] = site;
-        body[2] = file;
-        body[3] = other;
-        submit(body);
-    }
+    body[0] = result;
+    body[1] = site;
+    body[2] = file;
+    body[3] = other;
+    submit(body);
     return 1;
 }
 

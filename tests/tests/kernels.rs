@@ -105,6 +105,17 @@ fn sleeps_have_their_causes_and_files_their_bytes() {
 }
 
 #[test]
+fn the_whole_system_is_recorded() {
+    let lab = Lab::new();
+    let mut run = lab.watch(&["--all", "--detail", "dd"]);
+    lab.run(Cmd::new("dd").args(["if=/dev/zero", "of=zeros", "count=3"])).ok();
+    run.stop();
+    let report = lab.report(&run.path, &["--comm", "dd"]);
+    let zeros = report.rows("files").iter().find(|it| it.text("path").ends_with("/zeros"));
+    assert_eq!(zeros.map(|it| it.int("written_bytes")), Some(3 * 512));
+}
+
+#[test]
 fn an_attach_counts_calls_or_says_why_not_as_doctor_does() {
     let lab = Lab::new();
     let doctor = lab.run(Cmd::weft(["doctor"])).ok().stdout;
