@@ -78,7 +78,8 @@ impl Stat {
     }
 }
 
-fn ticks_to_ns(ticks: u64) -> u64 {
+/// Converts the clock ticks that `/proc` counts in.
+pub fn ticks_to_ns(ticks: u64) -> u64 {
     ticks.saturating_mul(1_000_000_000 / rustix::param::clock_ticks_per_second())
 }
 

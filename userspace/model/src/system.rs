@@ -5,7 +5,7 @@ use weft_proto::*;
 
 use crate::output::{Origin, Point};
 
-/// Why a thread slept. docs/system.md defines each.
+/// Why a thread slept.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 #[non_exhaustive]
 pub enum SleepKind {

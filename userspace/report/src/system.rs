@@ -79,15 +79,13 @@ fn unless_none(value: u64, unit: fn(u64) -> String) -> String {
 pub(crate) fn files(report: &Report) -> Table {
     let ranks = report.processes.iter().any(|process| process.rank.is_some()) && report.machine.is_none();
     let rows = report.files.iter().filter(|row| !ranks || row.rank.is_some()).map(|row| {
-        let calls = [row.reads, row.writes, row.syncs, row.opens, row.metadata_calls];
-        let calls = calls.into_iter().fold(0, u64::saturating_add);
         let mark = |text: String| if row.lower_bound && text != "-" { format!("≥{text}") } else { text };
         let [read, written] = [row.read_bytes, row.written_bytes].map(|size| mark(unless_none(size, bytes)));
         let name = short_path(&row.path) + if row.mpi_io.is_empty() { "" } else { " (MPI-IO)" };
         [
             name,
             row.pid.to_string(),
-            mark(unless_none(calls, count)),
+            mark(unless_none(row.calls(), count)),
             read,
             written,
             mark(duration(row.total_ns)),

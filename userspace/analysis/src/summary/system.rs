@@ -92,3 +92,12 @@ rows! {
         pub findings: Vec<u32>,
     }
 }
+
+impl FileRow {
+    /// Its system calls of all kinds.
+    pub fn calls(&self) -> u64 {
+        [self.reads, self.writes, self.syncs, self.opens, self.metadata_calls]
+            .into_iter()
+            .fold(0, u64::saturating_add)
+    }
+}

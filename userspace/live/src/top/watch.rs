@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use weft_analysis::graph::{Online, Place};
 use weft_analysis::names::plain_name;
-use weft_analysis::summary::{FileRow, ProcessRow, Report};
+use weft_analysis::summary::{ProcessRow, Report};
 use weft_model::{Peer, Sched, Status};
 use weft_proto::schema::ChunkKind;
 use weft_proto::{
@@ -168,11 +168,9 @@ impl Watch {
                 hottest(timed)
             }),
             files: self.growth(|report| {
-                let count =
-                    |row: &FileRow| row.reads + row.writes + row.syncs + row.opens + row.metadata_calls;
                 hottest(report.files.iter().map(|row| Hot {
                     name: row.path.clone(),
-                    count: count(row),
+                    count: row.calls(),
                     total_ns: row.total_ns,
                 }))
             }),

@@ -25,10 +25,11 @@ impl ProcessTable {
         let id: ProcessId = recording.out.new_id();
         let command = if about.command.is_empty() { vec![about.name.clone()] } else { about.command.clone() };
         let about = schema::Process { id: id.0, host: 1, traced: true, command, ..about };
-        if self.details.names_process(about.pid) {
+        let is_named_by_pid = self.details.names_process(about.pid);
+        if is_named_by_pid {
             self.flags.iter().for_each(|flags| flags.mark_if_alive(about.pid, STACKS));
         }
-        let is_named = self.details.meet_program(&about.name) || self.details.names_process(about.pid);
+        let is_named = self.details.meet_program(&about.name) || is_named_by_pid;
         let mut process = Box::new(Process::new(about, is_named || self.details.is_everyone()));
         process.publish(&mut recording.out, 0);
         self.processes.entry(process.about.pid).insert_entry(process).into_mut()
@@ -40,7 +41,7 @@ impl ProcessTable {
             return self.flags.iter().for_each(|flags| flags.unmark(pid));
         };
         let parent = self.processes.get(&stat.parent).map_or(0, |parent| parent.about.id);
-        let birth_ns = stat.birth_ticks * (1_000_000_000 / rustix::param::clock_ticks_per_second());
+        let birth_ns = procfs::ticks_to_ns(stat.birth_ticks);
         // The kernel itself compares the names of programs that start later: by now, one of those may run another.
         if self.details.meet_program(&stat.name) {
             self.flags.iter().for_each(|flags| flags.mark_if_alive(pid, STACKS));

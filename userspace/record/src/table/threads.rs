@@ -31,7 +31,7 @@ impl ProcessTable {
         let own_cpu = rustix::thread::sched_getcpu() as u32;
         let mut stacks = Queue::default();
         let Some(process) = self.processes.get_mut(&pid) else { return };
-        process.earlier_cpu_ns = procfs::cpu_time(pid).filter(|_| process.was_running);
+        process.earlier_cpu_ns = if process.was_running { procfs::cpu_time(pid) } else { None };
         let (was_running, reads_stacks) = (process.was_running, process.was_running && process.is_detailed);
         for (tid, stat) in
             procfs::tids(pid).into_iter().filter_map(|tid| Some((tid, procfs::Stat::read(pid, tid)?)))
