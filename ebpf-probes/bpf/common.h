@@ -105,10 +105,8 @@ static __always_inline struct task_struct *current_task(void) {
 }
 
 // Before Linux 5.11, the running task's fields can be read only through a helper.
-#define CURRENT_TASK_FIELD(field)                                                                            \
-    (bpf_core_enum_value_exists(enum bpf_func_id, BPF_FUNC_get_current_task_btf)                             \
-         ? bpf_get_current_task_btf()->field                                                                 \
-         : BPF_CORE_READ(current_task(), field))
+#define HAS_TYPED_TASK bpf_core_enum_value_exists(enum bpf_func_id, BPF_FUNC_get_current_task_btf)
+#define CURRENT_TASK_FIELD(field) (HAS_TYPED_TASK ? bpf_get_current_task_btf()->field : BPF_CORE_READ(current_task(), field))
 
 static __always_inline u64 kernel_word(const void *address) {
     u64 word;
@@ -244,7 +242,9 @@ static __always_inline u64 birth_word(u64 start_time, u32 task_flags, u32 flags)
 static __always_inline void put_task(u64 *words, struct task_struct *task, u64 ids, u32 flags) {
     words[0] = ids;
     words[1] = birth_word(task->start_time, task->flags, flags);
-    bpf_probe_read_kernel(words + 2, sizeof(task->comm), task->comm);
+    const volatile u64 *name = (void *)task->comm;
+    words[2] = name[0];
+    words[3] = name[1];
 }
 
 static __always_inline void put_current_task(u64 *words, u64 ids, u32 flags) {

@@ -25,8 +25,12 @@ static __always_inline u8 class_of(u64 number) {
 
 // The address of the running process's open file `fd`, or 0.
 __noinline u64 file_at(u32 fd) {
-    struct files_struct *files = CURRENT_TASK_FIELD(files);
-    struct fdtable *table = BPF_CORE_READ(files, fdt);
+    if (HAS_TYPED_TASK) {
+        struct fdtable *table = bpf_get_current_task_btf()->files->fdt;
+        return fd < table->max_fds ? kernel_word(table->fd + fd) : 0;
+    }
+    struct task_struct *task = current_task();
+    struct fdtable *table = BPF_CORE_READ(task, files, fdt);
     return fd < BPF_CORE_READ(table, max_fds) ? kernel_word(BPF_CORE_READ(table, fd) + fd) : 0;
 }
 

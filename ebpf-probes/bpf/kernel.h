@@ -162,6 +162,7 @@ struct task_struct {
     struct mm_struct *mm;
     struct fs_struct *fs;
     struct files_struct *files;
+    struct css_set *cgroups;
     struct thread_struct thread;
 };
 // Before Linux 5.14 and 5.16, these had other names.

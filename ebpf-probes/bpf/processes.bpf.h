@@ -9,11 +9,14 @@
 static __always_inline void record_task(u8 kind, u8 extra, struct task_struct *task, u32 flags, u64 value) {
     release_calls();
     u64 ids = ids_of(task);
-    u64 *body = begin_record(current_ids(), kind, extra, 0, TASK_WORDS + 2);
+    u64 *body = begin_record(current_ids(), kind, extra, 0, TASK_WORDS + 3);
     if (body) {
         put_task(body, task, ids, flags);
         body[TASK_WORDS] = value;
         body[TASK_WORDS + 1] = BPF_CORE_READ(task, signal, maxrss);
+        // The id tells a set of groups from an earlier one at its address.
+        body[TASK_WORDS + 2] =
+            kind == EXEC ? ((u64)BPF_CORE_READ(task, cgroups) * ODD + bpf_get_current_cgroup_id()) * ODD : 0;
         submit(body);
     }
 }

@@ -4,7 +4,7 @@ use crate::definitions::Definitions;
 use crate::schema::Process;
 
 /// The kernel keeps this much of a program's name.
-const NAME_BYTES: usize = 15;
+pub const PROGRAM_NAME_BYTES: usize = 15;
 
 /// Some processes: those that have any of these. The default stands for all.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -22,7 +22,7 @@ impl ProcessChoice {
     /// Whether it has `process`.
     pub fn has(&self, process: &Process, definitions: &Definitions) -> bool {
         let is_command =
-            |name: &String| name.as_bytes()[..name.len().min(NAME_BYTES)] == *process.name.as_bytes();
+            |name: &String| name.as_bytes()[..name.len().min(PROGRAM_NAME_BYTES)] == *process.name.as_bytes();
         let is_job = |id: &String| {
             let recorded_in = definitions.hosts[process.host_id()].job.split_once('-').map(|(_, id)| id);
             let is_it = |own: &str| {

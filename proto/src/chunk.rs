@@ -46,6 +46,9 @@ thread_local! {
         std::cell::RefCell::new(zstd::bulk::Decompressor::new().ok());
 }
 
+/// Below this, zstd spends its time on tables and saves little. Each brief process writes a few such chunks.
+const LEAST_PACKED_BYTES: usize = 512;
+
 /// Whether `bytes` of times come so fast that they are best stored as they are: packing would take over 1% of a CPU.
 pub(crate) fn is_dense(bytes: usize, span_ns: u64) -> bool {
     const NS_A_BYTE: u64 = 400;
@@ -62,7 +65,7 @@ impl Chunk {
     pub(crate) fn pack(mut header: ChunkHeader, raw: Vec<u8>) -> Self {
         let is_dense = header.stream() == StreamKind::Queue && is_dense(raw.len(), header.span_ns);
         let compress = || COMPRESSOR.with_borrow_mut(|zstd| zstd.as_mut()?.compress(&raw).ok());
-        let packed = if is_dense { None } else { compress() };
+        let packed = if is_dense || raw.len() < LEAST_PACKED_BYTES { None } else { compress() };
         let body = match packed {
             Some(mut packed) if packed.len() < raw.len() && may_unpack(packed.len(), raw.len()) => {
                 header.raw_size = raw.len() as u32;

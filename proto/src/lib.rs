@@ -44,7 +44,7 @@ pub mod schema {
 
 pub use batch::{Batch, BlockLayout, PackedBatch, Template};
 pub use builder::Builder;
-pub use choice::ProcessChoice;
+pub use choice::{PROGRAM_NAME_BYTES, ProcessChoice};
 pub use chunk::{Chunk, FORMAT_VERSION, FileSink, MAGIC, MAX_BODY_BYTES, MAX_RAW_BYTES, Sink};
 pub use definitions::{ClockShift, Definitions, MAX_STACK_DEPTH, Table};
 pub use error::Error;

@@ -1,6 +1,6 @@
 //! Opens the files that processes have mapped, reads each once, and forgets those that nobody has any more.
 
-use std::fs::File;
+use std::fs::{File, Metadata};
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 
@@ -19,12 +19,19 @@ pub fn code_mappings(pid: u32) -> Vec<Mapping> {
     maps::parse(&procfs::maps(pid)).into_iter().filter(|mapping| mapping.executable).collect()
 }
 
+/// A file's device, inode, size and time of change.
+type Version = (u64, u64, u64, i64, i64);
+
+fn version(about: &Metadata) -> Version {
+    (about.dev(), about.ino(), about.size(), about.mtime(), about.mtime_nsec())
+}
+
 #[derive(Default)]
 pub struct Modules {
-    /// By device, inode, size and time of change.
-    files: FxHashMap<(u64, u64, u64, i64, i64), Option<ModuleIndex>>,
-    /// What this round has found behind a mapping's device, inode and path. A job's ranks all map the same files.
-    in_round: FxHashMap<(u64, u64, String), ModuleIndex>,
+    files: FxHashMap<Version, Option<ModuleIndex>>,
+    /// What was last found behind a mapping's device, inode and path, and in which round.
+    mapped: FxHashMap<(u64, u64, String), (Version, u64)>,
+    round: u64,
     vdso: Option<ModuleIndex>,
     /// How many were in use at the last count.
     used: usize,
@@ -57,9 +64,8 @@ pub fn open_mapped(pid: u32, mapping: &Mapping) -> Option<File> {
 impl Modules {
     /// The module in `file`.
     pub fn load(&mut self, code: &mut Code, file: File, path: &str) -> Option<ModuleIndex> {
-        let about = file.metadata().ok()?;
-        let key = (about.dev(), about.ino(), about.size(), about.mtime(), about.mtime_nsec());
-        *self.files.entry(key).or_insert_with(|| read(file, path).map(|module| code.add(module)))
+        let version = version(&file.metadata().ok()?);
+        *self.files.entry(version).or_insert_with(|| read(file, path).map(|module| code.add(module)))
     }
 
     /// The module behind a mapping of `pid`.
@@ -70,17 +76,24 @@ impl Modules {
         }
         (mapping.inode != 0).then_some(())?;
         let key = (mapping.device, mapping.inode, mapping.path.clone());
-        if let Some(&index) = self.in_round.get(&key) {
-            return Some(index);
+        // A job's ranks all map the same files, and a script runs the same programs. One `stat` shows that a file has not
+        // been rewritten, at a tenth of the cost of opening it through /proc.
+        if let Some((known, round)) = self.mapped.get_mut(&key)
+            && (*round == self.round
+                || std::fs::metadata(&mapping.path).is_ok_and(|it| version(&it) == *known))
+            && let Some(&index) = self.files.get(known)
+        {
+            *round = self.round;
+            return index;
         }
-        let index = self.load(code, open_mapped(pid, mapping)?, &mapping.path)?;
-        self.in_round.insert(key, index);
-        Some(index)
+        let file = open_mapped(pid, mapping)?;
+        self.mapped.insert(key, (version(&file.metadata().ok()?), self.round));
+        self.load(code, file, &mapping.path)
     }
 
     /// Files may have been rewritten since the last round.
     pub fn begin_round(&mut self) {
-        self.in_round.clear();
+        self.round += 1;
     }
 
     /// Forgets the modules that are not `used`, once there are many.
@@ -90,7 +103,9 @@ impl Modules {
             let gone = self.files.extract_if(|_, index| index.is_none_or(|index| !used.contains(&index)));
             code.remove(&gone.filter_map(|(_, index)| index).collect());
             self.used = self.files.len();
-            self.in_round.clear();
+        }
+        if self.mapped.len() > self.files.len() + MAX_UNUSED {
+            self.mapped.clear();
         }
     }
 }

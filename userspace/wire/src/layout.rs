@@ -58,7 +58,7 @@ constants! {
     WAKE: u8 = 17;
     /// The new task.
     FORK: u8 = 18;
-    /// The task, the tid that it had, and the peak resident pages of its programs so far.
+    /// The task, the tid that it had, the peak resident pages of its programs so far, and a key of its control groups.
     EXEC: u8 = 19;
     /// The task, its wait status, and that peak. `extra` is 1 for the last thread of its process.
     TASK_EXIT: u8 = 20;

@@ -235,7 +235,7 @@ impl Draft {
             built_in.for_each(|&index| report.findings[index as usize].advice = action.text.clone());
         }
         let lacks_path =
-            |it: &&Finding| jobs.all[it.job as usize].is_program && it.call.is_some() && it.path.is_empty();
+            |it: &&Finding| jobs.all[it.job as usize].is_anonymous && it.call.is_some() && it.path.is_empty();
         if let Some(finding) = report.findings.iter().find(lacks_path).filter(|_| report.machine.is_some()) {
             let name = &report.jobs[finding.job as usize].name;
             report.quality.notes.push(format!(

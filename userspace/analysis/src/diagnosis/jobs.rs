@@ -29,6 +29,8 @@ pub(crate) struct Job {
     others: Vec<ProcessId>,
     /// It is one command's processes in one control group, among all those of a whole system.
     pub is_program: bool,
+    /// It is such a program, and its stacks and paths were not read.
+    pub is_anonymous: bool,
     /// It stands for all the jobs past [`MAX_JOBS`].
     pub is_rest: bool,
 }
@@ -47,6 +49,7 @@ impl Job {
             is_plain: false,
             others: Vec::new(),
             is_program: false,
+            is_anonymous: false,
             is_rest: false,
             workers,
         }
@@ -120,7 +123,7 @@ impl Jobs {
             all.extend(programs(&all, usage, span, definitions));
         }
         if all.is_empty() {
-            let threads = (0..).map(ThreadId).zip(&usage.threads).filter(|(_, it)| it.life.is_some());
+            let threads = usage.living();
             let threads =
                 Vec::from_iter(threads.map(|(id, _)| id).filter(|_| !definitions.is_whole_system()));
             all.push(Job::plain(&threads, span, usage, definitions));
@@ -185,7 +188,7 @@ fn programs(parallel: &[Job], usage: &Usage, span: (Nanos, Nanos), definitions: 
     let taken =
         FxHashSet::from_iter(parallel.iter().flat_map(|job| &job.workers).map(|worker| worker.process));
     let mut groups: BTreeMap<_, (Vec<ThreadId>, Nanos, Nanos)> = BTreeMap::new();
-    for (id, thread) in (0..).map(ThreadId).zip(&usage.threads).filter(|(_, it)| it.life.is_some()) {
+    for (id, thread) in usage.living() {
         let process = &definitions.processes[thread.process];
         if !process.kernel_thread
             && !definitions.is_recorder(thread.process)
@@ -205,7 +208,9 @@ fn programs(parallel: &[Job], usage: &Usage, span: (Nanos, Nanos), definitions: 
     let job = |(threads, ..): (Vec<ThreadId>, _, _)| {
         let lives = threads.iter().filter_map(|id| usage.threads[id.index()].life);
         let life = lives.reduce(|a, b| (a.0.min(b.0), a.1.max(b.1))).unwrap_or(span);
-        Job { is_program: true, ..Job::plain(&threads, life, usage, definitions) }
+        let is_anonymous =
+            threads.iter().all(|&id| definitions.processes[definitions.process_of(id)].modules.is_empty());
+        Job { is_program: true, is_anonymous, ..Job::plain(&threads, life, usage, definitions) }
     };
     groups.into_iter().take(MAX_PROGRAMS).map(job).collect()
 }

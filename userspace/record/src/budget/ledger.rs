@@ -80,6 +80,16 @@ impl Ledger {
         self.threads.entry(tid).or_default().file_lead += if uses_file { 1 } else { -1 };
     }
 
+    /// Closes the account `tid`, and lets system calls return as soon as the others allow.
+    pub fn forgive_syscalls(&mut self, tid: u32) {
+        self.threads.remove(&tid);
+        self.syscalls = Default::default();
+        self.suspended
+            .iter_mut()
+            .filter(|(cost, _)| *cost == Cost::Syscalls)
+            .for_each(|(_, until)| *until = 0);
+    }
+
     /// The debt at which `cost` is taken away, unless it never is.
     fn advance(&self, cost: Cost) -> Option<f64> {
         let advance = match cost {
@@ -167,6 +177,16 @@ mod tests {
     const POLLS: Cost = Cost::Uprobes(Class { api: Some(Api::Mpi), group: Group::Poll });
     const SENDS: Cost = Cost::Uprobes(Class { api: Some(Api::Mpi), group: Group::Main });
     const ROUND: Nanos = 10_000_000;
+
+    #[test]
+    fn system_calls_that_are_forgiven_return_in_the_next_round() {
+        let mut ledger = Ledger::new(0.05, false, RELAPSE);
+        ledger.charge(0, Cost::Syscalls, 1e9);
+        assert_eq!(ledger.settle(RELAPSE + ROUND), [Order::Suspend(Cost::Syscalls)]);
+        assert_eq!(ledger.settle(RELAPSE + 2 * ROUND), []);
+        ledger.forgive_syscalls(0);
+        assert_eq!(ledger.settle(RELAPSE + 3 * ROUND), [Order::Resume(Cost::Syscalls)]);
+    }
 
     /// Runs a thread for 100 s, in which each source that is on costs this share of its time.
     fn simulate(load: &[(Cost, f64)], may_suspend_wrappers: bool) -> (Vec<Order>, f64) {

@@ -23,6 +23,8 @@ use crate::{Options, clock};
 
 /// The account of the whole machine. Where threads outnumber CPUs, no one of them shows what all of them cost.
 const MACHINE: u32 = 0;
+/// Unless the user sets a budget, system calls get this share of the machine while no process's details are read.
+const ANONYMOUS_SHARE: f64 = 0.0025;
 /// The APIs whose wrappers can do with counting. The OpenCL layer has to see every call.
 const COUNTABLE: [Api; 2] = [Api::Mpi, Api::OpenMp];
 /// The recorder is woken at a quarter. If it finds a buffer this full, it is falling behind.
@@ -40,7 +42,10 @@ pub struct Parts<'a> {
 
 pub struct Budget {
     ledger: Option<Ledger>,
-    percent: f32,
+    share: f64,
+    is_users_choice: bool,
+    /// The machine's account has [`ANONYMOUS_SHARE`].
+    is_anonymous: bool,
     cpus: f64,
     user_functions: usize,
     /// How many system calls this round has had.
@@ -60,7 +65,9 @@ impl CostAccount for Budget {
 
     fn count_syscall(&mut self, thread: &Thread, uses_file: bool) {
         if let Some(ledger) = &mut self.ledger {
-            [thread.about.tid, MACHINE].into_iter().for_each(|tid| ledger.count_syscall(tid, uses_file));
+            ledger.count_syscall(thread.about.tid, uses_file);
+            // Files that have no names are not worth a longer advance.
+            ledger.count_syscall(MACHINE, uses_file && !self.is_anonymous);
             self.syscalls += 1;
         }
     }
@@ -74,7 +81,9 @@ impl Budget {
     pub fn new(options: &Options, cpus: usize) -> Self {
         Self {
             ledger: options.budget.map(|share| Ledger::new(share, options.budget_wrappers, clock::now())),
-            percent: (options.budget.unwrap_or(0.0) * 100.0) as f32,
+            share: options.budget.unwrap_or(0.0),
+            is_users_choice: options.budget_wrappers,
+            is_anonymous: false,
             cpus: cpus.max(1) as f64,
             user_functions: options.functions.len(),
             syscalls: 0,
@@ -88,8 +97,17 @@ impl Budget {
         if let Some(ledger) = &mut self.ledger {
             ledger.charge(thread.about.tid, cost, ns as f64);
             if cost == Cost::Syscalls {
-                ledger.charge(MACHINE, cost, ns as f64 / self.cpus);
+                let weight = if self.is_anonymous { self.share / ANONYMOUS_SHARE } else { 1.0 };
+                ledger.charge(MACHINE, cost, ns as f64 * weight / self.cpus);
             }
+        }
+    }
+
+    /// Says whether there is a process whose details are read. Its system calls return at once.
+    pub fn set_subject(&mut self, has_subject: bool) {
+        let was_anonymous = std::mem::replace(&mut self.is_anonymous, !has_subject && !self.is_users_choice);
+        if let Some(ledger) = self.ledger.as_mut().filter(|_| was_anonymous && has_subject) {
+            ledger.forgive_syscalls(MACHINE);
         }
     }
 
@@ -204,7 +222,8 @@ impl Budget {
     }
 
     fn reason(&self, recording: &mut Recording, name: &str, what: &str, remedy: &str) -> String {
-        let reason = format!("{what} to keep within the {}% budget", self.percent);
+        let share = if self.is_anonymous { ANONYMOUS_SHARE } else { self.share };
+        let reason = format!("{what} to keep within the {}% budget", (share * 100.0) as f32);
         recording.out.tell(format!("{name} were {reason}. `--budget off` keeps {remedy}."));
         reason
     }

@@ -11,11 +11,6 @@ use crate::{Options, Target};
 /// Below this share of the time, the user is told that a counter's figures are scaled.
 const WHOLE: f64 = 0.98;
 
-/// Whether `options` have stacks read from more than the processes that load a traced runtime.
-pub(super) fn has_named_subjects(options: &Options) -> bool {
-    !matches!(options.target, Target::All) || options.all_stacks || !options.details.is_empty()
-}
-
 /// Opens those of `options` that are not open, and that of page faults if it is `wanted`.
 fn open(options: &Options, recording: &mut Recording, sources: &mut Sources, wanted: bool) {
     // Without BPF, each thread that is already running would take a descriptor for each CPU.
@@ -65,7 +60,8 @@ impl Session {
     /// Samples cost every process, so they are taken only while there is one that they may be kept of.
     pub(super) fn follow_subjects(&mut self) {
         let has_subject =
-            has_named_subjects(&self.options) || self.table.processes.values().any(|it| it.is_detailed);
+            self.table.details.names_any() || self.table.processes.values().any(|it| it.is_detailed);
+        self.budget.set_subject(has_subject);
         if std::mem::replace(&mut self.has_subject, has_subject) != has_subject {
             let open = self.sources.counters.len();
             self.open_counters();

@@ -7,7 +7,7 @@ use weft_cluster::{RankListener, batch};
 use weft_proto::{Mode, ProcessId, StreamKind};
 use weft_wire::layout::{STACKS, TRACED};
 
-use super::{Session, counting};
+use super::Session;
 use crate::arrivals::{self, Arrivals, may_record};
 use crate::budget::Budget;
 use crate::control::Control;
@@ -138,9 +138,10 @@ impl Session {
             next_perf_maps: 0,
             notices_told: 0,
             recording,
-            has_subject: counting::has_named_subjects(&options),
+            has_subject: false,
             options,
         };
+        session.has_subject = session.table.details.names_any();
         session.open_counters();
         session.sources.pause_sampling(Pause::NoSubject, !session.has_subject);
         session.attach()?;

@@ -1,11 +1,9 @@
 //! Whose settings, stacks and files' paths may be read, besides those of the processes that have a traced runtime.
 
+use weft_proto::PROGRAM_NAME_BYTES;
 use weft_wire::layout::MAX_DETAILED_NAMES;
 
 use crate::{Error, Options, Target, procfs};
-
-/// The kernel keeps this much of a program's name.
-const NAME_BYTES: usize = 15;
 
 #[derive(Default)]
 pub struct Details {
@@ -27,7 +25,7 @@ impl Details {
                 details.processes.push((pid, stat.birth_ticks));
             } else {
                 let name = given.rsplit('/').next().unwrap_or_default();
-                let name = Vec::from_iter(name.bytes().take(NAME_BYTES));
+                let name = Vec::from_iter(name.bytes().take(PROGRAM_NAME_BYTES));
                 details.names.extend((!name.is_empty()).then_some((name, false)));
             }
         }
@@ -36,6 +34,11 @@ impl Details {
             return Err(Error::system("follow --detail")(std::io::Error::other(cause)));
         }
         Ok(details)
+    }
+
+    /// Whether stacks may be read from more than the processes that load a traced runtime.
+    pub fn names_any(&self) -> bool {
+        self.is_everyone || !self.processes.is_empty() || !self.names.is_empty()
     }
 
     /// The names as the BPF programs compare them.

@@ -211,7 +211,7 @@ impl ProcessTable {
             if let Some(parent) = parent {
                 (child.is_detailed, child.has_inline_library) =
                     (parent.is_detailed || child.is_detailed, parent.has_inline_library);
-                child.has_reported = parent.has_reported;
+                (child.has_reported, child.cgroup_key) = (parent.has_reported, parent.cgroup_key);
                 (child.calls.sites, child.calls.inline_apis) =
                     (parent.calls.sites.clone(), parent.calls.inline_apis.clone());
                 child.calls.mpi.placement = parent.calls.mpi.placement.clone();
@@ -252,7 +252,10 @@ impl ProcessTable {
         let schema::Process { pid, birth_ns, exec_count, parent, .. } = old.about;
         let is_command = exec_count == 0 && self.command == Some(pid);
         let command = if is_command { recording.host.command.clone() } else { Vec::new() };
-        let cgroup = if procfs::is_alive(pid) { procfs::cgroup(pid) } else { old.about.cgroup.clone() };
+        let (cgroup, cgroup_key) = match record.word(6) {
+            key if (key == 0 || key != old.cgroup_key) && procfs::is_alive(pid) => (procfs::cgroup(pid), key),
+            _ => (old.about.cgroup.clone(), old.cgroup_key),
+        };
         self.end(recording, pid, time, Ending::Exec);
         self.bystanders.forget(&task);
         let about = schema::Process {
@@ -265,7 +268,8 @@ impl ProcessTable {
             cgroup,
             ..Default::default()
         };
-        self.insert(recording, about).memory.inherited_peak = peak_bytes(record);
+        let new = self.insert(recording, about);
+        (new.memory.inherited_peak, new.cgroup_key) = (peak_bytes(record), cgroup_key);
         if let Some(process) = self.processes.get_mut(&pid) {
             let thread =
                 process.add_thread(&mut recording.out, pid, task.name(), time, (State::Running, cpu));

@@ -183,6 +183,8 @@ pub struct Process {
     pub mapped_files: FxHashMap<u64, NameId>,
     /// Its CPU time as the recording began, if it was running then.
     pub earlier_cpu_ns: Option<Nanos>,
+    /// The kernel's key of its control groups when `about.cgroup` was read, or 0.
+    pub cgroup_key: u64,
     pub in_inner_namespace: Option<bool>,
     pub loaded: Vec<Loaded>,
     /// The modules for which no lane has been chosen.

@@ -79,7 +79,7 @@ pub(super) fn doing(snapshot: &Snapshot, process: &Process) -> String {
 pub(super) fn hot(snapshot: &Snapshot, row: &Hot) -> String {
     let per_second = |value: u64| (value as f64 * 1e9 / snapshot.interval_ns.max(1) as f64).round() as u64;
     let (count, time) = (units::count(per_second(row.count)), units::duration(per_second(row.total_ns)));
-    let name = row.name.rsplit_once('/').map_or(row.name.as_str(), |(_, name)| name);
+    let name = row.name.strip_prefix('/').and_then(|path| path.rsplit('/').next()).unwrap_or(&row.name);
     format!("{:<26} {count:>9}/s {time:>8}/s", fit(name, 26))
 }
 

@@ -20,14 +20,10 @@ const DOUBTFUL_PARTS: u64 = 20;
 /// The kernel gives its account of each CPU in ticks of this length.
 const TICK_NS: Nanos = 10_000_000;
 
-fn living(sums: &Sums) -> impl Iterator<Item = (ThreadId, &ThreadUsage)> {
-    (0..).map(ThreadId).zip(&sums.usage.threads).filter(|(_, thread)| thread.life.is_some())
-}
-
 /// The threads that were busiest.
 pub(crate) fn threads(sums: &Sums, tables: &Tables, definitions: &Definitions) -> Vec<ThreadRow> {
     let mut rows = BTreeMap::<_, ThreadRow>::new();
-    for (id, thread) in living(sums) {
+    for (id, thread) in sums.usage.living() {
         let (about, host) =
             (&definitions.threads[id], &definitions.hosts[definitions.processes[thread.process].host_id()]);
         if !host.switches {
@@ -58,7 +54,7 @@ pub(crate) fn groups(
     definitions: &Definitions,
 ) -> Vec<GroupRow> {
     let mut groups: BTreeMap<_, (GroupRow, BTreeSet<u32>, BTreeSet<usize>)> = BTreeMap::new();
-    for (_, thread) in living(sums) {
+    for (_, thread) in sums.usage.living() {
         let process = &definitions.processes[thread.process];
         let command = if process.kernel_thread { "[kernel threads]" } else { &process.name };
         let cgroup = Some(process.cgroup.as_str()).filter(|name| !name.is_empty() && !process.kernel_thread);
@@ -91,8 +87,9 @@ pub(crate) fn machine(sums: &Sums, duration_ns: Nanos, is_whole: bool, definitio
     let hosts = || definitions.hosts.iter().map(|(_, host)| host);
     let cpus: u64 = hosts().map(|host| host.cpus.len() as u64).sum();
     let capacity_ns = duration_ns.saturating_mul(cpus);
-    let sum =
-        |figure: fn(&ThreadUsage) -> Nanos| living(sums).map(|it| figure(it.1)).fold(0, u64::saturating_add);
+    let sum = |figure: fn(&ThreadUsage) -> Nanos| {
+        sums.usage.living().map(|it| figure(it.1)).fold(0, u64::saturating_add)
+    };
     let busy_ns = sum(|thread| thread.on_cpu_ns);
     let unseen_ns = sums.noise.unseen_ns.min(capacity_ns.saturating_sub(busy_ns));
     Machine {

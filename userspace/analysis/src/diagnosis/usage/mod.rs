@@ -212,6 +212,11 @@ pub(crate) fn ends_run(function: &schema::Function) -> bool {
 }
 
 impl Usage {
+    /// The threads that have been seen.
+    pub fn living(&self) -> impl Iterator<Item = (ThreadId, &ThreadUsage)> {
+        (0..).map(ThreadId).zip(&self.threads).filter(|(_, thread)| thread.life.is_some())
+    }
+
     #[inline(always)]
     pub fn thread(&mut self, id: ThreadId, definitions: &Definitions) -> &mut ThreadUsage {
         let thread = grown(&mut self.threads, id.index());
