@@ -2,6 +2,7 @@
 //! they left out.
 
 mod ledger;
+mod load;
 
 use std::ops::Range;
 
@@ -15,6 +16,7 @@ use weft_wire::raw::Record;
 
 pub use self::ledger::Cost;
 use self::ledger::{Ledger, Order};
+use self::load::Load;
 use crate::probes::{Class, Group, ProbeManager};
 use crate::recording::Recording;
 use crate::sources::{Pause, Sources};
@@ -23,7 +25,7 @@ use crate::{Options, clock};
 
 /// The account of the whole machine. Where threads outnumber CPUs, no one of them shows what all of them cost.
 const MACHINE: u32 = 0;
-/// Unless the user sets a budget, system calls get this share of the machine while no process's details are read.
+/// Unless the user sets a budget, system calls get this share of a busy machine while no process's details are read.
 const ANONYMOUS_SHARE: f64 = 0.0025;
 /// The APIs whose wrappers can do with counting. The OpenCL layer has to see every call.
 const COUNTABLE: [Api; 2] = [Api::Mpi, Api::OpenMp];
@@ -44,8 +46,9 @@ pub struct Budget {
     ledger: Option<Ledger>,
     share: f64,
     is_users_choice: bool,
-    /// The machine's account has [`ANONYMOUS_SHARE`].
+    /// No process's details are read, and the user set no budget.
     is_anonymous: bool,
+    load: Load,
     cpus: f64,
     user_functions: usize,
     /// How many system calls this round has had.
@@ -64,10 +67,11 @@ impl CostAccount for Budget {
     }
 
     fn count_syscall(&mut self, thread: &Thread, uses_file: bool) {
+        let is_tight = self.machine_share() != self.share;
         if let Some(ledger) = &mut self.ledger {
             ledger.count_syscall(thread.about.tid, uses_file);
             // Files that have no names are not worth a longer advance.
-            ledger.count_syscall(MACHINE, uses_file && !self.is_anonymous);
+            ledger.count_syscall(MACHINE, uses_file && !is_tight);
             self.syscalls += 1;
         }
     }
@@ -84,6 +88,7 @@ impl Budget {
             share: options.budget.unwrap_or(0.0),
             is_users_choice: options.budget_wrappers,
             is_anonymous: false,
+            load: Load::default(),
             cpus: cpus.max(1) as f64,
             user_functions: options.functions.len(),
             syscalls: 0,
@@ -94,13 +99,17 @@ impl Budget {
     /// Charges `thread` for what it has been cost.
     pub fn charge(&mut self, thread: &mut Thread, cost: Cost, ns: Nanos) {
         thread.overhead_ns = thread.overhead_ns.saturating_add(ns);
+        let weight = self.share / self.machine_share();
         if let Some(ledger) = &mut self.ledger {
             ledger.charge(thread.about.tid, cost, ns as f64);
             if cost == Cost::Syscalls {
-                let weight = if self.is_anonymous { self.share / ANONYMOUS_SHARE } else { 1.0 };
                 ledger.charge(MACHINE, cost, ns as f64 * weight / self.cpus);
             }
         }
+    }
+
+    fn machine_share(&self) -> f64 {
+        if self.is_anonymous && self.load.is_busy { ANONYMOUS_SHARE } else { self.share }
     }
 
     /// Says whether there is a process whose details are read. Its system calls return at once.
@@ -142,6 +151,9 @@ impl Budget {
             }
         }
         let Some(ledger) = &mut self.ledger else { return };
+        if self.is_anonymous {
+            self.load.update(now, self.cpus);
+        }
         let mut orders = ledger.settle(now);
         if std::mem::take(&mut self.syscalls) > FLOOD && fill > CROWDED {
             orders.extend(ledger.shed(Cost::Syscalls, now));
@@ -222,8 +234,7 @@ impl Budget {
     }
 
     fn reason(&self, recording: &mut Recording, name: &str, what: &str, remedy: &str) -> String {
-        let share = if self.is_anonymous { ANONYMOUS_SHARE } else { self.share };
-        let reason = format!("{what} to keep within the {}% budget", (share * 100.0) as f32);
+        let reason = format!("{what} to keep within the {}% budget", (self.machine_share() * 100.0) as f32);
         recording.out.tell(format!("{name} were {reason}. `--budget off` keeps {remedy}."));
         reason
     }
