@@ -106,7 +106,8 @@ static __always_inline struct task_struct *current_task(void) {
 
 // Before Linux 5.11, the running task's fields can be read only through a helper.
 #define HAS_TYPED_TASK bpf_core_enum_value_exists(enum bpf_func_id, BPF_FUNC_get_current_task_btf)
-#define CURRENT_TASK_FIELD(field) (HAS_TYPED_TASK ? bpf_get_current_task_btf()->field : BPF_CORE_READ(current_task(), field))
+#define CURRENT_TASK_FIELD(field)                                                                            \
+    (HAS_TYPED_TASK ? bpf_get_current_task_btf()->field : BPF_CORE_READ(current_task(), field))
 
 static __always_inline u64 kernel_word(const void *address) {
     u64 word;
@@ -201,10 +202,15 @@ static __always_inline bool is_time_to_wake(void) {
     return bytes_in_ring() >= settings.ring_bytes / 4;
 }
 
-// Whether this many eighths of the ring are in use. It may have grown past `settings.ring_bytes`.
-static __always_inline bool ring_is_past(u64 eighths) {
+// It grows past `settings.ring_bytes` once threads crowd the CPUs.
+static __always_inline u64 ring_size(void) {
     void *ring = ring_of(bpf_get_smp_processor_id());
-    return ring && bytes_in_ring() * 8 > bpf_ringbuf_query(ring, BPF_RB_RING_SIZE) * eighths;
+    return ring ? bpf_ringbuf_query(ring, BPF_RB_RING_SIZE) : 0;
+}
+
+// Whether this many eighths of the ring are in use.
+static __always_inline bool ring_is_past(u64 eighths) {
+    return bytes_in_ring() * 8 > ring_size() * eighths;
 }
 
 // Reserves a record whose body has `words` words, and returns the body. `words` must be a constant.

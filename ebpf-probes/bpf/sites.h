@@ -14,6 +14,8 @@
 // On average, a CPU takes a site's stack at most this often. New sites may get ahead of that by a burst.
 #define SITE_PERIOD_NS 1000000
 #define SITE_BURST 4096ULL
+// The burst of a crowd of threads, each of which starts up through hundreds of sites of its own.
+#define CROWD_SITE_BURST 131072ULL
 #define ROOM_FOR_KERNEL_FRAMES (MAX_KERNEL_FRAMES * sizeof(u64))
 
 // When the recorder was last told of each site and each file.
@@ -63,8 +65,9 @@ __noinline int is_site_due(u64 site) {
     if (!cpu || (last && (now - *last < SITE_FRESH_NS || cpu->next_site > now))) {
         return 0;
     }
+    u64 burst = ring_size() > settings.ring_bytes ? CROWD_SITE_BURST : SITE_BURST;
     // A stack must not take the room that events need.
-    if (cpu->next_site > now + SITE_BURST * SITE_PERIOD_NS || ring_is_past(7)) {
+    if (cpu->next_site > now + burst * SITE_PERIOD_NS || ring_is_past(7)) {
         if (!last) {
             count_loss(1);
         }
