@@ -228,6 +228,12 @@ impl Api {
             Self::Opencl => "opencl",
             Self::Syscall => "syscall",
             Self::User => "user",
+            Self::Cuda => "cuda",
+            Self::Hip => "hip",
+            Self::Nccl => "nccl",
+            Self::Gloo => "gloo",
+            Self::Range => "range",
+            Self::Operator => "operator",
         }
     }
 }
@@ -282,6 +288,11 @@ impl Definitions {
     /// Whether it is a recording of all processes.
     pub fn is_whole_system(&self) -> bool {
         self.hosts.iter().any(|(_, host)| host.mode() == crate::Mode::All)
+    }
+
+    /// Whether it was converted from another profiler's files.
+    pub fn is_imported(&self) -> bool {
+        self.hosts.iter().any(|(_, host)| host.mode() == crate::Mode::Import)
     }
 
     /// Whether `kind` stands for calls that were counted and not logged, and not for a run of failed polls.

@@ -169,6 +169,11 @@ kinds! {
     55 Accessed { access: Access, file: NameId, stack: StackId, bytes: u64 }
     /// The kernel's part of the `Sample` that follows.
     56 KernelStack { stack: StackId }
+
+    /// A range that need not nest has ended, after `span_ns`. A mark has none. It may have begun on another thread.
+    57 Range { function: FunctionId, span_ns: u64 }
+    /// The kernel just enqueued communicates with other ranks. `comm` is none if its group is not known.
+    58 DeviceCollective { comm: CommId }
 }
 
 /// The name of the counter that every sampled recording has.

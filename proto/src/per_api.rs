@@ -48,14 +48,33 @@ impl Api {
 
     /// Whether it is a runtime that a parallel program calls, such as MPI.
     pub fn is_runtime(self) -> bool {
-        !matches!(self, Self::Unknown | Self::Syscall | Self::User)
+        !matches!(self, Self::Unknown | Self::Syscall) && !self.is_phase()
+    }
+
+    /// Whether its calls only give names to parts of the program's own code.
+    #[inline]
+    pub fn is_phase(self) -> bool {
+        matches!(self, Self::User | Self::Range | Self::Operator)
+    }
+
+    /// Whether ranks communicate through it on their CPUs. The analysis treats all such APIs as MPI.
+    #[inline]
+    pub fn passes_messages(self) -> bool {
+        matches!(self, Self::Mpi | Self::Gloo)
+    }
+
+    /// The API under which the time in its calls is added up.
+    #[inline]
+    pub fn account(self) -> Self {
+        if self.passes_messages() { Self::Mpi } else { self }
     }
 
     /// Whether it puts commands on devices' queues. The analysis treats all such APIs as one.
     pub fn drives_devices(self) -> bool {
         match self {
-            Self::Opencl => true,
-            Self::Unknown | Self::Mpi | Self::Openmp | Self::Syscall | Self::User => false,
+            Self::Opencl | Self::Cuda | Self::Hip | Self::Nccl => true,
+            Self::Unknown | Self::Mpi | Self::Gloo | Self::Openmp | Self::Syscall => false,
+            Self::User | Self::Range | Self::Operator => false,
         }
     }
 }

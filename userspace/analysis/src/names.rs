@@ -46,6 +46,11 @@ pub fn plain_name(function: &str) -> String {
     if bare.is_empty() || function.contains("operator") { function.into() } else { bare[start..].into() }
 }
 
+/// The same for a device's kernel, whose name may start with its result's type.
+pub fn kernel_name(kernel: &str) -> String {
+    plain_name(kernel.strip_prefix("void ").unwrap_or(kernel))
+}
+
 /// Such as `solve solver.c:88`.
 pub fn short_place(function: &str, file: &str, line: u32) -> String {
     match file.rsplit('/').next() {

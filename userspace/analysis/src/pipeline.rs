@@ -110,6 +110,7 @@ impl Observer for Tracer<'_> {
     }
 
     fn command(&mut self, command: &Command, definitions: &Definitions) {
+        self.catch_up(command.origin.thread, command.origin.time);
         self.delays.command(command, definitions);
     }
 }

@@ -115,6 +115,7 @@ fn merge(mut all: Report, mut more: Report) -> Report {
     append!(waits by |row| Reverse(row.total_ns),
         processes by |row| (row.rank.is_none(), row.rank), calls by |row| Reverse(row.total_ns),
         regions by |row| Reverse(row.total_ns), device_commands by |row| Reverse(row.device_ns),
+        collectives by |row| Reverse(row.total_ns), ranges by |row| Reverse(row.total_ns),
         threads by |row| Reverse(row.on_cpu_ns), files by |row| Reverse(row.total_ns),
         file_calls by |row| Reverse(row.total_ns), devices by |row| row.rank, noise by |row| row.host.clone());
     // Both nodes of a pair count its messages.

@@ -42,18 +42,42 @@ impl Api {
                 internals: &["clEnqueue", "clFinish", "clBuild", "clWait", "pocl", "POcl", "libpocl"],
                 colour: (209, 66),
             },
+            Self::Gloo => &Descriptor {
+                name: "gloo",
+                libraries: &[],
+                imports: &["_ZN4c10d"],
+                internals: &["gloo::", "c10d::"],
+                colour: (25, 78),
+            },
+            Self::Nccl => &Descriptor {
+                name: "NCCL",
+                libraries: &["libnccl", "librccl"],
+                imports: &["nccl"],
+                internals: &["nccl"],
+                colour: (25, 78),
+            },
+            Self::Nvtx => {
+                &Descriptor { name: "NVTX", libraries: &[], imports: &[], internals: &[], colour: (209, 66) }
+            }
+            Self::Cuda => &Descriptor {
+                name: "CUDA",
+                libraries: &["libcuda.", "libcudart", "libcupti"],
+                imports: &["cu"],
+                internals: &["cuda", "cuLaunch", "cuMem", "cuStream", "cuCtx", "cupti"],
+                colour: (209, 66),
+            },
         }
     }
 
     /// The API whose runtime the library `file_name` may be.
     pub fn of_library(file_name: &str) -> Option<Self> {
-        Self::ALL.into_iter().find(|api| starts_with_any(file_name, api.descriptor().libraries))
+        Self::EVERY.into_iter().find(|api| starts_with_any(file_name, api.descriptor().libraries))
     }
 
     /// The API whose runtime seems to hold `name`, which is a function's or a library's.
     pub fn of_frame(name: &str) -> Option<Self> {
         let by_internals =
-            || Self::ALL.into_iter().find(|api| starts_with_any(name, api.descriptor().internals));
+            || Self::EVERY.into_iter().find(|api| starts_with_any(name, api.descriptor().internals));
         Self::of_library(name).or_else(by_internals)
     }
 }

@@ -5,12 +5,15 @@
 
 mod abi;
 mod capture;
+pub mod cuda;
 mod descriptor;
 mod fortran;
+mod gloo;
 mod modules;
 mod mpi;
 pub mod opencl;
 mod openmp;
+pub mod ranges;
 mod synchronisation;
 
 use std::sync::LazyLock;
@@ -19,6 +22,7 @@ pub use abi::{Abi, Status};
 pub use capture::{Arg, Count, Item, MAX_ARGS, MAX_READS, Read};
 pub use descriptor::Descriptor;
 pub use fortran::Spelling;
+pub use gloo::GlooOp;
 pub use modules::{is_fortran_binding, is_mpi_interposer, is_mpi_plug_in, is_opencl_driver};
 pub use mpi::{CommOp, MpiOp, Shape, TypeOp};
 pub use openmp::{OmpOp, untraced_construct};
@@ -31,11 +35,18 @@ pub enum Api {
     Mpi,
     OpenMp,
     OpenCl,
+    Gloo,
+    Nccl,
+    Nvtx,
+    Cuda,
 }
 
 impl Api {
-    /// All of them.
+    /// All that both lanes trace.
     pub const ALL: [Self; 3] = [Self::Mpi, Self::OpenMp, Self::OpenCl];
+    /// Those, and the ones that only the inline library can.
+    pub const EVERY: [Self; 7] =
+        [Self::Mpi, Self::OpenMp, Self::OpenCl, Self::Gloo, Self::Nccl, Self::Nvtx, Self::Cuda];
 
     /// Its name in messages.
     pub fn name(self) -> &'static str {
@@ -50,6 +61,11 @@ pub enum Op {
     Mpi(MpiOp),
     OpenMp(OmpOp),
     OpenCl(opencl::ClOp),
+    Gloo(GlooOp),
+    Nccl,
+    /// Stands for every range.
+    Nvtx,
+    Cuda(cuda::CudaOp),
 }
 
 /// A row of a table. Every argument and result is an integer or a pointer.
@@ -91,6 +107,10 @@ impl Function {
             Op::Mpi(_) => Api::Mpi,
             Op::OpenMp(_) => Api::OpenMp,
             Op::OpenCl(_) => Api::OpenCl,
+            Op::Gloo(_) => Api::Gloo,
+            Op::Nccl => Api::Nccl,
+            Op::Nvtx => Api::Nvtx,
+            Op::Cuda(_) => Api::Cuda,
         }
     }
 
@@ -108,11 +128,12 @@ impl Function {
         match self.op {
             Op::Mpi(MpiOp::Control | MpiOp::Communicator(_) | MpiOp::Datatype(_)) => true,
             _ if self.synchronisation.is_some() => !is_read,
-            Op::Mpi(_) | Op::OpenMp(_) => {
+            Op::Mpi(_) | Op::OpenMp(_) | Op::Nccl => {
                 !is_read && self.args.get(position).is_some_and(|arg| *arg != Arg::X)
             }
             // The layer describes the command.
             Op::OpenCl(_) => false,
+            Op::Gloo(_) | Op::Nvtx | Op::Cuda(_) => false,
         }
     }
 
@@ -165,7 +186,8 @@ impl Function {
                 ["PMPI", "MPI", "PMPIX", "MPIX"].map(|prefix| self.name.replacen("MPI", prefix, 1)).into()
             }
             Op::Mpi(_) => vec![format!("P{}", self.name), self.name.clone()],
-            Op::OpenMp(OmpOp::Body) => Vec::new(),
+            Op::OpenMp(OmpOp::Body) | Op::Nvtx => Vec::new(),
+            Op::Gloo(_) => gloo::symbols(&self.name),
             Op::OpenMp(_) if self.name.starts_with("omp_") => {
                 vec![self.name.clone(), format!("{}_", self.name)]
             }
@@ -200,6 +222,13 @@ pub fn functions() -> &'static [Function] {
             }
         }
         all.extend(opencl::ROWS.iter().map(|&(name, op, args)| Function::new(name, Op::OpenCl(op), args)));
+        all.extend(gloo::ROWS.iter().map(|&(name, op, _)| Function::new(name, Op::Gloo(op), &[Arg::X; 7])));
+        for &(names, args) in cuda::NCCL_ROWS {
+            all.extend(names.split_whitespace().map(|name| Function::new(name, Op::Nccl, args)));
+        }
+        all.push(Function::new("nvtxRange", Op::Nvtx, &[]));
+        let names = cuda::FUNCTIONS.split_whitespace();
+        all.extend(names.map(|name| Function::new(name, Op::Cuda(cuda::CudaOp::of(name)), &[])));
         all
     });
     &ALL

@@ -16,6 +16,11 @@ impl Api {
             Self::OpenMp => defines("GOMP_parallel") || defines("__kmpc_fork_call"),
             // A driver behind the loader would repeat each call.
             Self::OpenCl => defines("clEnqueueNDRangeKernel") && !is_opencl_driver(defines),
+            Self::Gloo => defines(crate::gloo::MARKER),
+            Self::Nccl => defines("ncclAllReduce") && defines("ncclGroupEnd"),
+            // It is all in headers.
+            Self::Nvtx => false,
+            Self::Cuda => defines("cuInit"),
         }
     }
 }

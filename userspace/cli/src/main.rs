@@ -5,6 +5,7 @@ mod digest;
 mod doctor;
 mod export;
 mod graph;
+mod import;
 mod input;
 mod link;
 mod manual;
@@ -22,7 +23,7 @@ use std::process::ExitCode;
 
 use clap::{Parser, Subcommand};
 
-/// Puts a parallel program's scheduling, system calls, MPI, OpenMP and OpenCL work on one timeline,
+/// Puts a parallel program's scheduling, system calls, MPI, OpenMP and device work on one timeline,
 /// with no rebuild, and says what made it slow.
 #[derive(Parser)]
 #[command(name = "weft", version)]
@@ -35,6 +36,7 @@ struct Cli {
 enum Verb {
     Doctor(doctor::Args),
     Record(Box<record::Args>),
+    Import(import::Args),
     Report(report::Args),
     Digest(digest::Args),
     Export(export::Args),
@@ -54,6 +56,7 @@ fn run(verb: Verb) -> anyhow::Result<ExitCode> {
     match verb {
         Verb::Doctor(args) => doctor::run(args),
         Verb::Record(args) => record::run(*args),
+        Verb::Import(args) => import::run(args),
         Verb::Report(args) => report::run(args),
         Verb::Digest(args) => digest::run(args),
         Verb::Export(args) => export::run(args),

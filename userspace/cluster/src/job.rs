@@ -73,6 +73,12 @@ pub fn hydra_run(pid: u32, variables: &Variables) -> Option<String> {
     variables.get("MPI_LOCALNRANKS").and_then(|_| hydra_name(variables, &ancestors(pid)))
 }
 
+/// The name of the `torchrun` job that a process with these variables is in, if it is in one.
+pub fn torchrun_name(variables: &Variables) -> Option<String> {
+    variables.get("TORCHELASTIC_RUN_ID")?;
+    Some(format!("torchrun-{}:{}", variables.get("MASTER_ADDR")?, variables.get("MASTER_PORT")?))
+}
+
 fn slurm_hosts(variables: &Variables, list: &str) -> Vec<String> {
     variables.get(list).and_then(|list| hostlist::expand(list)).unwrap_or_default()
 }
@@ -174,7 +180,20 @@ impl Job {
                 ..job
             })
         };
-        let mut job = open_mpi().or_else(hydra).or_else(slurm)?;
+        let torchrun = || {
+            let job = place(["RANK", "WORLD_SIZE", "LOCAL_RANK", "LOCAL_WORLD_SIZE"])?;
+            let is_agent = |word: &String| word.ends_with("torchrun") || word == "torch.distributed.run";
+            Some(Self {
+                name: torchrun_name(variables)?,
+                launcher: ancestors
+                    .iter()
+                    .find(|it| it.command.iter().take(3).any(is_agent))
+                    .map(|it| it.pid),
+                nodes: number("GROUP_WORLD_SIZE").unwrap_or(0),
+                ..job
+            })
+        };
+        let mut job = torchrun().or_else(open_mpi).or_else(hydra).or_else(slurm)?;
         if job.size > 0 && job.size == job.local_size && job.hosts.len() != 1 {
             (job.nodes, job.hosts) = (1, vec![host.into()]);
         }
@@ -251,6 +270,14 @@ mod tests {
         job.describe(&mut host);
         assert_eq!((&*host.name, &*host.job, host.job_nodes), ("n2", "slurm-7.2", 2));
         assert_eq!(host.job_hosts, ["n1", "n2"]);
+    }
+
+    #[test]
+    fn torchrun_comes_before_the_step_that_started_it() {
+        let own = "RANK=5 WORLD_SIZE=8 LOCAL_RANK=1 LOCAL_WORLD_SIZE=4 GROUP_WORLD_SIZE=2 TORCHELASTIC_RUN_ID=none \
+            MASTER_ADDR=n1 MASTER_PORT=29500";
+        let job = read(&format!("{STEP} {own}"), &["python /bin/torchrun", "slurmstepd: [7.2]"]).unwrap();
+        assert_eq!((&*job.name, job.rank, job.nodes, job.launcher), ("torchrun-n1:29500", 5, 2, Some(10)));
     }
 
     #[test]

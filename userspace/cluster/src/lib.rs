@@ -13,7 +13,7 @@ mod rank_set;
 mod rendezvous;
 
 pub use client::RecorderClient;
-pub use job::{Job, hydra_run};
+pub use job::{Job, hydra_run, torchrun_name};
 pub use listener::RankListener;
 pub use rank_set::{Missed, RankSet};
 pub use rendezvous::RendezvousDir;

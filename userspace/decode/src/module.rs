@@ -56,6 +56,8 @@ pub struct Module {
     pub is_interposer: bool,
     /// Whether it is an OpenCL driver that a program could call with no loader.
     pub is_opencl_driver: bool,
+    /// Whether it is CUDA's driver or runtime, or CUPTI.
+    pub is_cuda_library: bool,
     /// Whether it is weft's own.
     pub is_inline_library: bool,
     /// The device API that it is a runtime of, if weft does not trace that.
@@ -93,6 +95,7 @@ impl Module {
         let part_of = apis.first().copied().or(helps);
         Self {
             abi: if apis.contains(&Api::Mpi) { Abi::detect(elf.path(), defines) } else { Abi::Unknown },
+            is_cuda_library: Api::of_library(name) == Some(Api::Cuda),
             is_inline_library: name.starts_with(INLINE_LIBRARY_PREFIX),
             untraced_api: UNTRACED.iter().find(|(_, symbol)| defines(symbol)).map(|(api, _)| *api),
             part_of: part_of.filter(|_| !is_program(&elf)),
@@ -116,6 +119,11 @@ impl Module {
     /// Whether it is a program, and no library.
     pub fn is_program(&self) -> bool {
         is_program(&self.elf)
+    }
+
+    /// Whether it is a runtime of `api`, which may be one that only the inline library traces.
+    pub fn defines(&self, api: Api) -> bool {
+        api.is_defined_by(|name| self.elf.exports(name))
     }
 
     pub(crate) fn role_at(&self, address: u64) -> Role {
@@ -212,6 +220,30 @@ impl Module {
         };
         self.elf.symbols().filter(|symbol| symbol.function && outlined(symbol.name)).collect()
     }
+}
+
+/// The device APIs that a process with these `modules` uses.
+pub fn device_apis<'a>(modules: impl Iterator<Item = &'a Module> + Clone) -> Vec<&'static str> {
+    let is_for_opencl = |module: &Module| module.elf.path().contains("libnvidia-opencl");
+    let is_driver = |module: &Module| module.untraced_api == Some("CUDA") && module.defines(Api::Cuda);
+    let calls_cuda = |module: &Module| {
+        let imports = || module.elf.imports().any(|name| name == "cuInit");
+        !is_driver(module)
+            && !is_for_opencl(module)
+            && (module.untraced_api == Some("CUDA") || module.elf.has_section(".nv_fatbin") || imports())
+    };
+    // The runtime does nothing without the driver, and NVIDIA's OpenCL loads that for itself.
+    let uses_cuda = || {
+        modules.clone().any(is_driver)
+            && (!modules.clone().any(is_for_opencl) || modules.clone().any(calls_cuda))
+    };
+    let mut apis = Vec::new();
+    for api in modules.clone().filter_map(|module| module.untraced_api) {
+        if !apis.contains(&api) && (api != "CUDA" || uses_cuda()) {
+            apis.push(api);
+        }
+    }
+    apis
 }
 
 /// Some libraries can be run too, and have an interpreter. Only a program has no `.so` in its name.

@@ -1,7 +1,7 @@
 //! Numbers the definitions, and holds the chunks until the sink takes them.
 
 use rustc_hash::FxHashMap;
-use weft_apis::{CommOp, MpiOp, OmpOp, Op};
+use weft_apis::{CommOp, GlooOp, MpiOp, OmpOp, Op};
 use weft_proto::schema;
 use weft_proto::{
     Api, Chunk, Definition, FunctionId, Id, Kind, Lane, NameId, Nanos, ProcessId, Role, Stream, StreamKind,
@@ -24,6 +24,7 @@ pub struct Output {
     /// By index in the API tables, which the user's own functions follow.
     functions: Vec<FunctionId>,
     user_functions: Vec<String>,
+    named_functions: FxHashMap<(Api, String), FunctionId>,
     syscalls: FxHashMap<u16, FunctionId>,
     names: FxHashMap<String, NameId>,
     cpus: Vec<Option<Stream>>,
@@ -41,6 +42,7 @@ impl Output {
             last_ids: FxHashMap::default(),
             functions: vec![FunctionId::NONE; weft_apis::functions().len() + user_functions.len()],
             user_functions: user_functions.to_vec(),
+            named_functions: FxHashMap::default(),
             syscalls: FxHashMap::default(),
             names: FxHashMap::default(),
             cpus: Vec::new(),
@@ -80,6 +82,17 @@ impl Output {
         self.functions[index] =
             self.define(|id| schema::Function { id, api: api.into(), name, role: role.into() });
         self.functions[index]
+    }
+
+    /// The function `name` of `api`, which is in no table.
+    pub fn named_function(&mut self, api: Api, name: &str, role: Role) -> FunctionId {
+        let key = (api, name.to_owned());
+        if let Some(&id) = self.named_functions.get(&key) {
+            return id;
+        }
+        let id =
+            self.define(|id| schema::Function { id, api: api.into(), name: name.into(), role: role.into() });
+        *self.named_functions.entry(key).or_insert(id)
     }
 
     /// The system call `number`.
@@ -210,6 +223,10 @@ pub fn api(api: weft_apis::Api) -> Api {
         weft_apis::Api::Mpi => Api::Mpi,
         weft_apis::Api::OpenMp => Api::Openmp,
         weft_apis::Api::OpenCl => Api::Opencl,
+        weft_apis::Api::Gloo => Api::Gloo,
+        weft_apis::Api::Nccl => Api::Nccl,
+        weft_apis::Api::Nvtx => Api::Range,
+        weft_apis::Api::Cuda => Api::Cuda,
     }
 }
 
@@ -237,6 +254,11 @@ fn role(row: &weft_apis::Function) -> Role {
         Op::OpenMp(OmpOp::TaskWait) => Role::TaskWait,
         Op::OpenMp(OmpOp::Share) => Role::WorkShare,
         Op::OpenCl(op) => crate::opencl::role(op),
-        Op::Mpi(_) | Op::OpenMp(_) => Role::Other,
+        Op::Gloo(GlooOp::Init) => Role::Init,
+        Op::Gloo(GlooOp::Wait | GlooOp::WaitForGradients) => Role::Wait,
+        Op::Gloo(_) => Role::Start,
+        Op::Nccl => Role::Enqueue,
+        Op::Cuda(op) => crate::cuda::role(op),
+        Op::Mpi(_) | Op::OpenMp(_) | Op::Nvtx => Role::Other,
     }
 }

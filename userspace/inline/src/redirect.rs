@@ -18,7 +18,7 @@ use crate::loaded::{self, Object};
 use crate::mpi::Library;
 use crate::patch::{self, Patch};
 use crate::slot::{self, Kind, Slot};
-use crate::{arch, mapping, mpi, opencl, openmp, plan, python, session, thread};
+use crate::{arch, cuda, gloo, mapping, mpi, nccl, opencl, openmp, plan, python, session, thread};
 
 /// The functions of the C library that can install a seccomp filter.
 const SANDBOX_IMPORTS: &[&str] = &["prctl", "syscall"];
@@ -34,6 +34,8 @@ struct State {
 
 static STATE: Mutex<State> = Mutex::new(State { loads: 0, patches: Vec::new(), mpi: None });
 static HAS_RUNTIME: AtomicBool = AtomicBool::new(false);
+/// The program has a runtime that calls the library back, and so has no wrappers.
+static EXPECTS_CALLBACKS: AtomicBool = AtomicBool::new(false);
 static BINDINGS: [[AtomicU64; 2]; 8] = [const { [AtomicU64::new(0), AtomicU64::new(0)] }; 8];
 static BINDING_COUNT: AtomicUsize = AtomicUsize::new(0);
 
@@ -104,7 +106,9 @@ impl Wrapped {
                         _ if kind == Kind::Skipped => (Wrapper::BYPASS, Stub::None),
                         Op::Mpi(op) => (mpi::wrapper(row, op, library), Stub::None),
                         Op::OpenMp(op) => openmp::wrapper(row, op, try_lock.is_some(), is_word),
-                        Op::OpenCl(_) => (Wrapper::logged::<Plain>(), Stub::None),
+                        Op::Gloo(op) => (gloo::wrapper(op), Stub::None),
+                        Op::Nccl => (Wrapper::logged::<nccl::Operation>(), Stub::None),
+                        Op::OpenCl(_) | Op::Nvtx | Op::Cuda(_) => (Wrapper::logged::<Plain>(), Stub::None),
                     };
                     let replacement =
                         (api == Api::OpenCl).then(|| opencl::replacement(&row.name, slot.real as *const ()));
@@ -158,6 +162,19 @@ pub fn scan_all() {
     announce(with_objects_held(|| wrap_runtimes(true)));
 }
 
+/// Has the next scan of all objects treat the process as one with a runtime.
+pub fn expect_callbacks() {
+    EXPECTS_CALLBACKS.store(true, Relaxed);
+}
+
+/// Readies the process for a runtime that is about to call the library back.
+pub fn prepare_for_callbacks() {
+    if !has_runtime() {
+        expect_callbacks();
+        scan_all();
+    }
+}
+
 /// What a scan has found.
 #[derive(Clone, Copy)]
 struct Found {
@@ -200,7 +217,7 @@ fn wrap_runtimes(afresh: bool) -> Option<Found> {
     state.loads = loads;
     let settings = session::settings().unwrap_or_default();
     let mut wrapped = Wrapped::default();
-    let mut found = false;
+    let mut found = afresh && EXPECTS_CALLBACKS.swap(false, Relaxed);
     let newest = loaded::newest(loads.wrapping_sub(before));
     for object in &newest {
         let defines = |name: &str| object.defines(name);
@@ -219,6 +236,19 @@ fn wrap_runtimes(afresh: bool) -> Option<Found> {
                     state.patches.extend(openmp::pool::wrap(object));
                 }
             }
+        }
+        // A group of gloo's is known only from its constructor, which a running program has called.
+        let others =
+            [Api::Nccl].into_iter().chain((gloo::CAN_WRAP && !settings.injected).then_some(Api::Gloo));
+        for api in others.filter(|&api| session::records(api) && api.is_defined_by(defines)) {
+            found = true;
+            wrapped.add_runtime(object, api, None, |_| true);
+        }
+        for name in weft_gpu_bridge::cuda::cupti::CLAIMS.into_iter().filter(|_| session::records(Api::Cuda)) {
+            wrapped.add(object, name.into(), Kind::CuptiClaim, BODY, |slot| Slot {
+                wrapper: cuda::CLAIM,
+                ..slot
+            });
         }
         if settings.calls && weft_apis::is_fortran_binding(defines) {
             wrapped.add_bindings(object);
@@ -260,11 +290,12 @@ fn wrap_runtimes(afresh: bool) -> Option<Found> {
 
 /// The objects that may call a wrapped function.
 fn importers(objects: &[Object]) -> impl Iterator<Item = &Object> {
-    let prefixes = || Api::ALL.into_iter().flat_map(|api| api.descriptor().imports).chain(SANDBOX_IMPORTS);
+    let prefixes = || Api::EVERY.into_iter().flat_map(|api| api.descriptor().imports).chain(SANDBOX_IMPORTS);
     let wanted = move |name: &[u8]| prefixes().any(|prefix| name.starts_with(prefix.as_bytes()));
+    let is_own_caller = |object: &Object| Api::Gloo.is_defined_by(|name| object.defines(name));
     objects.iter().filter(move |object| {
         !object.range().contains(&(arch::thunk(0) as u64))
-            && (object.path.is_empty() || object.may_import(wanted))
+            && (object.path.is_empty() || object.may_import(wanted) || is_own_caller(object))
     })
 }
 

@@ -10,7 +10,7 @@ use std::time::Duration;
 use weft_apis::Api;
 use weft_wire::handshake::{self, Message, Settings};
 
-use crate::{ids, loaded, mpi, opencl, plan, redirect, sandbox, thread};
+use crate::{cuda, ids, loaded, mpi, opencl, plan, redirect, sandbox, thread};
 
 struct Session {
     settings: Settings,
@@ -19,7 +19,7 @@ struct Session {
     stalled: AtomicBool,
     /// The functions that the user has left out, in rising order.
     skipped: Vec<u16>,
-    skipped_apis: [bool; Api::ALL.len()],
+    skipped_apis: [bool; Api::EVERY.len()],
 }
 
 static SESSION: AtomicPtr<Session> = AtomicPtr::new(std::ptr::null_mut());
@@ -56,6 +56,11 @@ pub fn skips(function: u16) -> bool {
 /// Whether the user has left all of `api` out.
 pub fn skips_all(api: Api) -> bool {
     session().is_some_and(|session| session.skipped_apis[api as usize])
+}
+
+/// Whether a recorder wants the calls of `api`.
+pub fn records(api: Api) -> bool {
+    settings().is_some_and(|settings| settings.calls) && !skips_all(api)
 }
 
 /// Whether the program was started with the library, by `weft record` or `weft run`.
@@ -161,7 +166,11 @@ pub fn attach(value: &str) -> bool {
         leave();
         return false;
     }
+    if cuda::is_in_use() {
+        redirect::expect_callbacks();
+    }
     redirect::scan_all();
+    cuda::attach();
     true
 }
 
@@ -180,7 +189,10 @@ fn start(value: &str) -> bool {
     let listed = std::fs::read(format!("{path}{}", handshake::SKIPPED_SUFFIX)).unwrap_or_default();
     let mut skipped: Vec<_> = listed.as_chunks().0.iter().map(|pair| u16::from_le_bytes(*pair)).collect();
     skipped.sort_unstable();
-    let skipped_apis = Api::ALL.map(|api| {
+    let skipped_apis = Api::EVERY.map(|api| {
+        if api == Api::Cuda {
+            return std::fs::File::open(format!("{path}{}", handshake::CUDA_SUFFIX)).is_err();
+        }
         let is_skipped = |(id, _): (u16, _)| skipped.binary_search(&id).is_ok();
         !skipped.is_empty()
             && (0..).zip(weft_apis::functions()).filter(|(_, row)| row.api() == api).all(is_skipped)

@@ -256,7 +256,10 @@ impl Sites {
             return bare;
         }
         self.make_room();
-        let is_internal = !slot.starts_region() && is_in_runtime(address.wrapping_sub(1), slot.row.api());
+        // PyTorch holds both gloo and its callers, and CUPTI calls back from within CUDA.
+        let (api, site) = (slot.row.api(), address.wrapping_sub(1));
+        let is_internal =
+            !slot.starts_region() && !matches!(api, Api::Gloo | Api::Cuda) && is_in_runtime(site, api);
         let first_word = self.words.len();
         let is_whole = sp != 0
             && !is_internal

@@ -31,6 +31,10 @@ pub enum Kind {
     Prctl,
     /// `syscall`, likewise.
     Syscall,
+    /// The function that CUPTI calls around each call of CUDA's.
+    CudaCallback,
+    /// A function by which the program starts to use CUPTI itself.
+    CuptiClaim,
 }
 
 /// What a function's result says of its success.
@@ -45,9 +49,9 @@ pub enum Returns {
 impl Returns {
     fn of(row: &Function) -> Self {
         match row.op {
-            Op::OpenMp(_) | Op::OpenCl(ClOp::Silent) => Self::Nothing,
+            Op::OpenMp(_) | Op::OpenCl(ClOp::Silent) | Op::Gloo(_) | Op::Nvtx => Self::Nothing,
             Op::OpenCl(op) if op.returns_object() => Self::Object,
-            Op::Mpi(_) | Op::OpenCl(_) => Self::Code,
+            Op::Mpi(_) | Op::OpenCl(_) | Op::Nccl | Op::Cuda(_) => Self::Code,
         }
     }
 }

@@ -18,7 +18,7 @@ use crate::session::{self, KeepErrno, now};
 use crate::sites::Sites;
 use crate::tls::{self, BUSY};
 use crate::unwind::Unwinder;
-use crate::{loaded, mpi, opencl, openmp, sandbox, stack};
+use crate::{cuda, gloo, loaded, mpi, nccl, nvtx, opencl, openmp, sandbox, stack};
 
 /// The main thread usually makes most of the calls. Slots cost nothing until they are written.
 const MAIN_SLOTS: usize = *SLOTS.end();
@@ -40,6 +40,10 @@ pub struct Thread {
     pub sites: Sites,
     pub openmp: openmp::Local,
     pub opencl: opencl::Local,
+    pub gloo: gloo::Local,
+    pub nvtx: nvtx::Local,
+    pub nccl: nccl::Local,
+    pub cuda: cuda::Local,
     /// Whether the recorder knows that a Fortran call of its has communicated unseen.
     pub has_bypassed: bool,
     /// How many objects had been unloaded when its sites were found.
@@ -235,6 +239,10 @@ impl Thread {
                 sites: Sites::new(Unwinder::new(0..0))?,
                 openmp: openmp::Local::new()?,
                 opencl: opencl::Local::default(),
+                gloo: gloo::Local::default(),
+                nvtx: nvtx::Local::default(),
+                nccl: nccl::Local::default(),
+                cuda: None,
                 has_bypassed: false,
                 unloads: loaded::unloads(),
                 mapping,

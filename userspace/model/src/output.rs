@@ -249,6 +249,8 @@ pub struct Command {
     pub memory: Memory,
     /// The call waited for it.
     pub blocking: bool,
+    /// For a kernel that communicates, its group. That is none if it is not known.
+    pub group: Option<CommId>,
     /// The serials of the commands that had to end first, by the queue's order or by its wait list.
     pub after: Vec<u64>,
     /// When it ran, if the trace says.
@@ -414,7 +416,7 @@ pub enum Scope {
     Code {
         /// The site of the last call that could wait, or the body of the region or task just begun.
         after: FrameId,
-        /// The innermost function chosen with `--function`, or none.
+        /// The innermost [phase](Api::is_phase), or none.
         within: FunctionId,
     },
     /// A library's, in this call.

@@ -117,5 +117,9 @@ pub fn checks() -> Vec<Check> {
         check("perf events", samples),
         check("ptrace", ptrace),
         check("clock", clock),
+        check(
+            "CUDA",
+            Ok("traced only with --calls default,cuda; live CUDA and NCCL have not been run on a GPU".into()),
+        ),
     ]
 }

@@ -12,13 +12,13 @@ use rustix::process::{Pid, WaitOptions, waitpid};
 use weft_wire::handshake::Settings;
 
 use crate::user::{self, Invoker};
-use crate::{Error, Launched, Probes, clock, preload};
+use crate::{Error, Launched, Probes, Selection, clock, preload};
 
 /// A forked process that will run the command once it is released, and exits if this is dropped first.
 pub struct Held {
     launched: Launched,
     gate: Option<UnixStream>,
-    folder: Option<tempfile::TempDir>,
+    _folder: Option<tempfile::TempDir>,
 }
 
 /// The file that a shell would run for `program`.
@@ -95,10 +95,7 @@ pub(crate) fn private_folder() -> Result<tempfile::TempDir, Error> {
 impl Held {
     /// Forks for `command`. The caller must have only one thread.
     pub fn spawn(command: &[OsString], probes: Probes, own_functions: bool) -> Result<Self, Error> {
-        let folder = private_folder()?;
-        let mut held = Self::spawn_for(folder.path().join("recorder"), command, probes, own_functions)?;
-        held.folder = Some(folder);
-        Ok(held)
+        Self::spawn_with(None, command, probes, own_functions, &Selection::default())
     }
 
     /// Likewise, for a recorder that listens at `socket`.
@@ -108,10 +105,28 @@ impl Held {
         probes: Probes,
         own_functions: bool,
     ) -> Result<Self, Error> {
+        Self::spawn_with(Some(socket), command, probes, own_functions, &Selection::default())
+    }
+
+    /// Either of those, for a recorder of these `calls`.
+    pub fn spawn_with(
+        socket: Option<PathBuf>,
+        command: &[OsString],
+        probes: Probes,
+        own_functions: bool,
+        calls: &Selection,
+    ) -> Result<Self, Error> {
+        let (socket, folder) = match socket {
+            Some(socket) => (socket, None),
+            None => private_folder().map(|folder| (folder.path().join("recorder"), Some(folder)))?,
+        };
         check_program(command)?;
         crate::sources::rendezvous::tell_outer_recorder();
         let mut child = Command::new(&command[0]);
         child.args(&command[1..]).envs(environment(command, probes, own_functions, &socket)?);
+        if calls.has_api(weft_apis::Api::Cuda) {
+            child.envs(preload::tool_variable("CUDA_INJECTION64_PATH", &preload::library()?));
+        }
         let invoker = Invoker::find();
         if let Some(invoker) = &invoker {
             child
@@ -139,11 +154,7 @@ impl Held {
                 drop(inside);
                 gate.read_exact(&mut [0]).map_err(Error::system("start the command"))?;
                 let command = command.iter().map(|arg| arg.to_string_lossy().into_owned()).collect();
-                Ok(Self {
-                    launched: Launched { pid: pid as u32, command, socket },
-                    gate: Some(gate),
-                    folder: None,
-                })
+                Ok(Self { launched: Launched { pid: pid as u32, command, socket }, gate: Some(gate), _folder: folder })
             }
         }
     }

@@ -112,7 +112,16 @@ pub fn variables(recorder: Option<(Settings, &Path)>) -> Result<Vec<(OsString, O
         variables.push((handshake::VARIABLE.into(), settings.encode(&socket.to_string_lossy()).into()));
         if !settings.calls {
             variables.push(appended("OPENCL_LAYERS", library.as_os_str()));
+        } else {
+            variables.extend(tool_variable("NVTX_INJECTION64_PATH", &library));
         }
     }
     Ok(variables)
+}
+
+/// The variable `name`, by which NVIDIA's libraries load one tool, set to the `library` unless another tool has it.
+pub(crate) fn tool_variable(name: &str, library: &Path) -> Option<(OsString, OsString)> {
+    let is_foreign =
+        |path: OsString| !path.is_empty() && !path.to_string_lossy().contains(INLINE_LIBRARY_PREFIX);
+    (!std::env::var_os(name).is_some_and(is_foreign)).then(|| (name.into(), library.into()))
 }

@@ -5,19 +5,21 @@ use std::os::unix::fs::{OpenOptionsExt, PermissionsExt};
 use std::path::Path;
 
 use weft_apis::{Api, BODY, Function, MpiOp, OmpOp, Op};
-use weft_decode::Output;
+use weft_decode::{Code, Output};
 use weft_proto::schema;
-use weft_wire::handshake::SKIPPED_SUFFIX;
+use weft_wire::handshake::{CUDA_SUFFIX, SKIPPED_SUFFIX};
 
+use crate::table::Process;
 use crate::{Error, user};
 
-/// The library calls to record. The default is all of them.
+/// The library calls to record. The default is all of them but CUDA's.
 #[derive(Clone, Debug, Default)]
 pub struct Selection {
     /// The APIs that are left out whole.
     apis: Vec<Api>,
     /// The other functions that are, by their indices in the API tables.
     functions: Vec<u16>,
+    has_cuda: bool,
 }
 
 /// Why some names choose no calls. It gives the cause, then the fix.
@@ -33,6 +35,8 @@ fn rows() -> impl Iterator<Item = (u16, &'static Function)> {
 fn is_needed(row: &Function) -> bool {
     use weft_apis::opencl::ClOp;
     row.is_structural()
+        || matches!(row.op, Op::Gloo(_) | Op::Nvtx)
+        || matches!(row.op, Op::Cuda(op) if op != weft_apis::cuda::CudaOp::Other)
         || matches!(row.op, Op::OpenMp(OmpOp::Body | OmpOp::Parallel | OmpOp::ForkCall))
         || matches!(row.op, Op::OpenCl(op) if !matches!(op, ClOp::Plain | ClOp::Create | ClOp::Silent | ClOp::Build))
 }
@@ -48,26 +52,28 @@ fn carries_messages(row: &Function) -> bool {
 }
 
 impl Selection {
-    /// The calls of the APIs named in `calls` (`mpi`, `openmp`, `opencl` or `none`; with no name, all), less the
-    /// functions in `skip`. Case does not matter, and a name that ends in `*` stands for all that begin like it.
+    /// The calls of the APIs named in `calls`, less the functions in `skip`. `default`, or no name, stands for all but
+    /// `cuda`, and `none` for none. Case does not matter, and a name that ends in `*` stands for all that begin like it.
     pub fn new(calls: &[String], skip: &[String]) -> Result<Self, BadSelection> {
-        let is = |name: &String, api: Api| name.trim().eq_ignore_ascii_case(api.name());
-        let is_known =
-            |name: &&String| name.trim() == "none" || Api::ALL.into_iter().any(|api| is(name, api));
-        if let Some(name) = calls.iter().find(|name| !is_known(name)) {
+        let is = |name: &String, word: &str| name.trim().eq_ignore_ascii_case(word);
+        let words = || Api::EVERY.map(Api::name).into_iter().chain(["default", "none"]);
+        if let Some(name) = calls.iter().find(|name| !words().any(|word| is(name, word))) {
             return Err(BadSelection(format!(
-                "--calls has no API `{name}`.\nGive any of mpi, openmp and opencl, with commas between them, or none."
+                "--calls has no API `{name}`.\n\
+                 Give any of mpi, openmp, opencl, gloo, nccl, nvtx and cuda, with commas between them, or none. \
+                 `default` stands for all but cuda."
             )));
         }
-        let apis =
-            Api::ALL.into_iter().filter(|&api| !calls.is_empty() && !calls.iter().any(|name| is(name, api)));
-        let mut selection = Self { apis: apis.collect(), functions: Vec::new() };
+        let has = |word| calls.iter().any(|name| is(name, word));
+        let is_default = calls.is_empty() || has("default");
+        let apis = Api::EVERY.into_iter().filter(|&api| api != Api::Cuda && !is_default && !has(api.name()));
+        let mut selection =
+            Self { apis: apis.collect(), functions: Vec::new(), has_cuda: has(Api::Cuda.name()) };
         for pattern in skip {
             selection.functions.extend(Self::matching(pattern.trim())?);
         }
-        selection
-            .functions
-            .retain(|&id| !selection.apis.contains(&weft_apis::functions()[usize::from(id)].api()));
+        let is_recorded = |&id: &u16| selection.has_api(weft_apis::functions()[usize::from(id)].api());
+        selection.functions = selection.functions.iter().copied().filter(is_recorded).collect();
         selection.functions.sort_unstable();
         selection.functions.dedup();
         Ok(selection)
@@ -96,8 +102,14 @@ impl Selection {
     }
 
     /// Whether any call of `api` is recorded.
-    pub(crate) fn has_api(&self, api: Api) -> bool {
-        !self.apis.contains(&api)
+    pub fn has_api(&self, api: Api) -> bool {
+        if api == Api::Cuda { self.has_cuda } else { !self.apis.contains(&api) }
+    }
+
+    /// Whether `process` has CUDA's driver, and that is to be traced.
+    pub(crate) fn traces_cuda_in(&self, code: &Code, process: &Process) -> bool {
+        let mut modules = process.loaded.iter().map(|loaded| code.module(loaded.module));
+        self.has_cuda && modules.any(|module| module.is_cuda_library && module.defines(Api::Cuda))
     }
 
     /// Whether the function `id` of the API tables is left out.
@@ -108,25 +120,28 @@ impl Selection {
 
     /// Leaves the list where the inline library looks for it, beside `socket`.
     pub(crate) fn write_beside(&self, socket: &Path) -> Result<(), Error> {
-        let skipped: Vec<_> =
-            rows().filter(|(id, _)| self.skips(*id)).flat_map(|(id, _)| id.to_le_bytes()).collect();
-        let mut path = socket.to_owned();
-        path.as_mut_os_string().push(SKIPPED_SUFFIX);
-        let write = || {
-            let mut file = std::fs::File::options().write(true).create_new(true).mode(0o600).open(&path)?;
-            file.set_permissions(PermissionsExt::from_mode(0o644)).and_then(|()| file.write_all(&skipped))
+        let write = |suffix, bytes: &[u8]| {
+            let mut path = socket.to_owned();
+            path.as_mut_os_string().push(suffix);
+            let create = || {
+                let mut file =
+                    std::fs::File::options().write(true).create_new(true).mode(0o600).open(&path)?;
+                file.set_permissions(PermissionsExt::from_mode(0o644)).and_then(|()| file.write_all(bytes))
+            };
+            user::as_invoker(create).map_err(|cause| Error::Socket { path, cause })
         };
-        if skipped.is_empty() {
-            Ok(())
-        } else {
-            user::as_invoker(write).map_err(|cause| Error::Socket { path, cause })
+        let skipped = rows().filter(|(id, row)| self.skips(*id) && (self.has_cuda || row.api() != Api::Cuda));
+        let skipped = Vec::from_iter(skipped.flat_map(|(id, _)| id.to_le_bytes()));
+        if !skipped.is_empty() {
+            write(SKIPPED_SUFFIX, &skipped)?;
         }
+        if self.has_cuda { write(CUDA_SUFFIX, &[]) } else { Ok(()) }
     }
 
     /// Says in the trace what it leaves out.
     pub(crate) fn describe(&self, out: &mut Output) {
         let left_out = |flag| format!("left out by {flag}, so their time counts as the program's own");
-        for api in &self.apis {
+        for api in self.apis.iter().filter(|api| Api::ALL.contains(api)) {
             let name = format!("{} calls", api.name());
             out.writer.define(schema::Omission {
                 host: 1,
@@ -169,7 +184,8 @@ mod tests {
     fn skipped(calls: &[&str], skip: &[&str]) -> Result<Vec<&'static str>, String> {
         let owned = |names: &[&str]| Vec::from_iter(names.iter().map(|name| name.to_string()));
         let selection = Selection::new(&owned(calls), &owned(skip)).map_err(|error| error.to_string())?;
-        Ok(rows().filter(|(id, _)| selection.skips(*id)).map(|(_, row)| row.name.as_str()).collect())
+        let of_both_lanes = rows().filter(|(_, row)| Api::ALL.contains(&row.api()));
+        Ok(of_both_lanes.filter(|(id, _)| selection.skips(*id)).map(|(_, row)| row.name.as_str()).collect())
     }
 
     #[test]
@@ -185,6 +201,18 @@ mod tests {
         );
         assert!(skipped(&[], &["MPI_Init"]).unwrap_err().contains("Use --calls"));
         assert!(skipped(&[], &["MPI_Sned"]).unwrap_err().contains("no function"));
-        assert!(skipped(&["cuda"], &[]).unwrap_err().contains("no API `cuda`"));
+        assert!(skipped(&["hip"], &[]).unwrap_err().contains("no API `hip`"));
+    }
+
+    #[test]
+    fn cuda_is_traced_only_if_it_is_named() {
+        let traced = |calls: &[&str]| {
+            let selection =
+                Selection::new(&Vec::from_iter(calls.iter().map(|it| it.to_string())), &[]).unwrap();
+            [Api::Mpi, Api::Nvtx, Api::Cuda].map(|api| selection.has_api(api))
+        };
+        assert_eq!([traced(&[]), traced(&["default"])], [[true, true, false]; 2]);
+        assert_eq!([traced(&["default", "CUDA"]), traced(&["cuda"])], [[true; 3], [false, false, true]]);
+        assert!(!Selection::default().has_api(Api::Cuda));
     }
 }

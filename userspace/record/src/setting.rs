@@ -44,6 +44,9 @@ pub const VARIABLES: &[&str] = &[
     "SLURM_NTASKS",
     "SLURM_PROCID",
     "SLURM_STEP_ID",
+    "RANK",
+    "LOCAL_RANK",
+    "WORLD_SIZE",
     "PBS_JOBID",
     "LSB_JOBID",
     "LOADEDMODULES",
@@ -55,10 +58,24 @@ pub const VARIABLES: &[&str] = &[
 /// A tuning variable with one of these in its name may be a credential.
 const SECRET_WORDS: [&str; 5] = ["KEY", "TOKEN", "SECRET", "PASSW", "AUTH"];
 
-const RANKS: [&str; 6] =
-    ["OMPI_COMM_WORLD_RANK", "PMIX_RANK", "PMI_RANK", "MV2_COMM_WORLD_RANK", "PALS_RANKID", "SLURM_PROCID"];
-const SIZES: [&str; 5] =
-    ["OMPI_COMM_WORLD_SIZE", "PMI_SIZE", "MV2_COMM_WORLD_SIZE", "SLURM_STEP_NUM_TASKS", "SLURM_NTASKS"];
+/// `torchrun` may be one task of a Slurm step, with several ranks.
+const RANKS: [&str; 7] = [
+    "OMPI_COMM_WORLD_RANK",
+    "PMIX_RANK",
+    "PMI_RANK",
+    "MV2_COMM_WORLD_RANK",
+    "PALS_RANKID",
+    "RANK",
+    "SLURM_PROCID",
+];
+const SIZES: [&str; 6] = [
+    "OMPI_COMM_WORLD_SIZE",
+    "PMI_SIZE",
+    "MV2_COMM_WORLD_SIZE",
+    "WORLD_SIZE",
+    "SLURM_STEP_NUM_TASKS",
+    "SLURM_NTASKS",
+];
 
 /// The variables of `environment` that a trace may hold.
 pub fn allowed(environment: &BTreeMap<String, String>) -> BTreeMap<String, String> {
@@ -78,13 +95,16 @@ pub fn placement(pid: u32, environment: &BTreeMap<String, String>) -> weft_decod
     let hydra = weft_cluster::hydra_run(pid, environment);
     // Hydra's ranks keep the variables of any launcher around it.
     let by_hydra = |name| find(&[name]).filter(|_| hydra.is_some());
-    let (rank, size) = (by_hydra("PMI_RANK").or(find(&RANKS)), by_hydra("PMI_SIZE").or(find(&SIZES)));
+    let torchrun = weft_cluster::torchrun_name(environment);
+    let by_torchrun = |name| find(&[name]).filter(|_| torchrun.is_some());
+    let rank = by_torchrun("RANK").or(by_hydra("PMI_RANK")).or(find(&RANKS));
+    let size = by_torchrun("WORLD_SIZE").or(by_hydra("PMI_SIZE")).or(find(&SIZES));
     let step = || {
         let step =
             format!("slurm-{}.{}", environment.get("SLURM_JOB_ID")?, environment.get("SLURM_STEP_ID")?);
         rank.map(|_| step)
     };
-    let job = hydra.or_else(|| environment.get("PMIX_NAMESPACE").cloned()).or_else(step);
+    let job = torchrun.or(hydra).or_else(|| environment.get("PMIX_NAMESPACE").cloned()).or_else(step);
     let job = job.unwrap_or_else(|| format!("pid-{}", rank.map_or(pid, |(name, _)| launcher(pid, name))));
     let size = size.map(|(_, size)| size).filter(|size| *size as usize <= schema::RankRun::MAX_RANKS);
     let by_hydra = environment.get("PMI_SPAWNED").is_some_and(|value| value == "1");

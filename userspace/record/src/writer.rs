@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use weft_decode::Output;
 use weft_proto::{Chunk, Nanos, Progress, schema};
 
 use crate::outlet::Inlet;
@@ -82,8 +83,14 @@ impl TraceWriter {
         self.symbols.exchange(requests).for_each(|found| define(recording, found));
     }
 
-    /// Writes all that the round at `now` has read.
-    pub fn flush(&mut self, recording: &mut Recording, now: Nanos) {
+    /// Writes all that the round at `now` has read. `settle` writes what was held for later records, given that all up to a
+    /// time are in, and returns the time before which it holds nothing.
+    pub fn flush(
+        &mut self,
+        recording: &mut Recording,
+        now: Nanos,
+        settle: impl FnOnce(&mut Output, Nanos) -> Nanos,
+    ) {
         self.next_flush = now + FLUSH_PERIOD;
         let age = now.saturating_sub(recording.host.start_ns);
         // A file that is cut in its first seconds should have the recorder's cost too.
@@ -93,8 +100,9 @@ impl TraceWriter {
         if !self.defers_symbols || age > SYMBOL_DELAY {
             self.name_frames(recording);
         }
+        let watermark = settle(&mut recording.out, now.saturating_sub(WATERMARK_LAG));
         // The writer's own sink is a vector, which cannot fail.
-        let _ = recording.out.writer.flush(now.saturating_sub(WATERMARK_LAG));
+        let _ = recording.out.writer.flush(watermark);
     }
 
     /// Passes finished chunks on, unless they are few and not `urgent`. Returns false once the sink has failed.

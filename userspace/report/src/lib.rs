@@ -4,6 +4,7 @@
 mod advice;
 pub mod compare;
 mod computation;
+mod devices;
 mod document;
 pub mod graph;
 pub mod html;

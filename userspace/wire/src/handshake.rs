@@ -67,6 +67,9 @@ pub use self::{TRAMPOLINE_BYTES as TRIPWIRE_BYTES, TRAMPOLINE_TARGET as TRIPWIRE
 /// API tables, as little-endian 16-bit numbers. With no such file, all are wrapped.
 pub const SKIPPED_SUFFIX: &str = ".skipped";
 
+/// Added to the socket's path, it names an empty file that asks for CUDA to be traced.
+pub const CUDA_SUFFIX: &str = ".cuda";
+
 /// Why a thread's calls are not recorded.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Unrecorded {

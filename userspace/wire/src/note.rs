@@ -6,8 +6,12 @@
 pub const MAX_EXTRA_WORDS: usize = 512;
 /// How many call paths a thread can number at once.
 pub const PATHS: usize = 4096;
-/// How many communicators.
+/// How many of MPI's communicators.
 pub const COMMS: usize = 64;
+/// The number after those is that of a gloo group.
+pub const GLOO_COMM: u16 = COMMS as u16;
+/// The functions from this number on are ranges, each of which a [`Note::RangeName`] has named.
+pub const FIRST_RANGE: u16 = 1 << 14;
 
 /// An event whose constant fields the recorder fills in. Each record of it holds the fields in brackets.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -51,6 +55,8 @@ pub enum Template<'a> {
     Depends,
     /// A wait for the layer's queue of this number.
     AwaitQueue { queue: u32 },
+    /// (ticks spanned) of a range that need not nest.
+    Range { function: u16 },
 }
 
 /// Something that a thread is inside of.
@@ -102,6 +108,10 @@ pub enum Note<'a> {
     Lost { count: u32, since: u64 },
     /// A record of the OpenCL layer that the recorder must see: a queue, or a command's times for the clock fit.
     Layer { time: u64, record: &'a [u64] },
+    /// The name of a range, up to a NUL.
+    RangeName { function: u16, text: &'a [u64] },
+    /// A record of the CUDA backend.
+    Cuda { time: u64, record: &'a [u64] },
 }
 
 impl<'a> Note<'a> {
@@ -130,6 +140,7 @@ impl<'a> Note<'a> {
                 WorkSize => (17, 0, 0, none),
                 Depends => (18, 0, 0, none),
                 AwaitQueue { queue } => (19, queue, 0, none),
+                Range { function } => (20, function.into(), 0, none),
             },
             Self::Open(Slice::Call { function }) => (32, function.into(), 0, none),
             Self::Open(Slice::Work { team, body }) => (33, team, body, none),
@@ -144,6 +155,8 @@ impl<'a> Note<'a> {
             Self::Layer { time, record } => (39, 0, time, record),
             Self::PythonFrames { whole, frames } => (40, 0, whole.into(), frames),
             Self::PythonCode { record } => (41, 0, 0, record),
+            Self::RangeName { function, text } => (42, function.into(), 0, text),
+            Self::Cuda { time, record } => (43, 0, time, record),
         };
         let extra = &extra[..extra.len().min(MAX_EXTRA_WORDS)];
         ([kind | (extra.len() as u64) << 16 | u64::from(small) << 32, large], extra)
@@ -177,6 +190,7 @@ impl<'a> Note<'a> {
                 17 => WorkSize,
                 18 => Depends,
                 19 => AwaitQueue { queue: small },
+                20 => Range { function: number },
                 _ => return None,
             }),
             32 => Self::Open(Slice::Call { function: number }),
@@ -189,6 +203,8 @@ impl<'a> Note<'a> {
             39 => Self::Layer { time: large, record: extra },
             40 => Self::PythonFrames { whole: large != 0, frames: extra },
             41 => Self::PythonCode { record: extra },
+            42 => Self::RangeName { function: number, text: extra },
+            43 => Self::Cuda { time: large, record: extra },
             kind => {
                 let origin = *[Unknown, World, Own, Made, Earlier].get(usize::from(kind.checked_sub(64)?))?;
                 Self::Comm { number: u16::from((head >> 8) as u8), origin, lineage: large, size: small }
@@ -215,6 +231,6 @@ mod tests {
             assert_eq!(Note::decode(&mut &again[..again.len() - 1]), None);
             kinds += 1;
         }
-        assert_eq!(kinds, 19 + 10 + 5);
+        assert_eq!(kinds, 20 + 12 + 5);
     }
 }

@@ -135,6 +135,13 @@ pub fn as_bytes(words: &[u64]) -> &[u8] {
     unsafe { std::slice::from_raw_parts(words.as_ptr().cast(), size_of_val(words)) }
 }
 
+/// The same, to be written.
+#[inline(always)]
+pub fn as_bytes_mut(words: &mut [u64]) -> &mut [u8] {
+    // SAFETY: as in `as_bytes`, and any bytes make an integer.
+    unsafe { std::slice::from_raw_parts_mut(words.as_mut_ptr().cast(), size_of_val(words)) }
+}
+
 /// The text in `words`, up to its NUL.
 pub fn text(words: &[u64]) -> std::borrow::Cow<'_, str> {
     String::from_utf8_lossy(as_bytes(words).split(|&byte| byte == 0).next().unwrap_or_default())

@@ -28,6 +28,8 @@ const SYSTEM_LIBRARIES: &[&str] = &[
     "libweft",
     "libpython3.",
     "python3.",
+    "libcuda",
+    "libcupti",
 ];
 
 /// Libraries that communicate for their callers. Their own computation is worth naming, but their calls are not.
@@ -46,6 +48,12 @@ const COMMUNICATING_LIBRARIES: &[&str] = &[
     "libboost_mpi",
     "libcaf_",
     "libpython",
+    "libtorch",
+    "libc10",
+    "libnccl",
+    "libcublas",
+    "libcudnn",
+    "libcufft",
 ];
 
 /// The same for Python's packages.

@@ -12,6 +12,8 @@ use weft_model::*;
 use weft_proto::*;
 
 use super::activity::{Activity, ActivityKey, add_to};
+use super::devices::collectives::Collectives;
+use super::devices::idling::Idling;
 use super::folded::{add_pair, rekey};
 use super::history::{Doing, History, Shares, Span};
 use super::system::sleeps::Sleeps;
@@ -90,6 +92,8 @@ pub(crate) struct Delays {
     /// How often a stack was sampled on a late thread, and on those that waited for it, while it fell behind.
     pub contrast: FxHashMap<(ThreadId, StackId), (u64, u64)>,
     pub sleeps: Sleeps,
+    pub idling: Idling,
+    pub device_collectives: Collectives,
     differences: Vec<(ActivityKey, i64)>,
     shares: Vec<(u32, f64)>,
     later: Vec<Span>,
@@ -175,6 +179,19 @@ impl Delays {
                 recent.iter().rposition(|(other, _)| other.end <= run.end).map_or(0, |before| before + 1);
             recent.insert(at, (run, Activity::Device(command.kind, command.name)));
         }
+        let (thread, floor) = (command.origin.thread, self.track(command.origin.thread).floor);
+        for gap in self.idling.gaps_before(command, floor, definitions).into_iter().flatten() {
+            if gap.from < gap.enqueued {
+                self.share_out(thread, gap.from, gap.enqueued);
+            } else {
+                self.shares = vec![(self.cause(thread, Activity::Library(gap.place.function).key()), 1.0)];
+            }
+            let causes = self.shares.iter().map(|&(id, share)| (&self.causes[id as usize], share));
+            let costs = causes.map(|(cause, share)| (cause.thread, cause.activity, share * gap.ns as f64));
+            self.idling.add(&gap, costs.clone());
+            self.device_collectives.idled(definitions.process_of(thread), costs);
+        }
+        self.device_collectives.command(command, definitions);
     }
 
     #[inline(always)]
@@ -213,6 +230,8 @@ impl Delays {
             tally.costs.rekey(|id| Some(numbers[id as usize]), |sum, cost| *sum += cost);
         }
         self.sleeps.fold(folding, &numbers);
+        self.idling.fold(folding);
+        self.device_collectives.fold(folding);
         rekey(&mut self.contrast, |(thread, stack)| (folding.thread(thread), stack), add_pair);
         self.commands.retain(|process, _| !folding.processes.contains_key(process));
     }
@@ -223,6 +242,7 @@ impl Delays {
         self.party(wait.cause);
         self.shares.clear();
         if wait.kind == WaitKind::DeviceWait {
+            self.idling.wait(wait, definitions);
             self.blame_device(wait, definitions);
         } else {
             self.blame_thread(wait);
@@ -248,7 +268,17 @@ impl Delays {
             let track = grown(&mut self.tracks, track);
             track.history.met = if track.is_party { track.history.met } else { to };
         }
-        let (theirs, mut whole) = (&self.tracks[waker.index()].history, 0.0);
+        let is_known = self.share_out(waker, from, to);
+        self.sleeps.add(sleep, &self.shares);
+        if is_known {
+            let kept = largest(&mut self.shares);
+            self.tracks[waiter.index()].history.add_wait(from, to, kept, &mut self.later);
+        }
+    }
+
+    /// Sets `shares` to those of all that the thread `awaited` did from `from` to `to`. Returns whether that is known.
+    fn share_out(&mut self, awaited: ThreadId, from: Nanos, to: Nanos) -> bool {
+        let (theirs, mut whole) = (&self.tracks[awaited.index()].history, 0.0);
         self.shares.clear();
         self.differences.clear();
         theirs.between(from, to, |doing, ns| {
@@ -264,20 +294,18 @@ impl Delays {
         });
         theirs
             .samples_between(from, to)
-            .for_each(|stack| *self.sleeps.awaited.entry((waker, stack)).or_default() += 1);
+            .for_each(|stack| *self.sleeps.awaited.entry((awaited, stack)).or_default() += 1);
         if whole == 0.0 {
-            let unknown = self.cause(waker, Activity::Unknown.key());
-            return self.sleeps.add(sleep, &[(unknown, 1.0)]);
+            self.shares = vec![(self.cause(awaited, Activity::Unknown.key()), 1.0)];
+            return false;
         }
         for index in 0..self.differences.len() {
             let (activity, ns) = self.differences[index];
-            let id = self.cause(waker, activity);
+            let id = self.cause(awaited, activity);
             add_to(&mut self.shares, id, ns as f64);
         }
         self.shares.iter_mut().for_each(|(_, share)| *share /= whole);
-        self.sleeps.add(sleep, &self.shares);
-        let kept = largest(&mut self.shares);
-        self.tracks[waiter.index()].history.add_wait(from, to, kept, &mut self.later);
+        true
     }
 
     /// Waiting for a device is work that two ranks can be compared on, so it enters the history as such.

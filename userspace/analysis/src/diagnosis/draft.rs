@@ -21,7 +21,7 @@ use super::rows::Tables;
 use super::sums::Sums;
 use super::system::machine;
 use super::work::Work;
-use crate::summary::{Finding, JobRow, Quality, Report};
+use crate::summary::{CallRow, Finding, JobRow, Quality, RangeRow, Report};
 use crate::units;
 
 /// Each finding costs a replay, and nobody acts on more than these at once.
@@ -107,6 +107,16 @@ impl Sources<'_> {
             (tables.messages(selects), sums.profile.tables(&sums.counters, &mut namer.paths, jobs));
         let [lines, loops] = lines::tables(&sums.profile, definitions);
         let rows = Vec::from_iter(jobs.all.iter().zip(fates).map(|(job, fate)| self.job_row(job, fate)));
+        let (ranges, calls): (Vec<_>, _) =
+            tables.calls().into_iter().partition(|row| row.api == Api::Range.name());
+        let range = |CallRow { name, pid, host, rank, count, total_ns, .. }| RangeRow {
+            name,
+            pid,
+            host,
+            rank,
+            count,
+            total_ns,
+        };
         let mut report = Report {
             schema: 1,
             duration_ns: span.1 - span.0,
@@ -122,12 +132,14 @@ impl Sources<'_> {
             efficiency: rows[jobs.largest].efficiency.clone(),
             jobs: rows.into_iter().filter(|row| !row.pids.is_empty()).collect(),
             processes: tables.processes(selects),
-            calls: tables.calls(),
+            calls,
+            ranges: ranges.into_iter().map(range).collect(),
             messages,
             message_sizes: tables.message_sizes(),
             regions: tables.regions(),
             device_commands: tables.commands(),
-            devices: tables.devices(),
+            devices: tables.devices(&self.delays.idling),
+            collectives: tables.collectives(&self.delays.device_collectives.settled()),
             functions,
             lines,
             loops,
@@ -153,12 +165,15 @@ impl Sources<'_> {
             )));
         }
         report.quality.note_counted(&report.calls);
+        report.quality.note_collectives(&report.collectives);
         report.quality.note_unnamed_code(&report.functions);
         if report.ending.kind == "crashed" {
             report.quality.complete = false;
             report.quality.notes.push("A process crashed, so the trace does not hold a whole run.".into());
         }
-        if !report.devices.is_empty() && jobs.parallel_workers().all(|worker| worker.hidden_ns == 0) {
+        let lacks_commands = definitions.omissions.iter().any(|it| it.api().drives_devices())
+            || jobs.parallel_workers().any(|worker| worker.hidden_ns > 0);
+        if !report.devices.is_empty() && !lacks_commands {
             let shares =
                 report.devices.iter().map(|device| ratio(device.busy_ns, report.analysed_ns).min(1.0));
             report.efficiency.device = Some(shares.sum::<f64>() / report.devices.len() as f64);

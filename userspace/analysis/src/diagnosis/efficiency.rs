@@ -14,7 +14,12 @@ pub(crate) fn efficiency(usage: &Usage, job: &Job, definitions: &Definitions) ->
     // The ranks of folded jobs share rows, so the balance between them is unknown.
     let is_folded = mpi && workers.iter().any(|worker| definitions.processes[worker.process].pid == 0);
     let is_one_program = !is_folded && !job.is_plain && !job.is_rest;
-    if !is_one_program || run_ns == 0 || workers.iter().any(|worker| worker.elapsed_ns == 0) {
+    // An imported trace does not say when a thread slept.
+    if !is_one_program
+        || definitions.is_imported()
+        || run_ns == 0
+        || workers.iter().any(|worker| worker.elapsed_ns == 0)
+    {
         return Efficiency::default();
     }
     // Where gaps hide some of a process's time, its shares of the rest stand for the whole.

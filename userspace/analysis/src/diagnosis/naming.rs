@@ -12,7 +12,7 @@ use super::delays::Delays;
 use super::paths::Paths;
 use super::quality::{some_of, who, who_all};
 use super::sums::Sums;
-use crate::names::plain_name;
+use crate::names::{kernel_name, plain_name};
 use crate::summary::{Cause, Site};
 
 /// Past this many, causes that differ only in their rank share a row.
@@ -165,6 +165,16 @@ impl<'a> Namer<'a> {
         format!("one of {}", some_of(std::collections::BTreeSet::from_iter(names).into_iter()))
     }
 
+    /// The place of code that has no samples: after the call at `after`, or where the phase `within` mostly begins.
+    fn site_of(&self, thread: ThreadId, after: FrameId, within: FunctionId) -> FrameId {
+        if !within.is_some() {
+            return after;
+        }
+        let calls = self.sums.tallies.calls.get(self.paths.definitions.process_of(thread).index());
+        let own = calls.into_iter().flat_map(|it| it.iter()).filter(|((function, _), _)| *function == within);
+        own.max_by_key(|(_, tally)| tally.total_ns).map_or(FrameId::NONE, |((_, site), _)| site)
+    }
+
     fn parts(&mut self, thread: ThreadId, activity: Activity, sense: Sense) -> Vec<Part> {
         let definitions = self.paths.definitions;
         let name = |id: FunctionId| id.is_some().then(|| definitions.functions[id].name.clone());
@@ -180,22 +190,24 @@ impl<'a> Namer<'a> {
             Activity::Compute { after, within } => {
                 match self.sampled(thread, Scope::Code { after, within }, sense) {
                     parts if parts.is_empty() => Part {
-                        path: Vec::from_iter(Site::of(after, definitions)),
+                        path: Vec::from_iter(Site::of(self.site_of(thread, after, within), definitions)),
                         ..part("compute", name(within))
                     },
                     parts => return parts,
                 }
             }
             Activity::Library(function) => {
-                let kind =
-                    match (definitions.functions[function].api(), definitions.functions[function].role()) {
-                        (_, Role::FileIo) => "blocked",
-                        (_, Role::DeviceWait) => "device",
-                        (Api::Mpi, role) if !matches!(role, Role::Init | Role::Finalize | Role::Other) => {
-                            "communication"
-                        }
-                        _ => "runtime",
-                    };
+                let kind = match (
+                    definitions.functions[function].api().account(),
+                    definitions.functions[function].role(),
+                ) {
+                    (_, Role::FileIo) => "blocked",
+                    (_, Role::DeviceWait) => "device",
+                    (Api::Mpi, role) if !matches!(role, Role::Init | Role::Finalize | Role::Other) => {
+                        "communication"
+                    }
+                    _ => "runtime",
+                };
                 part(kind, name(function))
             }
             Activity::Kernel(syscall) => {
@@ -332,7 +344,7 @@ fn describe(cause: &Cause, who: &str, sense: Sense) -> String {
         ("blocked", Some(call), Some(site)) => format!("{who} is blocked in {call}, called from {site}"),
         ("blocked", Some(call), None) => format!("{who} is blocked in {call}"),
         ("blocked", None, _) => format!("{who} is asleep"),
-        ("device", Some(command), _) => format!("{who} waits for its device, in {command}"),
+        ("device", Some(command), _) => format!("{who} waits for its device, in {}", kernel_name(&command)),
         ("interrupt", Some(name), _) => format!("the interrupt {name} takes the CPU of {who}"),
         ("page_faults", Some(function), _) => format!("{who} takes page faults in {function}{line}"),
         ("runtime", None, _) => format!("{who} spends {longer} in the OpenMP runtime"),

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use weft_proto::*;
 
-use crate::summary::{CallRow, FunctionRow, Quality, Thinned, Unrecorded};
+use crate::summary::{CallRow, CollectiveRow, FunctionRow, Quality, Thinned, Unrecorded};
 use crate::units;
 
 /// Names a process for people: by its rank if it has one.
@@ -105,8 +105,9 @@ impl Quality {
         let mut notices: BTreeMap<String, BTreeSet<ProcessId>> = BTreeMap::new();
         for (id, process) in definitions.processes.iter() {
             for api in &process.untraced_apis {
+                let fix = if api == "CUDA" { " To trace it, record with --calls default,cuda." } else { "" };
                 notices
-                    .entry(format!("{api} is in use, and its device work is not traced."))
+                    .entry(format!("{api} is in use, and its device work is not traced.{fix}"))
                     .or_default()
                     .insert(id);
                 self.untraced_apis.push(api.clone());
@@ -155,6 +156,24 @@ impl Quality {
                 units::count(count),
                 some_of(BTreeSet::from_iter(counted.map(|row| row.name.as_str())).into_iter())
             ));
+        }
+    }
+
+    /// Says how far the waits in `collectives` are known.
+    pub(crate) fn note_collectives(&mut self, collectives: &[CollectiveRow]) {
+        let sum =
+            |figure: fn(&CollectiveRow) -> u64| collectives.iter().map(figure).fold(0, u64::saturating_add);
+        let (all, matched) = (sum(|row| row.count), sum(|row| row.matched));
+        if matched < all {
+            let [lone, all] = [all - matched, all].map(units::count);
+            self.notes.push(format!(
+                "{lone} of {all} communicating kernels match no other rank's, so their waits are not told from their transfers."
+            ));
+        }
+        if collectives.iter().any(|row| row.group.is_none() && row.matched > 0) {
+            self.notes.push(
+                "Kernels of unknown groups are taken to be one collective if they end together.".into(),
+            );
         }
     }
 

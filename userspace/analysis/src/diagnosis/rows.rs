@@ -25,10 +25,10 @@ enum Scale {
 
 /// What the tables are made from.
 pub(crate) struct Tables<'a> {
-    sums: &'a Sums,
+    pub sums: &'a Sums,
     jobs: &'a Jobs,
-    definitions: &'a Definitions,
-    span: (Nanos, Nanos),
+    pub definitions: &'a Definitions,
+    pub span: (Nanos, Nanos),
     /// That is all of the recording.
     is_whole: bool,
     /// For each process, the last program that it ran.
@@ -352,52 +352,5 @@ impl<'a> Tables<'a> {
         let mut rows: Vec<_> = rows.collect();
         rows.sort_by_key(|row| (Reverse(row.total_ns), row.pid, row.address));
         rows
-    }
-
-    pub fn commands(&self) -> Vec<CommandRow> {
-        let mut rows = BTreeMap::new();
-        for (key, tally) in &self.sums.devices.commands {
-            let name = match key.name.is_some() {
-                true => &self.definitions.names[key.name].text,
-                false => &self.definitions.functions[key.function].name,
-            };
-            let row = rows.entry((key.process, key.kind, name, key.timing)).or_insert_with(|| {
-                let ((pid, host, rank), timing) =
-                    (self.owner(key.process), key.timing.unwrap_or(Timing::Bound).name().into());
-                CommandRow {
-                    kind: key.kind.name().into(),
-                    name: name.clone(),
-                    pid,
-                    host,
-                    rank,
-                    timing,
-                    ..Default::default()
-                }
-            });
-            row.count += tally.count;
-            add(&mut row.bytes, tally.bytes);
-            row.device_ns = key.timing.map(|_| tally.device_ns.saturating_add(row.device_ns.unwrap_or(0)));
-        }
-        let mut rows: Vec<_> = rows.into_values().collect();
-        rows.sort_by_key(|row| Reverse(row.device_ns));
-        rows
-    }
-
-    pub fn devices(&self) -> Vec<DeviceRow> {
-        let sorted: BTreeMap<_, _> = self.sums.devices.devices.iter().collect();
-        let rows = sorted.into_iter().map(|(&(process, _), device)| {
-            let ((pid, host, rank), busy) = (self.owner(process), device.busy.settled());
-            DeviceRow {
-                name: self.definitions.queues[device.queue].device_name.clone(),
-                pid,
-                host,
-                rank,
-                busy_ns: busy.total_ns,
-                kernel_ns: device.kernel_ns,
-                transfer_ns: device.transfer_ns,
-                activity: busy.course(self.span.0, self.span.1),
-            }
-        });
-        rows.collect()
     }
 }

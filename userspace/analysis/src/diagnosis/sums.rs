@@ -76,8 +76,7 @@ impl Observer for Sums {
 
     fn command(&mut self, command: &Command, definitions: &Definitions) {
         if !command.paused {
-            let host_ns = self.usage.thread(command.origin.thread, definitions).analysed.time[Api::Unknown];
-            self.devices.command(command, host_ns, definitions);
+            self.devices.command(command, definitions);
         }
     }
 
@@ -152,13 +151,18 @@ impl Sums {
                 | Sample { .. }
                 | Resident { .. }
                 | Allocated { .. }
+                | Range { .. }
         )
     }
 
     /// Takes an event that it [wants](Self::wants), which the model does not pass on.
     pub fn event(&mut self, event: &Event, definitions: &Definitions) {
-        if let Kind::Lost { count, .. } = event.kind {
-            add(&mut self.lost_events, count);
+        match event.kind {
+            Kind::Lost { count, .. } => add(&mut self.lost_events, count),
+            Kind::Range { function, span_ns } => {
+                self.tallies.range(event.thread, function, span_ns, definitions)
+            }
+            _ => {}
         }
         self.usage.event(event, definitions);
         self.noise.event(event, definitions);

@@ -152,6 +152,12 @@ impl Tallies {
         add(&mut tally.wait_ns, counted.wait_ns);
     }
 
+    pub fn range(&mut self, thread: ThreadId, function: FunctionId, ns: Nanos, definitions: &Definitions) {
+        let tally = self.tally(&Origin { thread, function, ..Default::default() }, definitions);
+        add(&mut tally.count, 1);
+        add(&mut tally.total_ns, ns);
+    }
+
     pub fn polls(&mut self, polls: &Polls, definitions: &Definitions) {
         let tally = self.tally(&polls.origin, definitions);
         add(&mut tally.count, polls.count);

@@ -204,7 +204,7 @@ impl Tracker {
                 let kind = if called.role() == Role::Parallel { NodeKind::Region } else { NodeKind::Call };
                 let (key, entered) = (Key { kind, function, site, stack }, walker.mark(time));
                 let is_node = match (called.api(), called.role()) {
-                    (Api::User, _) | (_, Role::Parallel) => true,
+                    (Api::User | Api::Range, _) | (_, Role::Parallel) => true,
                     (Api::Openmp, role) => role == Role::TeamBarrier && !walker.is_worker(),
                     (_, role) => !matches!(role, Role::Other | Role::Poll),
                 };

@@ -91,6 +91,9 @@ pub(super) fn retime(trace: &Trace, timeline: &Timeline, scenario: &str, end: Na
             | Kind::Resident { .. }
             | Kind::Allocated { .. } => continue,
             Kind::Enqueue { command, .. } => drop(enqueued.insert((process, *command), time)),
+            Kind::Range { span_ns, .. } => {
+                *span_ns = time.saturating_sub(timeline.time(thread, measured.saturating_sub(*span_ns)))
+            }
             Kind::Polls { span_ns, busy_ns, .. } => {
                 *span_ns = time.saturating_sub(timeline.time(thread, measured.saturating_sub(*span_ns)));
                 *busy_ns = (*busy_ns).min(*span_ns);

@@ -58,7 +58,7 @@ impl<'a, const N: usize> Factors<'a, N> {
             |id: FunctionId| id.is_some() && scenario.without.contains(&definitions.functions[id].name);
         let strands = timelines.strands.iter().zip(pooled).map(|(strand, (samples, hits))| {
             let (function, api) = match strand.scope {
-                Scope::Call(function) => (function, definitions.functions[function].api()),
+                Scope::Call(function) => (function, definitions.functions[function].api().account()),
                 Scope::Code { within, .. } => (within, Api::Unknown),
                 Scope::Pool => (FunctionId::NONE, Api::Openmp),
                 Scope::Unknown => (FunctionId::NONE, Api::Unknown),

@@ -9,6 +9,7 @@ use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use weft_proto::schema::Location;
 use weft_proto::{Api, Definitions, FrameId, Nanos};
 
+pub use self::devices::{CollectiveRow, CommandRow, DeviceRow};
 pub use self::system::{FileCallRow, FileRow, GroupRow, Machine, ThreadRow};
 use crate::names::plain_name;
 use crate::units;
@@ -23,6 +24,7 @@ macro_rules! rows {
     )*};
 }
 
+mod devices;
 mod system;
 
 rows! {
@@ -60,6 +62,10 @@ rows! {
         /// Longest first.
         pub device_commands: Vec<CommandRow>,
         pub devices: Vec<DeviceRow>,
+        /// Longest first.
+        pub collectives: Vec<CollectiveRow>,
+        /// Longest first.
+        pub ranges: Vec<RangeRow>,
         /// Sampled time by function, most `self_ns` first.
         pub functions: Vec<FunctionRow>,
         /// The sampled time of the program's own code by source line, longest first.
@@ -413,34 +419,15 @@ rows! {
         pub lock_ns: Nanos,
     }
 
-    /// One process's device commands of one kind, name and timing.
-    pub struct CommandRow {
-        pub kind: String,
-        /// A kernel's name, or else the function that enqueued it.
+    /// One process's spans of one name, which the program marked with NVTX or the like.
+    pub struct RangeRow {
         pub name: String,
         pub pid: u32,
         pub host: String,
         pub rank: Option<u32>,
         pub count: u64,
-        pub bytes: u64,
-        /// `None` if they were never seen to end. With "bound" timing, an upper limit.
-        pub device_ns: Option<Nanos>,
-        /// "device", "callback" or "bound".
-        pub timing: String,
-    }
-
-    /// One process's use of one device.
-    pub struct DeviceRow {
-        pub name: String,
-        pub pid: u32,
-        pub host: String,
-        pub rank: Option<u32>,
-        /// The time in which at least one command ran.
-        pub busy_ns: Nanos,
-        pub kernel_ns: Nanos,
-        pub transfer_ns: Nanos,
-        /// The busy share of each equal part of the trace's duration.
-        pub activity: Vec<f32>,
+        /// With all that lies inside them.
+        pub total_ns: Nanos,
     }
 
     /// One function's sampled time, over all processes.

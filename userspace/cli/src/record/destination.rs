@@ -89,12 +89,15 @@ impl Destination {
         &self.path
     }
 
-    /// Where the trace that had this name went.
-    pub fn earlier(&self) -> Option<PathBuf> {
+    /// Says where the trace that had this name went.
+    pub fn note_on_earlier(&self) -> Option<String> {
         // Behind a link of root's own, it is the link's target that was moved.
         let is_link = self.path.is_symlink();
         let path = self.path.canonicalize().ok().filter(|_| is_link).unwrap_or(self.path.clone());
-        self.earlier.as_ref().map(|ending| path.with_added_extension(ending))
+        Some(format!(
+            "the earlier trace is now {}. weft never deletes one, so remove those that you no longer need.",
+            path.with_added_extension(self.earlier.as_ref()?).display()
+        ))
     }
 
     /// Leaves things as they were, after a recording failed to start.

@@ -19,8 +19,7 @@ use weft_host::user::Invoker;
 use weft_record::launch::Held;
 use weft_record::{Options, Outcome, Probes, Recorder, Selection, Target};
 
-use self::destination::Destination;
-pub use self::destination::node_file_stem;
+pub use self::destination::{Destination, node_file_stem};
 use self::signals::{OnTermination, Relay};
 use crate::input::parse_duration;
 use crate::progress;
@@ -64,7 +63,8 @@ pub struct Args {
     /// then only uprobes, system calls and samples are thinned
     #[arg(long, value_name = "PERCENT|off", value_parser = parse_budget)]
     budget: Option<Budget>,
-    /// Record only these APIs' calls: any of mpi, openmp and opencl, or none
+    /// Record only these APIs' calls: any of mpi, openmp, opencl, gloo, nccl, nvtx and cuda, or none. `default` stands for
+    /// all but cuda, which has not been run on a GPU
     #[arg(long, value_name = "API", value_delimiter = ',')]
     calls: Vec<String>,
     /// Leave these library functions out, such as MPI_Comm_rank or 'omp_*'
@@ -152,6 +152,28 @@ impl Args {
         }
     }
 
+    /// Starts the command, and holds it for a recorder: a new one, or the one at `socket`.
+    fn hold(&self, socket: Option<PathBuf>) -> Result<Held> {
+        Ok(Held::spawn_with(
+            socket,
+            &self.command,
+            self.probes(),
+            !self.function.is_empty(),
+            &self.selection()?,
+        )?)
+    }
+
+    fn selection(&self) -> Result<Selection> {
+        let selection = Selection::new(&self.calls, &self.skip)?;
+        let has_library = self.probes() != Probes::Uprobe && (self.inject || !self.command.is_empty());
+        anyhow::ensure!(
+            has_library || !selection.has_api(weft_apis::Api::Cuda),
+            "--calls cuda needs weft's library in the process.\n\
+             Launch the program, or give --pid with --inject, and leave out --probes uprobe."
+        );
+        Ok(selection)
+    }
+
     /// A flight recording is only in memory, so it must be written before SIGKILL can follow.
     fn on_termination(&self) -> OnTermination {
         if self.command.is_empty() || self.keep.is_flight() {
@@ -163,7 +185,7 @@ impl Args {
 
     fn options(&self, target: Target) -> Result<Options> {
         let mut options = Options::new(target);
-        options.calls = Selection::new(&self.calls, &self.skip)?;
+        options.calls = self.selection()?;
         options.duration = self.duration;
         options.probes = self.probes();
         options.syscalls = self.syscalls == Switch::On;
@@ -191,7 +213,7 @@ impl Args {
 }
 
 pub fn run(args: Args) -> Result<ExitCode> {
-    Selection::new(&args.calls, &args.skip)?;
+    args.selection()?;
     if args.verbose > 0 {
         let level = if args.verbose == 1 { tracing::Level::DEBUG } else { tracing::Level::TRACE };
         let log = tracing_subscriber::fmt().with_max_level(level).with_writer(std::io::stderr);
@@ -234,7 +256,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
         return node::run_rank(&args, job, elevates);
     }
 
-    let mut held = Held::spawn(&args.command, args.probes(), !args.function.is_empty())?;
+    let mut held = args.hold(None)?;
     let relay = Relay::start(held.launched(), args.on_termination(), args.keep.is_flight())?;
     if let Some(Invoker { name, .. }) = Invoker::find() {
         say(&format!(
@@ -301,12 +323,7 @@ impl<'a> Session<'a> {
             ready().map(|()| (recorder, output))
         };
         let (recorder, output) = begin().inspect_err(|_| destination.undo())?;
-        if let Some(path) = destination.earlier() {
-            warn(&format!(
-                "the earlier trace is now {}. weft never deletes one, so remove those that you no longer need.",
-                path.display()
-            ));
-        }
+        destination.note_on_earlier().iter().for_each(|note| warn(note));
         Ok(Self { args, recorder, output, destination, advises })
     }
 
@@ -350,7 +367,7 @@ fn summary(outcome: &Outcome, destination: &Destination) -> String {
 }
 
 /// Writes to stderr, even if that has been closed under a long recording. Names in `text` come from other programs.
-fn say(text: &str) {
+pub fn say(text: &str) {
     use std::io::Write;
     let text: String =
         text.chars().map(|it| if it.is_control() && it != '\n' { '\u{fffd}' } else { it }).collect();

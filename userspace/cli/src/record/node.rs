@@ -10,7 +10,6 @@ use std::process::ExitCode;
 use anyhow::{Context, Result, anyhow, bail};
 use weft_cluster::{Job, RankListener, RecorderClient, RendezvousDir};
 use weft_host::user::as_invoker;
-use weft_record::launch::Held;
 use weft_record::{Launched, Target};
 
 use super::signals::{self, Relay};
@@ -34,8 +33,7 @@ pub fn make_room(job: &Job, output: &Path) -> Result<()> {
 pub fn run_rank(args: &Args, job: &Job, elevates: bool) -> Result<ExitCode> {
     let rendezvous = RendezvousDir::find(job, &args.output)?;
     let begin = || {
-        let mut held =
-            Held::spawn_for(rendezvous.socket(), &args.command, args.probes(), !args.function.is_empty())?;
+        let mut held = args.hold(Some(rendezvous.socket()))?;
         let pid = held.launched().pid;
         let relay = Relay::start(held.launched(), args.on_termination(), false)?;
         let mut recorder =

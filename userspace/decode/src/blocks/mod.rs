@@ -105,7 +105,7 @@ impl Blocks {
         self.reader.copy_notes(&block, self.notes_read, &mut words);
         let mut rest = &words[..];
         let mut notes = std::iter::from_fn(|| Note::decode(&mut rest));
-        let is_new = |note| matches!(note, Note::Layer { time, .. } if time > now);
+        let is_new = |note| matches!(note, Note::Layer { time, .. } | Note::Cuda { time, .. } if time > now);
         !block.is_closed && block.last <= now && !notes.any(is_new)
     }
 
@@ -176,7 +176,11 @@ impl Blocks {
             let mut rest = &words[..];
             while let left @ 1.. = rest.len() {
                 match Note::decode(&mut rest).ok_or(Corrupt)? {
-                    Note::Layer { time, .. } if time > scope.cx.clock.now() && !is_end => return Ok(false),
+                    Note::Layer { time, .. } | Note::Cuda { time, .. }
+                        if time > scope.cx.clock.now() && !is_end =>
+                    {
+                        return Ok(false);
+                    }
                     note => self.notes.take(scope, &mut self.layout, note),
                 }
                 self.notes_read += left - rest.len();

@@ -6,7 +6,8 @@ use weft_apis::{MpiOp, Op};
 use weft_gpu_bridge::record::Record;
 use weft_proto::*;
 use weft_wire::mpi::{Group, MAX_RANKS, Members};
-use weft_wire::note::{self, COMMS, CommOrigin, Note, PATHS, Slice};
+use weft_wire::note::{self, CommOrigin, GLOO_COMM, Note, PATHS, Slice};
+use weft_wire::raw;
 
 use crate::calls::{Comm, Context, ProcessCalls, Shared};
 use crate::python::{CodeObjects, Position, RawFrames};
@@ -40,12 +41,24 @@ impl Scope<'_, '_> {
 
     /// The id of a function that the thread has called.
     pub fn called(&mut self, function: u16) -> FunctionId {
-        let Some(row) = weft_apis::functions().get(usize::from(function)) else { return FunctionId::NONE };
-        if let Op::Mpi(op) = row.op {
-            let mpi = &mut self.process.mpi;
-            mpi.is_used = true;
-            mpi.saw_init |= op == MpiOp::Init;
-            mpi.has_error_handler |= op == MpiOp::ErrorHandler;
+        let Some(row) = weft_apis::functions().get(usize::from(function)) else {
+            return self.process.ranges.get(&function).copied().unwrap_or_default();
+        };
+        let mpi = &mut self.process.mpi;
+        match row.op {
+            Op::Mpi(op) => {
+                mpi.is_used = true;
+                mpi.saw_init |= op == MpiOp::Init;
+                mpi.has_error_handler |= op == MpiOp::ErrorHandler;
+            }
+            Op::Gloo(_) | Op::Nccl => {
+                if let Some(job) = mpi.job_of_siblings.take().filter(|_| mpi.placement.rank.is_none()) {
+                    mpi.placement.job = job;
+                }
+                mpi.is_used = true;
+                self.process.note_inline(row.api());
+            }
+            _ => {}
         }
         self.cx.out.function(function)
     }
@@ -77,6 +90,12 @@ impl Notes {
             Note::Template(template) => layout.templates.push(self.template(scope, template)),
             Note::Open(slice) => layout.open.push(scope.opening(slice)),
             Note::Path { number, whole, addresses } => {
+                // CUPTI calls back from deep inside the call that it reports.
+                let is_in_cuda = |address: &&u64| {
+                    let place = scope.process.sites.space.locate(address.wrapping_sub(1));
+                    place.is_some_and(|(index, _)| scope.shared.code.module(index).is_cuda_library)
+                };
+                let addresses = &addresses[addresses.iter().take_while(is_in_cuda).count()..];
                 let calls = addresses.iter().map(|address| address.wrapping_sub(1));
                 let site = calls.clone().next().map_or(FrameId::NONE, |address| scope.frame(address));
                 let (code, frames) = (&mut scope.shared.code, std::mem::take(&mut self.python_frames));
@@ -112,7 +131,7 @@ impl Notes {
                     };
                 let comm = Comm { members, origin, lineage, ..Comm::default() };
                 let comm = scope.process.mpi.define(scope.shared, scope.cx.out, comm);
-                store(&mut self.comms, usize::from(number) % COMMS, None, Some(comm));
+                store(&mut self.comms, number.min(GLOO_COMM).into(), None, Some(comm));
             }
             Note::World { rank, size } => {
                 scope.process.mpi.learn(scope.shared, scope.cx.out, Some(rank), Some(size))
@@ -123,6 +142,17 @@ impl Notes {
                 let convert = || (time, clock.time(time.min(clock.now())));
                 let (_, time) = *self.layer_time.insert(known.unwrap_or_else(convert));
                 scope.process.opencl.layer(scope.cx, time, record);
+            }
+            Note::RangeName { function, text } => {
+                let id = scope.cx.out.named_function(Api::Range, &raw::text(text), Role::Other);
+                scope.process.ranges.insert(function, id);
+                scope.process.note_inline(weft_apis::Api::Nvtx);
+            }
+            Note::Cuda { time, record } => {
+                let (clock, process) = (scope.cx.clock, &mut *scope.process);
+                process.cuda.record(scope.cx, clock.time(time.min(clock.now())), raw::as_bytes(record));
+                process.mpi.is_used |= process.cuda.has_collectives;
+                process.note_inline(weft_apis::Api::Cuda);
             }
         }
     }
@@ -143,6 +173,10 @@ impl Notes {
                 let (function, site) = (scope.called(function), scope.frame(site.wrapping_sub(1)));
                 let event = Kind::Polls { function, site, count: 0, busy_ns: 0, span_ns: 0 };
                 return Template::new(event, &[2, 3, 4]).with_durations(&[3, 4]);
+            }
+            Range { function } => {
+                let event = Kind::Range { function: scope.called(function), span_ns: 0 };
+                return Template::new(event, &[1]).with_durations(&[1]);
             }
             Control => (Kind::Control { level: 0 }, &[0]),
             Send { comm: number } => {

@@ -113,6 +113,10 @@ pub struct ProcessCalls {
     pub openmp: openmp::OpenMp,
     /// Its devices and commands.
     pub opencl: opencl::Decoder,
+    /// The same for CUDA.
+    pub cuda: crate::cuda::Decoder,
+    /// Its ranges, by the inline library's numbers.
+    pub(crate) ranges: rustc_hash::FxHashMap<u16, weft_proto::FunctionId>,
     /// The Python code that the kernel has seen it run.
     pub python: CodeObjects,
     /// The APIs that the inline library records, so that their uprobes must not count too.
@@ -178,6 +182,13 @@ impl ProcessCalls {
             code.note_sample(&self.sites.space, record.word(0));
         }
         stack
+    }
+
+    /// The inline library has shown that it records `api`.
+    pub fn note_inline(&mut self, api: Api) {
+        if !self.inline_apis.contains(&api) {
+            self.inline_apis.push(api);
+        }
     }
 
     /// Calls have gone unseen, so any handle may have been freed and used again.
@@ -297,7 +308,7 @@ impl ProcessCalls {
                         );
                     }
                     Some((Op::OpenCl(_), call)) => self.opencl.enter(cx, call),
-                    None => {}
+                    _ => {}
                 }
                 Slice::Call { requests, team }
             }
@@ -360,6 +371,7 @@ impl ProcessCalls {
                 }
                 Op::OpenMp(op) => openmp::exit(cx, op, &call, &returned),
                 Op::OpenCl(_) => result = self.opencl.exit(cx, &call, &returned),
+                Op::Gloo(_) | Op::Nccl | Op::Nvtx | Op::Cuda(_) => {}
             }
         }
         self.close(thread, cx, time, result, Outcome::Returned);

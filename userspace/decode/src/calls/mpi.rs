@@ -34,6 +34,8 @@ pub struct Placement {
 pub struct Mpi {
     /// As its launcher gave it, until the library says.
     pub placement: Placement,
+    /// The job that it and its siblings make, if they form one with no launcher, as PyTorch's `spawn` has them do.
+    pub job_of_siblings: Option<String>,
     /// Whether it has made an MPI call.
     pub is_used: bool,
     /// Whether it was seen to start MPI.

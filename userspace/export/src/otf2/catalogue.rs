@@ -16,7 +16,9 @@ pub(super) mod paradigm {
     pub const USER: u8 = 1;
     pub const OPENMP: u8 = 3;
     pub const MPI: u8 = 4;
+    pub const CUDA: u8 = 5;
     pub const OPENCL: u8 = 19;
+    pub const HIP: u8 = 23;
 }
 
 /// `OTF2_RegionRole`.
@@ -287,10 +289,12 @@ impl Definer<'_, '_> {
 
 fn paradigm_of(function: &Function) -> u8 {
     match function.api() {
-        Api::Mpi => paradigm::MPI,
+        Api::Mpi | Api::Gloo => paradigm::MPI,
         Api::Openmp => paradigm::OPENMP,
         Api::Opencl => paradigm::OPENCL,
-        Api::Unknown | Api::Syscall | Api::User => paradigm::USER,
+        Api::Cuda | Api::Nccl => paradigm::CUDA,
+        Api::Hip => paradigm::HIP,
+        Api::Unknown | Api::Syscall | Api::User | Api::Range | Api::Operator => paradigm::USER,
     }
 }
 

@@ -30,6 +30,11 @@ pub fn write(trace: &Trace, folder: &Path) -> Result<Written, Error> {
             let who = if event.thread.is_some() { rows.who(event.thread) } else { [Cell::NULL; 3] };
             rows.gap(event.host, who, span, "lost", Some(count).filter(|&count| count > 0), "");
         }
+        if let Kind::Range { function, span_ns } = event.kind {
+            let time = event.time.saturating_sub(span_ns);
+            let origin = Origin { thread: event.thread, time, function, ..Default::default() };
+            rows.calls(origin, [span_ns, 1, 0, 0], [Cell::NULL, Cell::int(false), Cell::int(false)], false);
+        }
         rows.store.error.take().map_or(Ok(()), Err)?;
     }
     model.finish(trace.span().1, definitions, &mut rows);

@@ -103,6 +103,15 @@ impl Calls {
                 }
                 canvas.packets.slice(track, span, label);
             }
+            Kind::Range { function, span_ns } => {
+                let label = self.label(canvas, Level::Call(function), FrameId::NONE);
+                let span = (canvas.before(event.time, span_ns), event.time);
+                let track = self.thread(canvas, event.thread).room(canvas, event.thread, span);
+                match span_ns {
+                    0 => canvas.packets.instant(track, event.time, label),
+                    _ => canvas.packets.slice(track, span, label),
+                }
+            }
             Kind::Lost { span_ns, .. } => {
                 let thread = self.thread(canvas, event.thread);
                 thread.unwind(canvas, 0, canvas.before(event.time, span_ns), Outcome::Unseen);

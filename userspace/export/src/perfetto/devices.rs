@@ -1,7 +1,7 @@
 //! A track for each device queue, with an arrow from every enqueue to its command.
 
 use rustc_hash::FxHashMap;
-use weft_proto::{CommandId, Event, Kind, Nanos, ProcessId, QueueId, ThreadId, Timing};
+use weft_proto::{CommId, CommandId, Event, Kind, Nanos, ProcessId, QueueId, ThreadId, Timing};
 
 use super::packets::Arrow;
 use super::tracks::Row;
@@ -15,6 +15,7 @@ struct Pending {
     enqueue: Kind,
     arrow: (Arrow, Nanos),
     sizes: Option<[[u64; 3]; 2]>,
+    group: CommId,
 }
 
 #[derive(Default)]
@@ -31,21 +32,18 @@ impl Devices {
     pub fn enqueue(&mut self, canvas: &Canvas, event: &Event, arrow: (Arrow, Nanos)) {
         let Kind::Enqueue { queue, command, .. } = event.kind else { return };
         self.latest.insert(event.thread, key(canvas, queue, command));
-        self.pending.insert(key(canvas, queue, command), Pending { enqueue: event.kind, arrow, sizes: None });
+        let pending = Pending { enqueue: event.kind, arrow, sizes: None, group: CommId::NONE };
+        self.pending.insert(key(canvas, queue, command), pending);
     }
 
     pub fn event(&mut self, canvas: &mut Canvas, event: &Event) {
-        match event.kind {
-            Kind::WorkSize { global_x, global_y, global_z, local_x, local_y, local_z } => {
-                if let Some(pending) =
-                    self.latest.get(&event.thread).and_then(|key| self.pending.get_mut(key))
-                {
-                    pending.sizes =
-                        Some([[global_x, global_y, global_z], [local_x, local_y, local_z].map(u64::from)]);
-                }
+        match (event.kind, self.latest.get(&event.thread).and_then(|key| self.pending.get_mut(key))) {
+            (Kind::WorkSize { global_x, global_y, global_z, local_x, local_y, local_z }, Some(pending)) => {
+                pending.sizes =
+                    Some([[global_x, global_y, global_z], [local_x, local_y, local_z].map(u64::from)])
             }
-            Kind::Executed { .. } => self.executed(canvas, event),
-            _ => {}
+            (Kind::DeviceCollective { comm }, Some(pending)) => pending.group = comm,
+            _ => self.executed(canvas, event),
         }
     }
 
@@ -80,6 +78,7 @@ impl Devices {
         if let Some(Pending {
             enqueue: Kind::Enqueue { kind, name, bytes, memory, .. },
             sizes,
+            group,
             arrow: source,
         }) = pending
         {
@@ -90,6 +89,9 @@ impl Devices {
                 if !used.is_empty() {
                     packets.text(name, &used.join(" × "));
                 }
+            }
+            if group.is_some() {
+                packets.text("communicator", &labels::communicator(definitions, group));
             }
             arrow = Some(source);
         }

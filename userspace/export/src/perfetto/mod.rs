@@ -123,7 +123,9 @@ pub fn write(trace: &Trace, mut out: impl Write) -> io::Result<Written> {
                 let arrow = calls.start_arrow(canvas, &event);
                 devices.enqueue(canvas, &event, arrow);
             }
-            Kind::WorkSize { .. } | Kind::Executed { .. } => devices.event(canvas, &event),
+            Kind::WorkSize { .. } | Kind::DeviceCollective { .. } | Kind::Executed { .. } => {
+                devices.event(canvas, &event)
+            }
             _ => calls.event(canvas, &event),
         }
         canvas.packets.drain_batch(&mut out)?;

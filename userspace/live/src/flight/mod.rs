@@ -123,8 +123,10 @@ impl Flight {
     /// Start-up, compiling and a region's work are long by nature.
     fn is_stall(catalog: &Catalog, trigger: Nanos, call: Call, now: Nanos) -> bool {
         now.saturating_sub(call.entered) > trigger
-            && (catalog.functions.get(&call.function.0))
-                .is_some_and(|function| !matches!(function.role(), Role::Init | Role::Build | Role::Parallel))
+            && (catalog.functions.get(&call.function.0)).is_some_and(|function| {
+                function.api() != weft_proto::Api::Range
+                    && !matches!(function.role(), Role::Init | Role::Build | Role::Parallel)
+            })
     }
 
     fn watch(&mut self, chunk: &Chunk) {

@@ -36,7 +36,7 @@ struct Seen {
 
 fn column(place: Option<(Api, FrameId)>) -> usize {
     match place {
-        Some((Api::Mpi, _)) => 1,
+        Some((Api::Mpi | Api::Gloo, _)) => 1,
         Some((Api::Openmp, _)) => 2,
         Some((api, _)) if api.drives_devices() => 3,
         _ => 0,
@@ -282,7 +282,7 @@ impl Watch {
         let (definitions, seen) = (self.online.definitions(), self.seen(status.thread));
         let sampled = stack::cut(seen.stack, definitions);
         let is_container = |function: &weft_proto::schema::Function| {
-            function.api() == Api::User || function.role() == Role::Parallel
+            function.api().is_phase() || function.role() == Role::Parallel
         };
         let traced = status.call.filter(|_| seen.last_call.is_some());
         if let Some(origin) = traced.filter(|origin| !is_container(&definitions.functions[origin.function])) {

@@ -127,7 +127,7 @@ fn ranks(trace: &Trace) -> Vec<Option<Rank>> {
     }
     let may_send = |&function: &u32| {
         let function = &definitions.functions[FunctionId(function)];
-        function.api() == Api::Mpi && function.role() != Role::Poll
+        function.api().passes_messages() && function.role() != Role::Poll
     };
     for thinning in
         definitions.thinnings.iter().filter(|it| it.functions.is_empty() || it.functions.iter().any(may_send))

@@ -14,7 +14,7 @@ const MAX_OPS: usize = 1 << 20;
 /// Whether a call sends, receives, starts, waits or is a collective of MPI's. Only these have fast paths.
 #[inline(always)]
 pub(super) fn is_mpi_communication(api: Api, role: Role) -> bool {
-    api == Api::Mpi && matches!(role, Role::PointToPoint | Role::Start | Role::Wait | Role::Collective)
+    api.passes_messages() && matches!(role, Role::PointToPoint | Role::Start | Role::Wait | Role::Collective)
 }
 
 impl<P: Peers> Local<P> {
@@ -25,10 +25,14 @@ impl<P: Peers> Local<P> {
             self.abandon_frames(id, 0, time, definitions);
         }
         let thread = &mut self.threads[id.index()];
-        if let Some(outer) = thread.frames.last() {
+        let outer = thread.frames.last();
+        if let Some(outer) = outer {
             (frame.within, frame.seat) = (outer.within, outer.seat);
         }
-        if frame.api == Api::User {
+        // An operator that another one calls is a detail of that one.
+        if frame.api.is_phase()
+            && !(frame.api == Api::Operator && outer.is_some_and(|it| it.api == Api::Operator))
+        {
             frame.within = frame.origin.function;
         }
         (frame.first_op, frame.resumed, thread.lost) = (thread.ops.len(), time, false);
@@ -215,7 +219,7 @@ impl<P: Peers> Local<P> {
         if frame.forked.is_some() {
             self.join(process, &frame, closing.as_ref(), exit);
         }
-        if role == Role::Init && frame.api == Api::Mpi {
+        if role == Role::Init && frame.api.passes_messages() {
             self.processes[process.index()].begun = Some(exit);
             self.peers.initialised(definitions);
         }

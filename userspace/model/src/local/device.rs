@@ -3,7 +3,7 @@
 use std::collections::VecDeque;
 
 use rustc_hash::{FxHashMap, FxHashSet};
-use weft_proto::{CommandId, CommandKind, Definitions, Folding, Nanos, ProcessId, QueueId, ThreadId};
+use weft_proto::{CommId, CommandId, CommandKind, Definitions, Folding, Nanos, ProcessId, QueueId, ThreadId};
 
 use crate::output::*;
 use crate::reorder::{MAX_HOLD_NS, ReorderBuffer, SyncId};
@@ -120,6 +120,12 @@ impl Devices {
                 command.after.retain(|older| !unordered.contains(older));
             }
             command.after.push(other);
+        }
+    }
+
+    pub fn set_group(&mut self, serial: u64, comm: CommId) {
+        if let Some(Entry { command: Some(command), .. }) = self.entry(serial) {
+            command.group = Some(comm);
         }
     }
 

@@ -339,6 +339,7 @@ impl<P: Peers> Local<P> {
                     bytes,
                     memory,
                     blocking,
+                    group: None,
                     after,
                     run,
                     paused,
@@ -351,16 +352,15 @@ impl<P: Peers> Local<P> {
             }
             Kind::Depends { command } => {
                 let Some(other) = self.devices.serial(process, command) else { return };
-                let thread = &self.threads[id.index()];
-                let own = thread
-                    .ops
-                    .get(thread.frames.last().map_or(0, |call| call.first_op)..)
-                    .unwrap_or_default();
-                match own.iter().rev().take(2).find(|op| matches!(op, Op::Enqueued(_))) {
-                    Some(&Op::Enqueued(serial)) => self.devices.depend(serial, other),
-                    _ => self.defer(id, Op::Awaits(other)),
+                match self.threads[id.index()].just_enqueued() {
+                    Some(serial) => self.devices.depend(serial, other),
+                    None => self.defer(id, Op::Awaits(other)),
                 }
             }
+            Kind::DeviceCollective { comm } => self.threads[id.index()]
+                .just_enqueued()
+                .into_iter()
+                .for_each(|it| self.devices.set_group(it, comm)),
             Kind::AwaitQueue { queue } => {
                 self.threads[id.index()].ops.extend(self.devices.drain(queue).map(Op::Awaits))
             }

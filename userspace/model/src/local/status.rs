@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use weft_proto::{Api, Role, ThreadId};
+use weft_proto::{Role, ThreadId};
 
 use super::threads::{Frame, Op, Shape, Thread};
 use super::{Local, Peers};
@@ -14,7 +14,7 @@ impl<P: Peers> Local<P> {
         self.living().into_iter().map(|id| {
             let thread = &self.threads[id.index()];
             let open = thread.frames.iter().rev().find(|frame| frame.shape != Shape::Closing);
-            let open = open.filter(|frame| frame.shape == Shape::Call && frame.api != Api::User);
+            let open = open.filter(|frame| frame.shape == Shape::Call && !frame.api.is_phase());
             let polling =
                 thread.polling.filter(|polling| polling.from < polling.to).map(|polling| polling.origin);
             let call = open.map(|frame| frame.origin).or(polling);

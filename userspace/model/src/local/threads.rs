@@ -44,7 +44,7 @@ pub(crate) struct Frame {
     pub bytes: u64,
     pub partial: bool,
     pub paused: bool,
-    /// The innermost function chosen with `--function`.
+    /// The innermost [phase](Api::is_phase).
     pub within: FunctionId,
     /// The innermost team, and the thread's index in it.
     pub seat: Option<(TeamId, usize)>,
@@ -105,7 +105,7 @@ impl Thread {
     pub fn scope(&self) -> Scope {
         let mut frames = self.frames.iter().rev();
         match frames.find(|frame| frame.shape != Shape::Closing) {
-            Some(frame) if frame.shape == Shape::Call && frame.api != Api::User => {
+            Some(frame) if frame.shape == Shape::Call && !frame.api.is_phase() => {
                 Scope::Call(frame.origin.function)
             }
             Some(frame) => Scope::Code { after: self.after, within: frame.within },
@@ -113,6 +113,15 @@ impl Thread {
             None if self.worker => Scope::Pool,
             None => Scope::Code { after: self.after, within: FunctionId::NONE },
         }
+    }
+
+    /// The serial of the command that its open call has just enqueued.
+    pub fn just_enqueued(&self) -> Option<u64> {
+        let own = self.ops.get(self.frames.last().map_or(0, |call| call.first_op)..)?;
+        own.iter()
+            .rev()
+            .take(2)
+            .find_map(|op| if let Op::Enqueued(serial) = op { Some(*serial) } else { None })
     }
 
     pub fn call_mut(&mut self) -> Option<&mut Frame> {

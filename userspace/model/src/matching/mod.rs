@@ -404,7 +404,9 @@ impl Matcher {
             }
         }
         let function = &definitions.functions[status.call.unwrap_or_default().function];
-        if let (Some(slot), Api::Mpi, Role::Wait | Role::Poll) = (slot, function.api(), function.role()) {
+        if let (Some(slot), Api::Mpi, Role::Wait | Role::Poll) =
+            (slot, function.api().account(), function.role())
+        {
             ranks.extend(self.messages.requests(slot).map(rank_of));
             ranks.extend(self.collectives.requests(slot).flat_map(|place| self.collectives.awaited(place)));
         }

@@ -388,6 +388,7 @@ impl<'a, B: FnMut(&mut Vec<u8>)> SyncReader<'a, B> {
             memory: choice(Memory::ALL, fields.input.number()),
             bytes: fields.bytes(),
             blocking: fields.input.number() != 0,
+            group: (fields.input.number() != 0).then(|| fields.id()),
             run: fields.input.number().checked_sub(1).map(|timing| Run {
                 timing: choice(Timing::ALL, timing),
                 start: fields.time(),

@@ -274,6 +274,8 @@ impl<F: FnMut(&[u8])> SyncObserver for SyncWriter<F> {
         }
         fields.bytes(command.bytes);
         fields.out.put(command.blocking);
+        fields.out.put(command.group.is_some());
+        command.group.into_iter().for_each(|comm| fields.out.put(comm.0));
         fields.out.put(command.run.map_or(0, |run| run.timing as u64 + 1));
         command.run.iter().flat_map(|run| [run.start, run.end]).for_each(|time| fields.time(time));
         fields.out.put(command.after.len() as u64);

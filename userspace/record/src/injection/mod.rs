@@ -208,12 +208,14 @@ impl Injector {
         probes.choose_lanes(recording, table, sources);
         let has_runtime = |process: &Process| {
             process.loaded.iter().any(|it| !recording.shared.code.module(it.module).apis.is_empty())
+                || options.calls.traces_cuda_in(&recording.shared.code, process)
         };
         let chosen = table.processes.iter().filter(|(_, process)| has_runtime(process));
         let mut chosen: Vec<_> = chosen.filter_map(|(&pid, _)| Some((pid, survey::user_of(pid)?))).collect();
         chosen.sort_unstable();
         if chosen.is_empty() {
-            let text = "Nothing was injected: none of the processes has loaded MPI, OpenMP or OpenCL yet.";
+            let text = "Nothing was injected: none of the processes has loaded MPI, OpenMP or OpenCL yet. \
+                For CUDA, add --calls default,cuda.";
             recording.out.notice(ProcessId::NONE, text.into());
             return Ok(());
         }

@@ -5,6 +5,7 @@ use std::path::Path;
 use std::sync::LazyLock;
 
 use rustc_hash::FxHashSet;
+use weft_apis::cuda::CudaOp;
 use weft_apis::{OmpOp, Op};
 use weft_decode::Code;
 use weft_decode::Module;
@@ -18,10 +19,15 @@ use crate::procfs;
 use crate::table::Process;
 
 /// The functions at whose entry a thread holds no lock of the loader or the allocator. An allocator may
-/// itself be built on OpenMP's locks.
+/// itself be built on OpenMP's locks, or on CUDA's memory.
 static SAFE_POINTS: LazyLock<FxHashSet<String>> = LazyLock::new(|| {
     let rows = weft_apis::functions().iter();
-    rows.filter(|row| !matches!(row.op, Op::OpenMp(OmpOp::Acquire(_) | OmpOp::Release(_) | OmpOp::TryLock)))
+    let is_safe = |op| match op {
+        Op::OpenMp(OmpOp::Acquire(_) | OmpOp::Release(_) | OmpOp::TryLock) | Op::Gloo(_) | Op::Nccl => false,
+        Op::Cuda(op) => matches!(op, CudaOp::Launch | CudaOp::Graph),
+        _ => true,
+    };
+    rows.filter(|row| is_safe(row.op))
         .flat_map(|row| row.symbols().into_iter().chain(row.fortran_symbols()))
         .collect()
 });

@@ -95,9 +95,10 @@ impl ProbeManager {
         }
         let modules = process.loaded.iter().map(|loaded| recording.shared.code.module(loaded.module));
         for api in modules.filter(|module| module.part_of.is_some()).flat_map(|module| &module.apis) {
-            if !process.calls.inline_apis.contains(api) {
-                process.calls.inline_apis.push(*api);
-            }
+            process.calls.note_inline(*api);
+        }
+        if self.calls.traces_cuda_in(&recording.shared.code, process) {
+            process.calls.note_inline(Api::Cuda);
         }
         if let Some(uprobes) = self.uprobes.as_mut().filter(|_| !process.calls.is_handing_over) {
             let (code, inline) = (&recording.shared.code, &process.calls.inline_apis);
@@ -469,6 +470,11 @@ impl ProbeManager {
             }
         }
         let code = &recording.shared.code;
+        let is_wrapped = self.is_launch && self.lane != Probes::Uprobe && process.has_reported;
+        if !is_wrapped && self.calls.has_api(Api::Gloo) && unrecorded::is_pytorch_rank(code, process) {
+            let reason = "gloo's collectives are traced only in a launched job, in the inline lane";
+            process.note_missing_calls(&mut recording.out, 0, reason.into());
+        }
         let unreported =
             unrecorded::unreported_api(code, process, |api| self.is_launch && self.calls.has_api(api));
         let mut reason = unreported.map(|api| unrecorded::why_not_wrapped(code, process, api));

@@ -22,6 +22,12 @@ pub fn unreported_api(code: &Code, process: &Process, is_wanted: impl Fn(Api) ->
     apis.find(|&&api| is_wanted(api)).copied()
 }
 
+/// Whether a launcher has made `process` a rank of a PyTorch job.
+pub fn is_pytorch_rank(code: &Code, process: &Process) -> bool {
+    let has_gloo = || process.loaded.iter().any(|loaded| code.module(loaded.module).defines(Api::Gloo));
+    !process.is_fork && process.about.variables.contains_key("RANK") && has_gloo()
+}
+
 /// Why the inline library has not wrapped `api` in a launched process.
 pub fn why_not_wrapped(code: &Code, process: &Process, api: Api) -> String {
     let modules = || process.loaded.iter().map(|loaded| code.module(loaded.module));

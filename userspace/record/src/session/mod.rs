@@ -217,7 +217,9 @@ impl Session {
         if self.options.terminating.is_some_and(|flag| flag.load(Ordering::Relaxed)) {
             self.writer.stop_deferring_symbols();
         }
-        self.writer.flush(&mut self.recording, self.last_round);
+        self.writer.flush(&mut self.recording, self.last_round, |out, time| {
+            processes.values_mut().map(|process| process.calls.cuda.advance(out, time)).fold(time, Nanos::min)
+        });
     }
 
     /// Ends the processes whose exits went unseen.

@@ -101,6 +101,8 @@ impl ProcessTable {
         process.in_inner_namespace = Some(procfs::is_in_inner_namespace(pid));
         if !process.calls.mpi.is_used {
             process.calls.mpi.placement = setting::placement(pid, &environment);
+            process.calls.mpi.job_of_siblings =
+                procfs::Stat::read(pid, pid).map(|it| format!("pid-{}", it.parent));
         }
     }
 
@@ -154,8 +156,11 @@ impl ProcessTable {
         }
         sites.modules.push(index);
         process.has_inline_library |= module.is_inline_library && self.has_rendezvous;
-        let untraced = &mut process.about.untraced_apis;
-        untraced.extend(module.untraced_api.map(String::from).filter(|api| !untraced.contains(api)));
+        let modules = sites.modules.iter().map(|&index| &**code.module(index));
+        if modules.clone().any(|module| module.untraced_api.is_some()) {
+            process.about.untraced_apis =
+                weft_decode::device_apis(modules).into_iter().map(String::from).collect();
+        }
         let loaded = Loaded { module: index, mapping, since };
         process.undecided.push(loaded.clone());
         process.loaded.push(loaded);
@@ -330,6 +335,7 @@ impl ProcessTable {
             self.retired.threads.extend(thread.map(|id| id.0));
         }
         process.calls.opencl.finish(&mut recording.out, time);
+        process.calls.cuda.finish(&mut recording.out, time);
         self.retired.processes.push(process.about.id);
         self.ended.push(Ended { process, time, ending });
     }

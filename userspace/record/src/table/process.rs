@@ -287,6 +287,7 @@ impl Process {
             self.about.spawned = placement.spawned;
             self.about.joined_late = !mpi.saw_init && (self.about.joined_late || self.calls.used_uprobes);
         }
+        self.about.untraced_apis.retain(|api| api != "CUDA" || !self.calls.cuda.has_backend());
         if !self.calls.inline_apis.is_empty() {
             self.about.set_lane(Lane::Inline);
         } else if self.calls.used_uprobes {

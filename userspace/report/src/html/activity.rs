@@ -17,6 +17,7 @@ pub(super) fn section(page: &mut Page, report: &Report) {
         return;
     }
     page.section("Devices");
+    crate::devices::account(report).into_iter().for_each(|text| _ = page.paragraph(&text));
     let mut devices: Vec<_> = report.devices.iter().filter(|device| !device.activity.is_empty()).collect();
     devices.sort_by_key(|device| (device.rank.is_none(), device.rank, device.pid));
     if !devices.is_empty() {
@@ -26,6 +27,8 @@ pub(super) fn section(page: &mut Page, report: &Report) {
         );
         page.figure(&strips(&devices, report.duration_ns), &caption);
     }
+    page.top_rows(crate::devices::devices(report), "devices");
+    page.top_rows(crate::devices::collectives(report), "collectives");
     let time = |row: &CommandRow| row.device_ns.unwrap_or(0);
     let groups = grouped(&report.device_commands, |row| (&row.name, &row.kind, &row.timing), time);
     let cells = |(rows, total): &(Vec<&CommandRow>, u64)| {
@@ -34,7 +37,7 @@ pub(super) fn section(page: &mut Page, report: &Report) {
         let rate = (bytes > 0 && *total > 0 && !bound)
             .then(|| units::bytes((1e9 * share(bytes, *total)) as u64) + "/s");
         [
-            first.name.clone(),
+            weft_analysis::names::kernel_name(&first.name),
             first.kind.clone(),
             units::count(sum(rows.iter().map(|row| row.count))),
             if timed {

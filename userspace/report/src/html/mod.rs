@@ -46,6 +46,7 @@ pub fn report(report: &Report, activity_graph: Option<&str>) -> String {
     system::files(&mut page, report);
     memory::section(&mut page, report);
     tables::regions(&mut page, report);
+    tables::ranges(&mut page, report);
     activity::section(&mut page, report);
     if let Some(svg) = activity_graph {
         let caption = "Nodes are communication calls, and edges are the computation between them.";
@@ -91,6 +92,7 @@ fn tiles(report: &Report) -> String {
     let hosts: std::collections::BTreeSet<_> = report.processes.iter().map(|process| &process.host).collect();
     let gain = report.actions.first().map(|action| action.gain_ns);
     let counted = |count: u64, least| (count >= least).then(|| units::count(count));
+    let is_idle = crate::devices::outweighs_host(&report.efficiency);
     let tiles = [
         ("recorded", Some(units::duration(report.duration_ns))),
         ("analysed", Some(units::duration(report.analysed_ns)).filter(|_| report.analysed_ns > 0)),
@@ -98,7 +100,8 @@ fn tiles(report: &Report) -> String {
         ("ranks", counted(ranks, 2)),
         ("processes", counted(report.processes.len() as u64, 2).filter(|_| ranks < 2)),
         ("working threads", counted(threads, ranks.max(1) + 1)),
-        ("parallel efficiency", report.efficiency.parallel.map(units::percent)),
+        ("of the time, devices are busy", report.efficiency.device.map(units::percent)),
+        ("parallel efficiency", report.efficiency.parallel.filter(|_| !is_idle).map(units::percent)),
         ("gain of the first action", gain.map(units::duration)),
         ("estimated overhead", report.quality.estimated_overhead.map(units::percent)),
         ("recorder's CPU time", report.quality.recorder_cpu_ns.map(units::duration)),

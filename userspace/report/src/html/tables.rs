@@ -58,6 +58,12 @@ pub(super) fn regions(page: &mut Page, report: &Report) {
     }
 }
 
+pub(super) fn ranges(page: &mut Page, report: &Report) {
+    if !report.ranges.is_empty() {
+        page.section("Ranges").top_rows(crate::devices::ranges(report), "ranges");
+    }
+}
+
 pub(super) fn calls(page: &mut Page, report: &Report) {
     if report.calls.is_empty() {
         return;

@@ -5,7 +5,7 @@ mod tables;
 use weft_analysis::summary::{Efficiency, Finding, Quality, Report, Site};
 use weft_analysis::units::{count, duration, percent};
 
-use crate::{advice, fit, safe, system};
+use crate::{advice, devices, fit, safe, system};
 
 /// How a text report starts.
 pub const SIGNATURE: &str = "weft report: ";
@@ -53,11 +53,9 @@ fn efficiency(efficiency: &Efficiency) -> Option<String> {
         communication,
         named("threads", efficiency.thread),
     ]);
-    let parts = [
-        named("Parallel efficiency", efficiency.parallel).map(|text| format!("{text} = {factors}.")),
-        named("Devices are busy", efficiency.device).map(|text| text + " of the time."),
-    ];
-    parts.into_iter().flatten().reduce(|a, b| a + " " + &b)
+    let parallel =
+        named("Parallel efficiency", efficiency.parallel).filter(|_| !devices::outweighs_host(efficiency));
+    parallel.map(|text| format!("{text} = {factors}."))
 }
 
 fn overhead(quality: &Quality) -> Option<String> {
@@ -161,6 +159,7 @@ pub fn answer(report: &Report, screen: Screen) -> Vec<String> {
     ));
     lines.extend(overhead(&report.quality).into_iter().flat_map(|text| wrap("", &text, screen.width)));
     lines.extend(report.machine.iter().flat_map(|machine| wrap("", &system::account(machine), screen.width)));
+    lines.extend(devices::account(report).into_iter().flat_map(|text| wrap("", &text, screen.width)));
     let lead = if jobs > 0 { "In the largest job: " } else { "" };
     lines.extend(efficiency(&report.efficiency).into_iter().flat_map(|text| wrap(lead, &text, screen.width)));
     let actions = actions(report, screen);

@@ -2,13 +2,13 @@
 
 use std::collections::BTreeMap;
 
-use weft_analysis::names::plain_name;
+use weft_analysis::names::{kernel_name, plain_name};
 use weft_analysis::summary::{CallRow, Report, Site};
 use weft_analysis::units::{bytes, count, duration};
 
 use super::{Screen, callers};
 use crate::document::{Limit, Table};
-use crate::{advice, computation, fit, system};
+use crate::{advice, computation, devices, fit, system};
 
 const TABLE_ROWS: usize = 5;
 const BAR_WIDTH: u64 = 20;
@@ -182,14 +182,17 @@ pub(super) fn tables(lines: &mut Vec<String>, report: &Report, screen: Screen) {
     table(lines, ["OpenMP region", "threads", "count", "time", "waiting"], regions.collect(), screen);
     let commands = report.device_commands.iter().map(|row| {
         (
-            (&row.name, &row.kind, &row.timing, row.device_ns.is_some()),
+            (kernel_name(&row.name), &row.kind, &row.timing, row.device_ns.is_some()),
             [row.device_ns.unwrap_or(0), row.count, row.bytes],
         )
     });
     let commands = summed(commands).map(|((name, kind, timing, timed), [ns, commands, size])| {
-        [name.clone(), kind.clone(), count(commands), bytes(size), known(timed.then_some(ns)), timing.clone()]
+        [name, kind.clone(), count(commands), bytes(size), known(timed.then_some(ns)), timing.clone()]
     });
     table(lines, ["Device command", "kind", "count", "bytes", "time", "timing"], commands.collect(), screen);
+    for more in [devices::devices(report), devices::collectives(report), devices::ranges(report)] {
+        show(lines, more, std::iter::empty(), screen);
+    }
     if screen.height.is_none() {
         let waits = report.waits.iter().map(|row| {
             [

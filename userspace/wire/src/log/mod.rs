@@ -311,6 +311,12 @@ impl Log {
         self.open.len() < MAX_DEPTH
     }
 
+    /// After [`Self::prepare`], a stack pointer for a slice that outlasts the call which begins it. It lies just inside the
+    /// innermost open slice, and so outside of any call that is yet to come.
+    pub fn outermost_sp(&self) -> u64 {
+        self.open.last().map_or(u64::MAX, |open| open.sp - 1)
+    }
+
     /// The event just written, after [`Self::prepare`], has begun `slice`.
     #[inline(always)]
     pub fn opened(&mut self, sp: u64, slice: Slice) {

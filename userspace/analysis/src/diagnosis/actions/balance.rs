@@ -76,10 +76,11 @@ impl Evidence<'_> {
         self.work.of_thread(thread).filter(|it| self.is_work(it.0)).chain(on_devices).collect()
     }
 
-    /// The measured time of each worker's device commands, under its first thread.
+    /// The measured time of each worker's device commands that do not communicate, under its first thread.
     pub(super) fn device_work(&self) -> BTreeMap<ThreadId, Vec<(Activity, f64)>> {
         let mut work: BTreeMap<_, Vec<_>> = BTreeMap::new();
-        let measured = self.sums.devices.commands.iter().filter(|(key, _)| key.timing > Some(Timing::Bound));
+        let commands = self.sums.devices.commands.iter();
+        let measured = commands.filter(|(key, _)| key.timing > Some(Timing::Bound) && !key.communicates);
         for (key, tally) in BTreeMap::from_iter(measured) {
             let Some(worker) = self.worker(key.process) else { continue };
             let own = work.entry(worker.threads[0]).or_default();
@@ -250,7 +251,7 @@ impl Evidence<'_> {
             spread: [0.7, 1.15],
             beyond_ns,
             answers: &["master_bottleneck"],
-            yields_to: &["bind", "threads", "neighbour", "overlap", "lock"],
+            yields_to: &["bind", "threads", "neighbour", "overlap", "lock", "straggler"],
             ..proposal
         })
     }

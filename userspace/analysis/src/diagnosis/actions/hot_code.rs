@@ -145,7 +145,8 @@ impl Evidence<'_> {
             }
         }
         let kernels = kernels.into_iter().map(|(name, costs)| {
-            let mut proposal = halve(format!("the kernel {name}"), String::new(), costs);
+            let mut proposal =
+                halve(format!("the kernel {}", crate::names::kernel_name(name)), String::new(), costs);
             proposal.action.function = Some(name.clone());
             proposal
         });

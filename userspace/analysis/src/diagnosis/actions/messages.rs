@@ -79,8 +79,12 @@ impl Evidence<'_> {
 
     /// A transfer can hide only behind the work that the host now does while its device is `idle`.
     pub(super) fn transfer_without_blocking(&self, (blocking, idle): (&Property, &Property)) -> Proposal {
+        let how = match blocking.name.starts_with("cl") {
+            true => "pass CL_FALSE as the blocking flag",
+            false => "use the asynchronous call on pinned memory",
+        };
         let text = format!(
-            "Let the host work during the {}{}: pass CL_FALSE as the blocking flag, and wait only where the data is needed.",
+            "Let the host work during the {}{}: {how}, and wait only where the data is needed.",
             blocking.name,
             at(&blocking.path)
         );

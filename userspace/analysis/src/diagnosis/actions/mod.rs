@@ -10,6 +10,7 @@ mod io;
 mod memory;
 mod messages;
 mod sleeps;
+mod stragglers;
 mod threads;
 
 use std::cmp::Reverse;
@@ -17,6 +18,7 @@ use std::collections::BTreeSet;
 
 use weft_proto::Nanos;
 
+use super::activity::Activity;
 use super::evidence::Evidence;
 use super::findings::{Property, Symptom};
 use super::naming::{Cost, Namer};
@@ -43,7 +45,7 @@ pub(crate) struct Proposal {
     pub estimate_ns: f64,
     /// What the waits show that it gains, whatever the replay finds.
     known_ns: f64,
-    /// What the CPUs let it gain, whatever the replay finds.
+    /// What the CPUs and the devices let it gain, whatever the replay finds.
     most_ns: f64,
     /// The least and the most that the real change gains, as multiples of the gain.
     spread: [f64; 2],
@@ -161,6 +163,8 @@ impl Evidence<'_> {
             property("io_stall").and_then(|stalls| self.spare_io(stalls)),
             property("omp_contention").map(|waits| self.remove_lock(waits, namer)),
             self.merge_regions(),
+            self.hurry_host_straggler(properties, namer),
+            self.hurry_device_straggler(properties, namer),
             self.balance_ranks(namer),
             self.balance_threads(namer),
         ];
@@ -168,6 +172,15 @@ impl Evidence<'_> {
         proposals.extend(self.end_sleeps(properties, namer));
         proposals.extend(self.parallelise(namer));
         proposals.extend(self.optimise(namer));
+        // A trace need not show every wait for a device, and no change to the host makes its kernels shorter.
+        let devices =
+            self.sums.devices.devices.iter().filter(|((process, _), _)| self.worker(*process).is_some());
+        let computing_ns = devices.map(|(_, device)| device.computing.settled().total_ns).max().unwrap_or(0);
+        let is_on_host =
+            |it: &&mut Proposal| !it.change.cuts.iter().any(|cut| matches!(cut.1, Activity::Device(..)));
+        for proposal in proposals.iter_mut().filter(|it| is_on_host(it) && it.action.kind != "straggler") {
+            proposal.most_ns = proposal.most_ns.min(self.run_ns().saturating_sub(computing_ns) as f64);
+        }
         for proposal in proposals.iter_mut().filter(|proposal| proposal.action.ranks.is_empty()) {
             let helped = proposal.change.cuts.iter().filter(|cut| cut.2 > 0.0);
             proposal.action.ranks =

@@ -108,7 +108,7 @@ impl Member {
             let call = polling.map(|(polls, _)| polls).or(open(id, stop.call));
             call.filter(|call| definitions.functions[call.function].role() != Role::Parallel)
         };
-        let is_mpi = |call: &OpenCall| definitions.functions[call.function].api() == Api::Mpi;
+        let is_mpi = |call: &OpenCall| definitions.functions[call.function].api().passes_messages();
         let calls = last.iter().filter_map(|&(id, stop)| Some((id, in_library(id, stop)?)));
         let call = calls.min_by_key(|(_, call)| (!is_mpi(call), call.from));
         let waits = |call: &OpenCall| waits_for_others(&definitions.functions[call.function]);

@@ -69,6 +69,9 @@ impl Ends<'_> {
     }
 
     pub fn of_job(&self, job: &Job) -> Fate {
+        if self.definitions.is_imported() {
+            return self.of_script();
+        }
         if job.is_program {
             let has_ended = job.start.saturating_add(job.run_ns) < self.span.1;
             return if has_ended {
@@ -104,6 +107,12 @@ impl Ends<'_> {
     /// How the launched command ended, and if it failed, the process that best explains that.
     fn of_script(&self) -> Fate {
         let definitions = self.definitions;
+        if definitions.is_imported() {
+            return Fate::plain(
+                "running",
+                "The profile covers a part of the run, and does not say how that ended.",
+            );
+        }
         let status = self.command_status();
         if status == Some(0) {
             return finished();

@@ -41,8 +41,11 @@ impl Stops {
     #[cold]
     pub fn call(&mut self, call: &Call, definitions: &Definitions) {
         let stop = self.0.entry(call.origin.thread).or_default();
-        let is_syscall = definitions.functions[call.origin.function].api() == Api::Syscall;
-        let kept = if is_syscall { &mut stop.syscall } else { &mut stop.call };
+        let kept = match definitions.functions[call.origin.function].api() {
+            Api::Range => return,
+            Api::Syscall => &mut stop.syscall,
+            _ => &mut stop.call,
+        };
         if kept.is_none_or(|kept| kept.to < call.exit) {
             *kept = Some(OpenCall::new(call.origin, call.exit));
         }

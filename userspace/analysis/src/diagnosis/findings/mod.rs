@@ -28,7 +28,7 @@ use crate::summary::{Finding, Report, Site};
 use crate::units;
 
 /// The properties that are no wait state.
-const PROPERTIES: [&str; 29] = [
+const PROPERTIES: [&str; 33] = [
     "lock_contention",
     "gil_wait",
     "condition_wait",
@@ -47,6 +47,10 @@ const PROPERTIES: [&str; 29] = [
     "remote_memory",
     "duplicate_runtimes",
     "device_idle",
+    "launch_bound",
+    "device_sync",
+    "pageable_copies",
+    "collective_wait",
     "tiny_transfers",
     "blocking_transfers",
     "no_overlap",

@@ -94,7 +94,7 @@ impl Evidence<'_> {
         let mut property = self.of_calls("low_efficiency", |function, calls| {
             let function = &self.definitions.functions[function];
             let overhead = !matches!(function.role(), Role::Init | Role::Finalize | Role::Parallel);
-            (overhead && matches!(function.api(), Api::Mpi | Api::Openmp))
+            (overhead && matches!(function.api().account(), Api::Mpi | Api::Openmp))
                 .then(|| (calls.count, calls.total_ns.saturating_sub(calls.wait_ns)))
         });
         let scale = (rest / property.cost().max(1) as f64).clamp(0.0, 1.0);

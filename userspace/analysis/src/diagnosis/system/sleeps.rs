@@ -42,7 +42,7 @@ pub(crate) struct SleepTally {
 #[derive(Default)]
 pub(crate) struct Sleeps {
     pub tallies: FxHashMap<SleepPlace, SleepTally>,
-    /// How often a stack was sampled on a thread while another slept until that one woke it.
+    /// How often a stack was sampled on a thread while another slept until that one woke it, or its device was idle.
     pub awaited: FxHashMap<(ThreadId, StackId), u64>,
 }
 

@@ -58,9 +58,8 @@ impl Usage {
             sums.analysed.folded.get_or_insert_default().merge(&thread.analysed.figures());
             sums.merge(thread);
         }
-        for Analysed { preempted, beside_device, .. } in self.threads.iter_mut().map(|it| &mut it.analysed) {
+        for Analysed { preempted, .. } in self.threads.iter_mut().map(|it| &mut it.analysed) {
             rekey(preempted, |holder| folding.thread(holder), add_pair);
-            rekey(beside_device, |activity| activity.folded(folding), add);
         }
         folding.processes.keys().for_each(|id| *grown(&mut self.phases, id.index()) = Phase::default());
         let rename = |(waiter, cause)| Some((folding.process(waiter), folding.process(cause)));
@@ -114,7 +113,6 @@ impl Analysed {
             blocked: renamed(self.blocked, |syscall| ids.id(syscall)),
             on_storage: renamed(self.on_storage, |syscall| ids.id(syscall)),
             brief_waits: renamed(self.brief_waits, |function| ids.id(function)),
-            beside_device: renamed(self.beside_device, |activity| ids.id(activity)),
             ..self
         }
     }
@@ -127,7 +125,6 @@ impl Analysed {
         merge_maps(&mut self.preempted, more.preempted, add_pair);
         merge_maps(&mut self.on_storage, more.on_storage, add);
         merge_maps(&mut self.brief_waits, more.brief_waits, add);
-        merge_maps(&mut self.beside_device, more.beside_device, add);
         merge_maps(&mut self.blocked, more.blocked, |sums, (count, asleep_ns, stalled_ns)| {
             add(&mut sums.0, count);
             add(&mut sums.1, asleep_ns);

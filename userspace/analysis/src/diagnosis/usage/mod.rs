@@ -7,7 +7,6 @@ use serde::{Deserialize, Serialize};
 use weft_model::*;
 use weft_proto::*;
 
-use crate::diagnosis::activity::Activity;
 use crate::diagnosis::folded::add_pair;
 use crate::diagnosis::tallies::add;
 use crate::summary::TimeSplit;
@@ -35,8 +34,6 @@ pub(crate) struct Analysed {
     on_storage: FxHashMap<FunctionId, Nanos>,
     /// By function: its waits for locks that were too brief to log.
     pub brief_waits: FxHashMap<FunctionId, Nanos>,
-    /// Its time in its own code since it first enqueued a device command.
-    pub beside_device: FxHashMap<Activity, Nanos>,
     /// Its wait for its first message.
     pub first_receive_ns: Option<Nanos>,
     /// An aggregate's figures, which do not follow from its sums.
@@ -146,7 +143,6 @@ pub(crate) struct ThreadUsage {
     pub syscalls: FlatMap<FunctionId, (u64, Nanos)>,
     /// It has taken part in the work of a traced runtime.
     pub works: bool,
-    enqueues: bool,
     pub last_cpu: Option<u32>,
     pub ready_since: Nanos,
     pub migrations: u64,
@@ -202,7 +198,7 @@ pub(crate) struct Worker {
 /// Whether the analysed run begins when `function` returns.
 #[inline]
 pub(crate) fn starts_run(function: &schema::Function) -> bool {
-    (function.api(), function.role()) == (Api::Mpi, Role::Init)
+    function.api().passes_messages() && function.role() == Role::Init
 }
 
 /// Whether it ends when `function` is called.
@@ -272,25 +268,21 @@ impl Usage {
             Scope::Code { .. } => Api::Unknown,
             Scope::Call(function) => Some(&definitions.functions[function])
                 .filter(|function| !matches!(function.role(), Role::Init | Role::Finalize))?
-                .api(),
+                .api()
+                .account(),
             Scope::Pool => Api::Openmp,
             Scope::Unknown => return None,
         };
         let thread = self.threads.get_mut(slice.thread.index())?;
         let (life, phase) = (thread.life.as_mut()?, self.phases.get(thread.process.index())?);
         let is_analysed = !slice.paused && phase.begun <= slice.from && phase.ended.is_none();
-        (is_analysed && !thread.enqueues && matches!(slice.sched, Sched::Running | Sched::Unknown)).then(
-            || {
-                let ns = slice.to - slice.from;
-                life.1 = slice.to;
-                *(if slice.sched == Sched::Running {
-                    &mut thread.on_cpu_ns
-                } else {
-                    &mut thread.unseen_ns
-                }) += ns;
-                thread.analysed.time[api] += ns;
-            },
-        )
+        (is_analysed && matches!(slice.sched, Sched::Running | Sched::Unknown)).then(|| {
+            let ns = slice.to - slice.from;
+            life.1 = slice.to;
+            *(if slice.sched == Sched::Running { &mut thread.on_cpu_ns } else { &mut thread.unseen_ns }) +=
+                ns;
+            thread.analysed.time[api] += ns;
+        })
     }
 
     #[inline(never)]
@@ -310,7 +302,7 @@ impl Usage {
         }
         let (api, role) = match slice.scope {
             Scope::Call(function) => {
-                (definitions.functions[function].api(), definitions.functions[function].role())
+                (definitions.functions[function].api().account(), definitions.functions[function].role())
             }
             Scope::Pool => (Api::Openmp, Role::Other),
             Scope::Code { .. } | Scope::Unknown => (Api::Unknown, Role::Other),
@@ -325,9 +317,6 @@ impl Usage {
         let (analysed, own) = (&mut thread.analysed, matches!(slice.scope, Scope::Code { .. }));
         *(if slice.scope == Scope::Unknown { &mut analysed.hidden_ns } else { &mut analysed.time[api] }) +=
             ns;
-        if own && thread.enqueues {
-            *analysed.beside_device.entry(Activity::of(&slice, definitions)).or_default() += ns;
-        }
         match slice.sched {
             Sched::Interrupted(name) if own => *analysed.interrupt_ns.entry(name).or_default() += ns,
             Sched::Runnable(holder) if slice.scope != Scope::Pool => {
@@ -349,7 +338,6 @@ impl Usage {
             (&definitions.functions[call.origin.function], self.thread(call.origin.thread, definitions));
         if !matches!(function.api(), Api::Syscall | Api::Unknown) {
             thread.library_calls = thread.library_calls.saturating_add(1);
-            thread.enqueues |= function.role() == Role::Enqueue;
             thread.works |= function.role() != Role::Other;
         } else if !call.paused {
             add_pair(thread.syscalls.entry(call.origin.function), (1, call.exit - call.origin.time));
