@@ -5,9 +5,11 @@
 mod account;
 mod cluster;
 mod command;
+mod gpu;
 mod inspect;
 mod lab;
 mod mpi;
+mod nvidia;
 mod paths;
 mod perfetto;
 mod process;
@@ -20,11 +22,13 @@ mod workload;
 
 pub use cluster::Cluster;
 pub use command::Cmd;
+pub use gpu::Gpu;
 pub use inspect::{
     Call, assert_at, assert_unwound, calls_in, lines_with, samples_of, stack_names, unseen_time,
 };
 pub use lab::{Lab, Lane, NOBODY, Recording};
 pub use mpi::Mpi;
+pub use nvidia::Cuda;
 pub use paths::{PYTHONS, optional_dir, python_of, root, target_dir, use_weft, weft_binary, workload_source};
 pub use perfetto::{Table, perfetto_query};
 pub use process::{Output, Running, cpu_time, peak_memory, wait_until};

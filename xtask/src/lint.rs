@@ -5,10 +5,11 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
 use clap::ValueEnum;
-use weft_tests::{Mpi, root, target_dir};
+use weft_tests::{Cuda, Mpi, root, target_dir};
 
 use crate::setup::{self, Need};
 use crate::shell::{self, cargo, command};
+use crate::wheels;
 
 /// Checks the format of all code, and runs its linters with warnings denied.
 #[derive(clap::Args)]
@@ -87,7 +88,8 @@ fn c(files: &[&str], fix: bool) -> Result<()> {
     let mpi = shell::read(command(Mpi::OpenMpi.tool("mpicc")).arg("--showme:incdirs"))?;
     let mut flags: Vec<_> = mpi.split_whitespace().map(|folder| format!("-isystem{folder}")).collect();
     let common = ["-Itests/workloads", "-fopenmp", "-DCL_TARGET_OPENCL_VERSION=300", "-DOMPI_SKIP_MPICXX"];
-    flags.extend(common.map(String::from));
+    wheels::install(&[Cuda::LATEST])?;
+    flags.extend(common.map(String::from).into_iter().chain(Cuda::LATEST.include_flags()));
     result = result.and(tidy(&programs, &flags));
     if !probes.is_empty() {
         result = result.and(tidy(&probes, &probe_flags()?));

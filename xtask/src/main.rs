@@ -4,11 +4,13 @@ mod bench;
 mod cluster;
 mod demo;
 mod dist;
+mod gpu_check;
 mod lint;
 mod setup;
 mod shell;
 mod test;
 mod vm;
+mod wheels;
 
 use std::process::ExitCode;
 
@@ -25,6 +27,7 @@ enum Verb {
     Bench(bench::Args),
     Cluster(cluster::Args),
     Vm(vm::Args),
+    GpuCheck(gpu_check::Args),
     Setup(setup::Args),
 }
 
@@ -37,6 +40,7 @@ fn main() -> ExitCode {
         Verb::Bench(args) => bench::run(args),
         Verb::Cluster(args) => cluster::run(args),
         Verb::Vm(args) => vm::run(args),
+        Verb::GpuCheck(args) => gpu_check::run(args),
         Verb::Setup(args) => setup::run(args),
     };
     match result {

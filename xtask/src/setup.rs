@@ -29,7 +29,7 @@ const COMPILERS: &str = "gfortran libmpich-dev libomp-dev mpich";
 const PROGRAMS: &str = "clpeak gromacs hpcc lammps lammps-examples libjemalloc2 python3-mpi4py";
 const TEST_TOOLS: &str = "chromium fonts-dejavu-core graphviz iproute2 libcap2-bin libotf2-trace-dev munge \
     musl-dev nodejs otf2-tools python3-pip python3-venv slurm-client slurmctld slurmd strace sudo tmux xz-utils";
-const LINTERS: &str = "clang-format clang-tidy git nodejs npm python3-venv";
+const LINTERS: &str = "clang-format clang-tidy git nodejs npm python3-pip python3-venv";
 const PEERS: &str = "eztrace liblttng-ust-dev linux-perf lttng-tools";
 
 /// Packages that are often installed by other means, with the program that shows it.

@@ -1,16 +1,17 @@
 //! Every test, with what it needs: packages, a fresh `weft`, and root.
 
 use anyhow::{Result, ensure};
-use weft_tests::{Mpi, PYTHONS, optional_dir};
+use weft_tests::{Cuda, Mpi, PYTHONS, optional_dir};
 
 use crate::setup::{self, Need};
 use crate::shell::{self, cargo, command};
+use crate::wheels;
 
 /// Runs every test. They load BPF programs, so they run through sudo unless you are root.
 #[derive(clap::Args)]
 pub struct Args {
     /// Runs the optional tier instead: Open MPI 5, MPICH 5, the MPI-5 ABI, Intel MPI, Intel's OpenCL driver,
-    /// Apptainer and each Python. Needs micromamba.
+    /// Apptainer, PyTorch and each Python. Needs micromamba.
     #[arg(long)]
     conda: bool,
     /// Passed to `cargo test`, as in `cargo xtask test --test mpi fortran`.
@@ -20,6 +21,7 @@ pub struct Args {
 
 pub fn run(args: Args) -> Result<()> {
     setup::prepare(Need::Test)?;
+    wheels::install(&Cuda::ALL)?;
     let mut test = cargo();
     test.args(["test", "--workspace", "--locked", "--no-fail-fast"]);
     if !shell::is_root() {
@@ -37,8 +39,9 @@ pub fn run(args: Args) -> Result<()> {
         install_intel_mpi()?;
         // MPICH 5 spins on `sched_yield`, faster than any but the optimised recorder can follow with no budget.
         test.env("WEFT", shell::build_release()?);
-        let suites = ["mpi", "coverage", "environments", "computation"];
-        test.args(suites.into_iter().flat_map(|suite| ["--test", suite])).args(["--", "--ignored"]);
+        let suites = ["mpi", "coverage", "environments", "computation", "gpu"];
+        test.args(suites.into_iter().flat_map(|suite| ["--test", suite]));
+        test.args(["--", "--ignored", "--skip", "on_a_gpu"]);
     }
     // `cargo test` builds no binary for another package's tests. With these targets, the features are the same.
     shell::run(cargo().args(["build", "--workspace", "--locked", "--bins", "--tests"]))?;
@@ -47,8 +50,11 @@ pub fn run(args: Args) -> Result<()> {
 
 fn install_conda_tier() -> Result<()> {
     let mpis = [Mpi::OpenMpi5, Mpi::Mpich5].into_iter().filter_map(Mpi::conda);
-    let others =
-        [("intel-opencl-rt", optional_dir("intel-opencl")), ("apptainer", optional_dir("apptainer"))];
+    let others = [
+        ("intel-opencl-rt", optional_dir("intel-opencl")),
+        ("apptainer", optional_dir("apptainer")),
+        ("pytorch-cpu=*=cpu_generic*", optional_dir("pytorch")),
+    ];
     let pythons =
         PYTHONS.map(|version| (format!("python={version}"), optional_dir(&format!("python-{version}"))));
     for (package, prefix) in

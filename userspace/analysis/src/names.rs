@@ -41,6 +41,8 @@ pub fn plain_name(function: &str) -> String {
         was == 0 && depth == 0
     };
     let bare: String = function.chars().filter(outside_brackets).collect();
+    // An anonymous namespace has left nothing between its colons.
+    let bare = bare.replace("::::", "::");
     let bare = bare.trim_end_matches(" const").trim_matches(':');
     let start = bare.rmatch_indices("::").nth(1).map_or(0, |(at, _)| at + 2);
     if bare.is_empty() || function.contains("operator") { function.into() } else { bare[start..].into() }
@@ -78,10 +80,19 @@ mod tests {
             "a::operator<(a)",
             "fe::matvec<fe::Matrix<double> >::operator()",
             "<module>",
+            "at::native::(anonymous namespace)::norm<float>(int)",
         ];
         assert_eq!(
             names.map(plain_name),
-            ["Comm::forward", "f", "main", "a::operator<(a)", "matvec::operator()", "<module>"]
+            [
+                "Comm::forward",
+                "f",
+                "main",
+                "a::operator<(a)",
+                "matvec::operator()",
+                "<module>",
+                "native::norm"
+            ]
         );
     }
 }

@@ -154,7 +154,11 @@ impl Held {
                 drop(inside);
                 gate.read_exact(&mut [0]).map_err(Error::system("start the command"))?;
                 let command = command.iter().map(|arg| arg.to_string_lossy().into_owned()).collect();
-                Ok(Self { launched: Launched { pid: pid as u32, command, socket }, gate: Some(gate), _folder: folder })
+                Ok(Self {
+                    launched: Launched { pid: pid as u32, command, socket },
+                    gate: Some(gate),
+                    _folder: folder,
+                })
             }
         }
     }

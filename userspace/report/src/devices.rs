@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use weft_analysis::names::kernel_name;
-use weft_analysis::summary::{CollectiveRow, DeviceRow, Efficiency, Report};
+use weft_analysis::summary::{CollectiveRow, DeviceRow, Report};
 use weft_analysis::units::{count, duration, percent};
 
 use crate::document::Table;
@@ -25,9 +25,10 @@ fn share(part: u64, whole: u64) -> String {
     percent(part as f64 / whole.max(1) as f64)
 }
 
-/// Whether a good figure for the host would hide that the devices are mostly idle.
-pub(crate) fn outweighs_host(efficiency: &Efficiency) -> bool {
-    efficiency.device.is_some_and(|busy| busy < 0.5) && efficiency.parallel.is_none_or(|host| host >= 0.9)
+/// Whether a good figure for the host would hide that the devices are mostly idle, or that ranks wait on them.
+pub(crate) fn outweighs_host(Report { efficiency, collectives, .. }: &Report) -> bool {
+    let is_elsewhere = efficiency.device.is_some_and(|busy| busy < 0.5) || !collectives.is_empty();
+    is_elsewhere && efficiency.parallel.is_none_or(|host| host >= 0.9)
 }
 
 /// How busy the devices are, why they idle, and how much of their communication is hidden.

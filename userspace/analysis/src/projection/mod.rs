@@ -9,7 +9,7 @@ mod timeline;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use serde::Serialize;
-use weft_proto::{CommandKind, Nanos, Trace};
+use weft_proto::{Api, CommandKind, Nanos, Trace};
 
 use self::balance::Balance;
 use self::durations::{Case, Durations, Links};
@@ -47,12 +47,12 @@ pub enum Error {
     PoorTiming { what: &'static str, unusable: u64, all: u64 },
     #[error(
         "it uses {0}, whose device work is not traced.\n\
-         Only OpenCL work can be moved to another link or device: leave out --link and --device-speedup."
+         Only traced work can be moved to another link or device: leave out --link and --device-speedup."
     )]
     UntracedApi(String),
     #[error(
         "it has no device commands.\n\
-         Leave out --link and --device-speedup, or record a program that uses OpenCL."
+         Leave out --link and --device-speedup, or record a program that uses OpenCL or CUDA."
     )]
     NoDeviceWork,
     #[error(
@@ -340,14 +340,17 @@ impl<'a> Projector<'a> {
             Some(name) if DEVICE_PARTS[1..3].contains(&name) => "waiting for the device, mostly its copies",
             _ => "waiting for the device",
         };
+        let uses = |api| self.trace.definitions().functions.iter().any(|(_, function)| function.api() == api);
+        let rank_calls = if uses(Api::Gloo) && !uses(Api::Mpi) { "gloo calls" } else { "MPI calls" };
+        let device_calls = if uses(Api::Opencl) { "OpenCL calls" } else { "CUDA or HIP calls" };
         let [before, split] = [before, after].map(|it| {
             [
                 ("the program's own code", it.compute_ns),
-                ("MPI calls", it.mpi_ns.saturating_sub(it.mpi_wait_ns)),
+                (rank_calls, it.mpi_ns.saturating_sub(it.mpi_wait_ns)),
                 ("waiting for other ranks", it.mpi_wait_ns),
                 ("OpenMP calls", it.openmp_ns.saturating_sub(it.openmp_wait_ns)),
                 ("waiting for other threads", it.openmp_wait_ns),
-                ("OpenCL calls", it.opencl_ns.saturating_sub(it.device_wait_ns)),
+                (device_calls, it.opencl_ns.saturating_sub(it.device_wait_ns)),
                 (device_wait, it.device_wait_ns),
             ]
         });

@@ -14,9 +14,16 @@ use crate::timeline::Timelines;
 /// A thread that is joined for less than one part in this many of its life may have been told to stop, unseen.
 const JOINED_PARTS: u64 = 20;
 
+/// How the names of PyTorch's communication threads start. They sleep on the network, and those sleeps keep their length.
+const NETWORK_THREADS: [&str; 4] = ["pt_gloo", "gloo_", "pt_nccl", "pt_tcpstore"];
+
 /// Whether the end of `sleep` moves with the thread that ended it.
 fn is_dependency(sleep: &Sleep, timelines: &Timelines, definitions: &Definitions) -> bool {
     let life = |id: ThreadId| timelines.lives.get(id.index());
+    let waker_name = &definitions.threads[sleep.woken.thread].name;
+    if NETWORK_THREADS.iter().any(|start| waker_name.starts_with(start)) {
+        return false;
+    }
     life(sleep.woken.thread).and_then(|waker| waker.span).is_some_and(|(born, died)| match sleep.kind {
         SleepKind::Join => sleep.ns >= (died - born) / JOINED_PARTS,
         // What a launcher does is no part of a parallel program's run.

@@ -246,7 +246,7 @@ impl Correlator {
         }
         for (command, kernel) in commands {
             self.written_end = self.written_end.max(command.end);
-            self.streams.enqueue(out, at, call.entry, &command, kernel, is_blocking(&call, &command));
+            self.streams.enqueue(out, at, Some(&call), &command, kernel);
         }
     }
 
@@ -266,7 +266,7 @@ impl Correlator {
             let (site, stack, entry) = (FrameId::NONE, StackId::NONE, Entry::PathInferred);
             out.writer.push(stream, time, Kind::Enter { function, site, stack, entry });
             self.written_end = self.written_end.max(command.end);
-            self.streams.enqueue(out, Written { stream, time }, time, &command, kernel, false);
+            self.streams.enqueue(out, Written { stream, time }, None, &command, kernel);
             out.writer.push(stream, time, Kind::Exit { function, result: 0, outcome: Outcome::Returned });
         }
     }
@@ -282,7 +282,7 @@ fn commands_in(effects: &[(Effect, Kernel)]) -> Vec<(Command, Kernel)> {
 }
 
 /// Whether `call` waited for its own `command`. Even an asynchronous one does if the memory is pageable.
-fn is_blocking(call: &HostCall, command: &Command) -> bool {
+pub(super) fn is_blocking(call: &HostCall, command: &Command) -> bool {
     let is_staged = command.bytes >= Some(STAGED_BYTES) && command.start < call.exit;
     match (call.op, command.work) {
         (CudaOp::Graph, _) | (_, Work::Kernel { .. }) => false,

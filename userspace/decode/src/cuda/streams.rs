@@ -7,7 +7,7 @@ use weft_apis::cuda::CudaOp;
 use weft_gpu_bridge::cuda::record::{Awaited, Command, Work};
 use weft_proto::*;
 
-use super::correlator::{HostCall, Kernel};
+use super::correlator::{HostCall, Kernel, is_blocking};
 use crate::output::Output;
 
 const RECENT_COMMANDS: usize = 2048;
@@ -149,13 +149,21 @@ impl Streams {
         (last.end > ready + PROMPT_NS && command.start - last.end < PROMPT_NS).then_some(last.id)
     }
 
+    /// The command of another stream that a graph's `node` seems to have followed. No record has a graph's edges.
+    fn inferred_edge(&self, node: &Command, ready: Nanos) -> Option<CommandId> {
+        let ended = |queue: &Queue| queue.before(Nanos::MAX).find(|other| other.end <= node.start);
+        let last = self.queues.values().filter_map(ended).max_by_key(|other| other.end)?;
+        (last.end > ready && last.id != self.last_command).then_some(last.id)
+    }
+
     fn queue(&mut self, out: &mut Output, Command { stream, device, .. }: Command) -> &mut Queue {
         if self.queues.len() >= MAX_STREAMS && !self.queues.contains_key(&(stream, device)) {
             self.close(out);
         }
         self.queues.entry((stream, device)).or_insert_with(|| {
             let (process, index) = (self.process.0, self.queue_count);
-            let device_name = self.device_names.get(&device).cloned().unwrap_or_default();
+            let device_name =
+                self.device_names.get(&device).cloned().unwrap_or_else(|| format!("GPU {device}"));
             let id: QueueId = out.define(|id| schema::Queue {
                 id,
                 process,
@@ -170,16 +178,17 @@ impl Streams {
         })
     }
 
-    /// Writes the enqueue of `command` by a call that began at `entry`, and its run.
+    /// Writes the enqueue of `command` by `call`, if that was seen, and its run.
     pub fn enqueue(
         &mut self,
         out: &mut Output,
         at: Written,
-        entry: Nanos,
+        call: Option<&HostCall>,
         command: &Command,
         kernel: Kernel,
-        blocking: bool,
     ) {
+        let entry = call.map_or(at.time, |call| call.entry);
+        let blocking = call.is_some_and(|call| is_blocking(call, command));
         let (id, unknown_holds) = (self.last_command.advance(), self.unknown_holds);
         let own = self.queue(out, *command);
         let (queue, stream, ready) =
@@ -207,7 +216,10 @@ impl Streams {
             push(Kind::WorkSize { global_x, global_y, global_z, local_x, local_y, local_z });
         }
         kernel.group.into_iter().for_each(|comm| push(Kind::DeviceCollective { comm }));
-        let inferred = may_be_held.then(|| self.inferred_hold(command, entry, ready)).flatten();
+        let inferred = match call.map(|call| call.op) {
+            Some(CudaOp::Graph) => self.inferred_edge(command, ready),
+            _ => may_be_held.then(|| self.inferred_hold(command, entry, ready)).flatten(),
+        };
         for command in self.holds.remove(&command.stream).into_iter().flatten().chain(inferred) {
             push(Kind::Depends { command });
         }

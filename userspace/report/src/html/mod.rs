@@ -92,7 +92,7 @@ fn tiles(report: &Report) -> String {
     let hosts: std::collections::BTreeSet<_> = report.processes.iter().map(|process| &process.host).collect();
     let gain = report.actions.first().map(|action| action.gain_ns);
     let counted = |count: u64, least| (count >= least).then(|| units::count(count));
-    let is_idle = crate::devices::outweighs_host(&report.efficiency);
+    let is_idle = crate::devices::outweighs_host(report);
     let tiles = [
         ("recorded", Some(units::duration(report.duration_ns))),
         ("analysed", Some(units::duration(report.analysed_ns)).filter(|_| report.analysed_ns > 0)),

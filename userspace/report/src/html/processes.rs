@@ -15,7 +15,7 @@ const PARTS: [(&str, &str); 7] = [
     ("waiting in MPI", "#d9622b"),
     ("in OpenMP", "#c9b8e8"),
     ("waiting in OpenMP", "#7d57bd"),
-    ("in OpenCL", "#a9cdee"),
+    ("in device calls", "#a9cdee"),
     ("waiting for a device", "#2f74b9"),
 ];
 /// With more processes than this, each is a column instead of a labelled bar.

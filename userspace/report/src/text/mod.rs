@@ -53,9 +53,7 @@ fn efficiency(efficiency: &Efficiency) -> Option<String> {
         communication,
         named("threads", efficiency.thread),
     ]);
-    let parallel =
-        named("Parallel efficiency", efficiency.parallel).filter(|_| !devices::outweighs_host(efficiency));
-    parallel.map(|text| format!("{text} = {factors}."))
+    named("Parallel efficiency", efficiency.parallel).map(|text| format!("{text} = {factors}."))
 }
 
 fn overhead(quality: &Quality) -> Option<String> {
@@ -161,7 +159,8 @@ pub fn answer(report: &Report, screen: Screen) -> Vec<String> {
     lines.extend(report.machine.iter().flat_map(|machine| wrap("", &system::account(machine), screen.width)));
     lines.extend(devices::account(report).into_iter().flat_map(|text| wrap("", &text, screen.width)));
     let lead = if jobs > 0 { "In the largest job: " } else { "" };
-    lines.extend(efficiency(&report.efficiency).into_iter().flat_map(|text| wrap(lead, &text, screen.width)));
+    let of_host = efficiency(&report.efficiency).filter(|_| !devices::outweighs_host(report));
+    lines.extend(of_host.into_iter().flat_map(|text| wrap(lead, &text, screen.width)));
     let actions = actions(report, screen);
     if !actions.is_empty() {
         lines.extend([String::new()].into_iter().chain(actions));

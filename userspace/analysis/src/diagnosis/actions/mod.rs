@@ -97,7 +97,8 @@ impl Proposal {
     pub fn of_rule(kind: &str, finding: &Finding, mut cuts: Vec<Cost>, share: f64, threads: u64) -> Self {
         cuts.iter_mut().for_each(|cut| cut.2 *= share);
         let mut proposal = Self::new(kind, finding.advice.clone(), cuts).at(finding.path.clone());
-        if proposal.change.cuts.is_empty() {
+        // Overlap never hides more than its cuts.
+        if proposal.change.cuts.is_empty() && kind != "overlap" {
             proposal.estimate_ns = share * finding.cost_ns as f64 / threads as f64;
         }
         proposal.action.ranks = finding.ranks.clone();

@@ -10,10 +10,13 @@ use crate::diagnosis::callers::user_path;
 use crate::diagnosis::devices::idling::{GapPlace, GapTally, Reason, costs_of};
 use crate::diagnosis::devices::{TINY_TRANSFER_BYTES, is_transfer};
 use crate::diagnosis::evidence::Evidence;
-use crate::diagnosis::naming::Sense;
+use crate::diagnosis::naming::{Cost, Sense};
 use crate::diagnosis::tallies::{CallTally, add};
 use crate::names::kernel_name;
 use crate::summary::Site;
+
+/// If overlap would hide less than this share of the host's work, the host sets the pace and overlap is no remedy.
+const LEAST_HIDDEN: f64 = 0.1;
 
 /// The time of a property at each call and user's path.
 #[derive(Default)]
@@ -113,6 +116,10 @@ impl Evidence<'_> {
         let cuts =
             idle.causes.iter().map(|&(id, activity, ns)| (id, activity, ns * hidden(id).unwrap_or(0.0)));
         idle.cuts = cuts.collect();
+        let total = |costs: &[Cost]| costs.iter().map(|cost| cost.2).sum::<f64>();
+        if total(&idle.cuts) < LEAST_HIDDEN * total(&idle.causes) {
+            idle.cuts.clear();
+        }
         idle
     }
 
