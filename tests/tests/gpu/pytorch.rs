@@ -31,19 +31,19 @@ fn a_slow_loader_comes_first() {
     let lab = Lab::new();
     let ranks =
         Cmd::shell(r#"export WORLD_SIZE=2 STORE=file://$PWD/store; RANK=1 "$@" & RANK=0 "$@"; wait $!"#);
-    let job = ranks.arg("sh").wrap(python().arg(workload_source("gpu/ddp.py")).arg("slow"));
+    let job = ranks.arg("sh").wrap(python().arg(workload_source("gpu/ddp.py")).arg("0"));
     assert_slow_loader_comes_first(&lab.record_with(&[], job));
 }
 
 #[test]
 #[ignore = "needs `cargo xtask test --conda`"]
-fn torchrun_is_a_launcher() {
+fn under_torchrun_a_slow_loader_process_comes_first() {
     let lab = Lab::new();
     let torchrun = ["-m", "torch.distributed.run", "--nproc-per-node", "2", "--master-addr", "127.0.0.1"];
     // Its store listens on every address, so it gets a network of its own.
     let isolated =
         Cmd::new("unshare").arg("--net").wrap(Cmd::shell(r#"ip link set lo up; exec "$@""#).arg("sh"));
-    let job = python().args(torchrun).arg(workload_source("gpu/ddp.py")).arg("slow");
+    let job = python().args(torchrun).arg(workload_source("gpu/ddp.py")).arg("1");
     let run = lab.record_with(&[], isolated.wrap(job));
     assert_slow_loader_comes_first(&run);
     assert!(run.text().contains("2 ranks"), "{}", run.text());

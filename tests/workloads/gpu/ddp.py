@@ -1,4 +1,4 @@
-"""Trains with DistributedDataParallel on gloo. With the argument `slow`, rank 1 loads each batch slowly."""
+"""Trains with DistributedDataParallel on gloo. Rank 1 loads each batch slowly, with this many loader processes."""
 
 import json
 import os
@@ -15,16 +15,20 @@ def decode_images() -> None:
         total += i * i
 
 
+def load(batch: list[int]) -> torch.Tensor:
+    if rank == 1:
+        decode_images()
+    return torch.ones(8, 64)
+
+
 torch.set_num_threads(1)
 rank, ranks = int(os.environ["RANK"]), int(os.environ["WORLD_SIZE"])
 dist.init_process_group("gloo", init_method=os.environ.get("STORE"), rank=rank, world_size=ranks)
 model = torch.nn.parallel.DistributedDataParallel(torch.nn.Linear(64, 64))
 optimiser = torch.optim.SGD(model.parameters(), lr=0.01)
 backward_ns = 0
-for _ in range(100):
-    if rank == 1 and "slow" in sys.argv:
-        decode_images()
-    loss = model(torch.ones(8, 64)).sum()
+for batch in torch.utils.data.DataLoader(range(100), collate_fn=load, num_workers=int(sys.argv[1])):
+    loss = model(batch).sum()
     began = time.monotonic_ns()
     loss.backward()
     backward_ns += time.monotonic_ns() - began

@@ -75,15 +75,13 @@ impl History {
         let (mut from, mut sums) = (self.spans[start].from, Vec::new());
         let newest = self.spans.split_off(self.first + MAX_SPANS * 7 / 8);
         for span in self.spans.drain(start..) {
-            if let Doing::Active(activity) = span.doing {
-                add_to(&mut sums, activity, span.to - span.from);
-            }
+            add_to(&mut sums, span.doing, span.to - span.from);
         }
         let mut sizes: Vec<Nanos> = sums.iter().map(|(_, ns)| *ns).collect();
         sizes.sort_unstable();
         let least = sizes.iter().rev().nth(MAX_SPANS / 4).copied().unwrap_or(0);
-        for (activity, ns) in sums.into_iter().filter(|(_, ns)| *ns > least) {
-            self.spans.push(Span { from, to: from + ns, doing: Doing::Active(activity) });
+        for (doing, ns) in sums.into_iter().filter(|(_, ns)| *ns > least) {
+            self.spans.push(Span { from, to: from + ns, doing });
             from += ns;
         }
         self.spans.extend(newest);
@@ -192,5 +190,29 @@ impl History {
     pub fn samples_between(&self, from: Nanos, to: Nanos) -> impl Iterator<Item = StackId> {
         let samples = self.samples.iter().rev().take_while(move |(time, _)| *time > from);
         samples.filter(move |(time, _)| *time <= to).map(|(_, stack)| *stack)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use weft_proto::FunctionId;
+
+    use super::super::activity::Activity;
+    use super::*;
+
+    #[test]
+    fn a_long_stretch_keeps_its_long_sleeps() {
+        let mut history = History::default();
+        history.add_wait(0, 5000, [(7, 1.0), (0, 0.0), (0, 0.0), (0, 0.0)], &mut Vec::new());
+        for time in 5000..6000 {
+            history.add_slice(time, time + 1, Activity::Library(FunctionId(time as u32 % 2)).key());
+        }
+        let mut waits = Vec::new();
+        history.between(0, 6000, |doing, ns| {
+            if let Doing::Waiting(index) = doing {
+                waits.push((history.waits[index][0].0, ns));
+            }
+        });
+        assert_eq!(waits, [(7, 5000)]);
     }
 }

@@ -57,13 +57,14 @@ fn two_openmp_runtimes_are_a_finding() {
 fn a_device_used_in_lock_step_has_three_faults() {
     let mut run = Sketch::new(1);
     let queue = run.queue(0);
-    for at in (0..5).map(|step| step * 1000) {
-        run.command(0, queue, (CommandKind::Write, 1 << 20), at..at + 201, at..at + 200);
-        run.command(0, queue, (CommandKind::Kernel, 0), at + 201..at + 201, at + 201..at + 600);
-        run.mpi(0, "clFinish", Role::DeviceWait, at + 201..at + 600, &[Kind::AwaitQueue { queue }]);
+    for at in (0..5).map(|step| step * 10_000_000) {
+        let [written, launched, ended] = [2_000_000, 2_000_001, 6_000_000].map(|ns| at + ns);
+        run.command(0, queue, (CommandKind::Write, 1 << 20), at..launched, at..written);
+        run.command(0, queue, (CommandKind::Kernel, 0), launched..launched, launched..ended);
+        run.mpi(0, "clFinish", Role::DeviceWait, launched..ended, &[Kind::AwaitQueue { queue }]);
     }
     let costs = ["blocking_transfers", "no_overlap", "device_idle"].map(|kind| cost(&run, kind));
-    assert_eq!(costs, [1000, 1000, 1600].map(Some));
+    assert_eq!(costs, [10_000_000, 10_000_000, 16_000_000].map(Some));
 }
 
 #[test]

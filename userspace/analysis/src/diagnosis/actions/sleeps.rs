@@ -88,11 +88,11 @@ impl Evidence<'_> {
         } else {
             String::new()
         };
-        let is = if slow.len() > 1 && slow != waiting { "are" } else { "is" };
+        let (is, holds) = if slow.len() > 1 && slow != waiting { ("are", "hold") } else { ("is", "holds") };
         let remedy =
             if main.kind == "blocked" { "Shorten that wait" } else { "Speed it up, or run it on more CPUs" };
         let text = format!(
-            "{who} {is} the bottleneck, and holds up {others}{code}. {remedy}. The gain is that of halving its time."
+            "{who} {is} the bottleneck, and {holds} up {others}{code}. {remedy}. The gain is that of halving its time."
         );
         let cuts = causes
             .iter()
@@ -104,7 +104,7 @@ impl Evidence<'_> {
         };
         let proposal = Proposal::new(kind, text, cuts.collect()).at_cause(&main);
         let estimate_ns = proposal.estimate_ns.min(waits.most_for_a_thread() as f64);
-        Some(Proposal { estimate_ns, answers, ..proposal })
+        Some(Proposal { estimate_ns, answers, yields_to: &["straggler"], ..proposal })
     }
 
     /// The remedy for the costliest of each kind of sleep among `properties`.
