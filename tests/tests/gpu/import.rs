@@ -79,11 +79,12 @@ fn a_profile_is_the_same_however_it_was_saved() {
     let saved = [
         ("shuffled.json", shuffled.text()),
         ("marked.json", format!("\u{feff}{}\r\n", text.replace(",\"", ",\r\n\t\""))),
+        ("floats.json", text.replace("\"device\":0", "\"device\":0.0").replace("\"id\":0", "\"id\":0.0")),
         ("plain.json", text),
     ];
     saved.iter().for_each(|(name, text)| fs::write(lab.path(name), text).unwrap());
     lab.run(Cmd::shell("gzip -k plain.json; cp plain.json.gz misnamed.json")).ok();
-    for name in ["shuffled.json", "marked.json", "plain.json.gz", "misnamed.json"] {
+    for name in ["shuffled.json", "marked.json", "floats.json", "plain.json.gz", "misnamed.json"] {
         let trace = lab.fresh_path("weft");
         lab.run(Cmd::weft(["import", name, "-o"]).arg(&trace)).ok();
         assert_whole(&lab.report(trace, &[]));

@@ -65,7 +65,8 @@ pub struct Profile {
 
 /// A number, perhaps in a string, as in `"stream 7"`.
 fn number(value: &Value) -> Option<u64> {
-    value.as_u64().or_else(|| value.as_str()?.rsplit(' ').next()?.parse().ok())
+    let whole = || value.as_f64().filter(|it| *it >= 0.0 && it.fract() == 0.0).map(|it| it as u64);
+    value.as_u64().or_else(whole).or_else(|| value.as_str()?.rsplit(' ').next()?.parse().ok())
 }
 
 fn id(value: &Value) -> Option<u32> {
