@@ -205,7 +205,10 @@ fn untraced_device_apis_are_named() {
 fn cuda_is_not_named_when_only_the_opencl_driver_has_loaded_it() {
     let lab = Lab::new();
     let libraries = [("libnvidia-opencl.so.1", "clInit"), ("libcuda.so.1", "cuInit")].map(|(file, init)| {
-        Workload::new("recording/foreign_gpu.c").library(file).flags([format!("-DINIT_FUNCTION={init}")]).build()
+        Workload::new("recording/foreign_gpu.c")
+            .library(file)
+            .flags([format!("-DINIT_FUNCTION={init}")])
+            .build()
     });
     let run = lab.record_with(&[], host().args(libraries));
     assert!(run.report()["quality"].rows("untraced_apis").is_empty() && !run.text().contains("CUDA"));

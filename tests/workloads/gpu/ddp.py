@@ -1,4 +1,4 @@
-"""Trains with DistributedDataParallel on gloo. Rank 1 loads each batch slowly, with this many loader processes."""
+"""Trains with DDP on gloo. Rank 1 loads each batch slowly. The argument is the number of loader processes."""
 
 import json
 import os

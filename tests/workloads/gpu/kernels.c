@@ -110,7 +110,8 @@ KEEP static void special(void) {
     SAY("\"own_callbacks\": %d", own_callbacks);
 }
 #elif defined(USES_NCCL)
-int ncclAllReduce(const void *from, void *to, size_t count, int type, int operation, void *comm, CUstream stream);
+int ncclAllReduce(const void *from, void *to, size_t count, int type, int operation, void *comm,
+                  CUstream stream);
 
 KEEP static void load_batch(void) {
     SPIN(20 * MS);

@@ -4,8 +4,10 @@
 #include "workload.h"
 
 KEEP static long long solve(nvtxDomainHandle_t domain, nvtxStringHandle_t name) {
-    nvtxEventAttributes_t attributes = {.version = NVTX_VERSION, .size = NVTX_EVENT_ATTRIB_STRUCT_SIZE,
-                                        .messageType = NVTX_MESSAGE_TYPE_REGISTERED, .message.registered = name};
+    nvtxEventAttributes_t attributes = {.version = NVTX_VERSION,
+                                        .size = NVTX_EVENT_ATTRIB_STRUCT_SIZE,
+                                        .messageType = NVTX_MESSAGE_TYPE_REGISTERED,
+                                        .message.registered = name};
     long long began = now_ns();
     nvtxDomainRangePushEx(domain, &attributes);
     SPIN(20 * MS);

@@ -28,7 +28,8 @@ typedef CUpti_ActivitySynchronization Wait;
         used += (sizeof record + 7) / 8 * 8;                                                                 \
     } while (0)
 #define RAN .start = 1000, .end = 3000, .deviceId = 2, .streamId = 7
-#define WAIT(what) .kind = CUPTI_ACTIVITY_KIND_SYNCHRONIZATION, .type = CUPTI_ACTIVITY_SYNCHRONIZATION_TYPE_##what
+#define WAIT(what)                                                                                           \
+    .kind = CUPTI_ACTIVITY_KIND_SYNCHRONIZATION, .type = CUPTI_ACTIVITY_SYNCHRONIZATION_TYPE_##what
 
 // Returns how many bytes it has filled.
 size_t fill(unsigned char *buffer) {
@@ -36,10 +37,12 @@ size_t fill(unsigned char *buffer) {
     uint32_t correlation = 0;
     ADD(Kernel, RAN, .kind = CUPTI_ACTIVITY_KIND_CONCURRENT_KERNEL, .name = "saxpy", .gridX = 11, .gridY = 12,
         .gridZ = 13, .blockX = 21, .blockY = 22, .blockZ = 23);
-    ADD(Copy, RAN, .kind = CUPTI_ACTIVITY_KIND_MEMCPY, .bytes = 4096, .copyKind = CUPTI_ACTIVITY_MEMCPY_KIND_HTOD,
-        .srcKind = CUPTI_ACTIVITY_MEMORY_KIND_PAGEABLE, .dstKind = CUPTI_ACTIVITY_MEMORY_KIND_DEVICE);
-    ADD(Copy, RAN, .kind = CUPTI_ACTIVITY_KIND_MEMCPY, .bytes = 4096, .copyKind = CUPTI_ACTIVITY_MEMCPY_KIND_DTOH,
-        .srcKind = CUPTI_ACTIVITY_MEMORY_KIND_DEVICE, .dstKind = CUPTI_ACTIVITY_MEMORY_KIND_PINNED);
+    ADD(Copy, RAN, .kind = CUPTI_ACTIVITY_KIND_MEMCPY, .bytes = 4096,
+        .copyKind = CUPTI_ACTIVITY_MEMCPY_KIND_HTOD, .srcKind = CUPTI_ACTIVITY_MEMORY_KIND_PAGEABLE,
+        .dstKind = CUPTI_ACTIVITY_MEMORY_KIND_DEVICE);
+    ADD(Copy, RAN, .kind = CUPTI_ACTIVITY_KIND_MEMCPY, .bytes = 4096,
+        .copyKind = CUPTI_ACTIVITY_MEMCPY_KIND_DTOH, .srcKind = CUPTI_ACTIVITY_MEMORY_KIND_DEVICE,
+        .dstKind = CUPTI_ACTIVITY_MEMORY_KIND_PINNED);
     ADD(CUpti_ActivityMemcpyPtoP4, RAN, .kind = CUPTI_ACTIVITY_KIND_MEMCPY2, .bytes = 4096);
     ADD(CUpti_ActivityMemset4, RAN, .kind = CUPTI_ACTIVITY_KIND_MEMSET, .bytes = 4096);
     ADD(Event, .kind = CUPTI_ACTIVITY_KIND_CUDA_EVENT, .streamId = 7, .eventId = 5);

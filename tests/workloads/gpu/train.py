@@ -1,4 +1,4 @@
-"""Twenty training steps on a GPU. Given a path, it profiles five more with PyTorch's profiler and exports them there."""
+"""Twenty training steps on a GPU. Given a path, it exports the profile of five more there."""
 
 import sys
 

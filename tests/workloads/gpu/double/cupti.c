@@ -35,7 +35,8 @@ static _Thread_local int is_at_exit;
 
 static void call(CUpti_CallbackId id, CUpti_ApiCallbackSite site, uint32_t correlation) {
     CUresult result = CUDA_SUCCESS;
-    CUpti_CallbackData data = {.callbackSite = site, .correlationId = correlation, .functionReturnValue = &result};
+    CUpti_CallbackData data = {
+        .callbackSite = site, .correlationId = correlation, .functionReturnValue = &result};
     CUpti_CallbackFunc subscriber = callback;
     if (subscriber != NULL && enabled_ids[id]) {
         is_at_exit = site == CUPTI_API_EXIT;
@@ -50,26 +51,43 @@ static union record record_of(const struct activity *it) {
     int is_write = it->type == CUPTI_ACTIVITY_MEMCPY_KIND_HTOD;
     switch (it->kind) {
     case CUPTI_ACTIVITY_KIND_CONCURRENT_KERNEL:
-        return (union record){.kernel = {.kind = it->kind, .start = start, .end = end, .streamId = it->stream,
-                                         .correlationId = it->correlation, .name = it->name, .graphId = it->graph}};
+        return (union record){.kernel = {.kind = it->kind,
+                                         .start = start,
+                                         .end = end,
+                                         .streamId = it->stream,
+                                         .correlationId = it->correlation,
+                                         .name = it->name,
+                                         .graphId = it->graph}};
     case CUPTI_ACTIVITY_KIND_MEMCPY:
-        return (union record){
-            .copy = {.kind = it->kind, .copyKind = it->type, .bytes = it->bytes, .start = start, .end = end,
-                     .srcKind = is_write ? CUPTI_ACTIVITY_MEMORY_KIND_PAGEABLE : CUPTI_ACTIVITY_MEMORY_KIND_DEVICE,
-                     .dstKind = is_write ? CUPTI_ACTIVITY_MEMORY_KIND_DEVICE : CUPTI_ACTIVITY_MEMORY_KIND_PAGEABLE,
-                     .streamId = it->stream, .correlationId = it->correlation}};
+        return (union record){.copy = {.kind = it->kind,
+                                       .copyKind = it->type,
+                                       .bytes = it->bytes,
+                                       .start = start,
+                                       .end = end,
+                                       .srcKind = is_write ? CUPTI_ACTIVITY_MEMORY_KIND_PAGEABLE
+                                                           : CUPTI_ACTIVITY_MEMORY_KIND_DEVICE,
+                                       .dstKind = is_write ? CUPTI_ACTIVITY_MEMORY_KIND_DEVICE
+                                                           : CUPTI_ACTIVITY_MEMORY_KIND_PAGEABLE,
+                                       .streamId = it->stream,
+                                       .correlationId = it->correlation}};
     case CUPTI_ACTIVITY_KIND_CUDA_EVENT:
-        return (union record){
-            .event = {.kind = it->kind, .correlationId = it->correlation, .streamId = it->stream, .eventId = it->event}};
+        return (union record){.event = {.kind = it->kind,
+                                        .correlationId = it->correlation,
+                                        .streamId = it->stream,
+                                        .eventId = it->event}};
     default:
-        return (union record){.wait = {.kind = it->kind, .type = it->type, .correlationId = it->correlation,
-                                       .streamId = it->stream, .cudaEventId = it->event}};
+        return (union record){.wait = {.kind = it->kind,
+                                       .type = it->type,
+                                       .correlationId = it->correlation,
+                                       .streamId = it->stream,
+                                       .cudaEventId = it->event}};
     }
 }
 
 // The buffer that has room for a record, if any.
 static struct buffer *room(void) {
-    if (buffer_count > 0 && buffers[buffer_count - 1].used + sizeof(union record) <= buffers[buffer_count - 1].size) {
+    if (buffer_count > 0 &&
+        buffers[buffer_count - 1].used + sizeof(union record) <= buffers[buffer_count - 1].size) {
         return &buffers[buffer_count - 1];
     }
     struct buffer fresh = {0};
@@ -111,9 +129,10 @@ CUptiResult cuptiGetTimestamp(uint64_t *time) {
 CUptiResult cuptiGetCallbackName(CUpti_CallbackDomain domain, uint32_t id, const char **name) {
 #define NAME(function) [CUPTI_DRIVER_TRACE_CBID_##function] = #function
     static const char *const names[IDS] = {
-        NAME(cuMemAlloc_v2), NAME(cuMemcpyHtoD_v2), NAME(cuMemcpyDtoH_v2), NAME(cuLaunchKernel),
-        NAME(cuEventRecord), NAME(cuEventSynchronize), NAME(cuStreamWaitEvent), NAME(cuStreamSynchronize),
-        NAME(cuStreamBeginCapture_v2), NAME(cuStreamEndCapture), NAME(cuGraphLaunch),
+        NAME(cuMemAlloc_v2),      NAME(cuMemcpyHtoD_v2),     NAME(cuMemcpyDtoH_v2),
+        NAME(cuLaunchKernel),     NAME(cuEventRecord),       NAME(cuEventSynchronize),
+        NAME(cuStreamWaitEvent),  NAME(cuStreamSynchronize), NAME(cuStreamBeginCapture_v2),
+        NAME(cuStreamEndCapture), NAME(cuGraphLaunch),
     };
     *name = domain == CUPTI_CB_DOMAIN_DRIVER_API && id < IDS ? names[id] : NULL;
     return *name != NULL ? CUPTI_SUCCESS : CUPTI_ERROR_INVALID_PARAMETER;
@@ -137,8 +156,8 @@ CUptiResult cuptiUnsubscribe(CUpti_SubscriberHandle subscriber) {
     return CUPTI_SUCCESS;
 }
 
-CUptiResult cuptiEnableCallback(uint32_t enable, CUpti_SubscriberHandle subscriber, CUpti_CallbackDomain domain,
-                                CUpti_CallbackId id) {
+CUptiResult cuptiEnableCallback(uint32_t enable, CUpti_SubscriberHandle subscriber,
+                                CUpti_CallbackDomain domain, CUpti_CallbackId id) {
     enabled_ids[id] = enable != 0;
     return CUPTI_SUCCESS;
 }

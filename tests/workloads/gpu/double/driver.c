@@ -76,7 +76,8 @@ static void note_wait(int type, CUstream stream, CUevent event) {
 
 static void copy(int type, size_t bytes) {
     long long ns = (long long)bytes / BYTES_A_NS;
-    enqueue((struct activity){.kind = CUPTI_ACTIVITY_KIND_MEMCPY, .type = type, .bytes = bytes, .end = ns}, NULL);
+    enqueue((struct activity){.kind = CUPTI_ACTIVITY_KIND_MEMCPY, .type = type, .bytes = bytes, .end = ns},
+            NULL);
     wait_until(streams->busy_until);
 }
 
@@ -143,13 +144,14 @@ CUresult cuMemcpyDtoH(void *to, CUdeviceptr from, size_t bytes) {
     return LEAVE(cuMemcpyDtoH_v2);
 }
 
-CUresult cuLaunchKernel(CUfunction function, unsigned grid_x, unsigned grid_y, unsigned grid_z, unsigned block_x,
-                        unsigned block_y, unsigned block_z, unsigned shared_bytes, CUstream stream,
-                        void **parameters, void **extra) {
+CUresult cuLaunchKernel(CUfunction function, unsigned grid_x, unsigned grid_y, unsigned grid_z,
+                        unsigned block_x, unsigned block_y, unsigned block_z, unsigned shared_bytes,
+                        CUstream stream, void **parameters, void **extra) {
     ENTER(cuLaunchKernel);
     long long ns = *(long long *)parameters[0];
-    enqueue((struct activity){.kind = CUPTI_ACTIVITY_KIND_CONCURRENT_KERNEL, .name = (char *)function, .end = ns},
-            stream);
+    enqueue(
+        (struct activity){.kind = CUPTI_ACTIVITY_KIND_CONCURRENT_KERNEL, .name = (char *)function, .end = ns},
+        stream);
     return LEAVE(cuLaunchKernel);
 }
 
@@ -159,8 +161,10 @@ void double_launch_until(const char *name, void (*until)(void)) {
     (void)LEAVE(cuLaunchKernel);
     until();
     long long end = streams->busy_until = now_ns() + MS;
-    note((struct activity){.kind = CUPTI_ACTIVITY_KIND_CONCURRENT_KERNEL, .name = name, .start = start, .end = end},
-         NULL);
+    note(
+        (struct activity){
+            .kind = CUPTI_ACTIVITY_KIND_CONCURRENT_KERNEL, .name = name, .start = start, .end = end},
+        NULL);
 }
 
 CUresult cuEventRecord(CUevent event, CUstream stream) {

@@ -19,7 +19,8 @@ static void await_others(void) {
     }
 }
 
-int ncclAllReduce(const void *from, void *to, size_t count, int type, int operation, void *comm, CUstream stream) {
+int ncclAllReduce(const void *from, void *to, size_t count, int type, int operation, void *comm,
+                  CUstream stream) {
     double_launch_until("ncclDevKernel_AllReduce_Sum_f32_RING_LL", await_others);
     return 0;
 }
