@@ -243,7 +243,7 @@ fn calls_and_skip_choose_what_is_traced() {
         assert!(without["quality"]["notes"].to_string().contains("--calls"));
     }
     let lab = Lab::new();
-    for (flag, name, cause) in [("--skip", "MPI_Sned", "no function"), ("--calls", "cuda", "no API")] {
+    for (flag, name, cause) in [("--skip", "MPI_Sned", "no function"), ("--calls", "hip", "no API")] {
         let refused = lab.run(Cmd::weft(["record", flag, name, "--", "true"]));
         assert!(refused.code != 0 && refused.stderr.contains(cause), "{refused}");
     }

@@ -27,7 +27,10 @@ pub(super) fn section(page: &mut Page, report: &Report) {
         );
         page.figure(&strips(&devices, report.duration_ns), &caption);
     }
-    page.top_rows(crate::devices::devices(report), "devices");
+    // With more, a few rows would say less than the strips and the sums above.
+    if report.devices.len() <= MAX_STRIPS {
+        page.top_rows(crate::devices::devices(report), "devices");
+    }
     page.top_rows(crate::devices::collectives(report), "collectives");
     let time = |row: &CommandRow| row.device_ns.unwrap_or(0);
     let groups = grouped(&report.device_commands, |row| (&row.name, &row.kind, &row.timing), time);
