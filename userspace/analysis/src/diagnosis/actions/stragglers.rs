@@ -31,6 +31,14 @@ impl Evidence<'_> {
         (late.contains(&process) || self.worker(process).is_none()) && cost.1 != Activity::Unknown
     }
 
+    /// A loader process that is the main cause works ahead and sets the pace, so it must gain all that was waited.
+    fn charge_loader(&self, cuts: &mut [Cost], waited_ns: f64) {
+        let is_loader = |cut: &&mut Cost| self.worker(self.definitions.process_of(cut.0)).is_none();
+        if let Some(cut) = cuts.iter_mut().max_by(|a, b| a.2.total_cmp(&b.2)).filter(is_loader) {
+            cut.2 = cut.2.max(waited_ns.min(self.work.on(cut.0, cut.1)));
+        }
+    }
+
     /// The proposal for the `late` ranks, which cause the properties of the kinds `waits`.
     fn hurry(
         &self,
@@ -49,7 +57,9 @@ impl Evidence<'_> {
             units::sentence_about(&who_all(late, self.definitions)),
             cause.text
         );
-        let mut proposal = Proposal::new("straggler", text, waited().flat_map(|it| own(&it.cuts)).collect());
+        let mut cuts = Vec::from_iter(waited().flat_map(|it| own(&it.cuts)));
+        self.charge_loader(&mut cuts, waited().map(|it| it.most_for_a_thread() as f64).sum());
+        let mut proposal = Proposal::new("straggler", text, cuts);
         // A system call says less than the function that makes it.
         proposal = if cause.kind == "compute" || cause.path.is_empty() {
             proposal.at_cause(&cause)
