@@ -140,3 +140,42 @@ fn a_large_job_keeps_every_message_and_a_cut_keeps_its_own() {
         }
     }
 }
+
+/// The lines of the archive's definitions of one kind.
+fn definitions(lab: &Lab, folder: &Path, kind: &str) -> Vec<String> {
+    let all = lab.run(Cmd::new("otf2-print").arg("-G").arg(folder.join("traces.otf2"))).ok().stdout;
+    all.lines().filter(|line| line.split(' ').next() == Some(kind)).map(String::from).collect()
+}
+
+#[test]
+fn scalasca_gets_its_source_file_and_no_devices() {
+    let lab = Lab::new();
+    for (flags, devices) in [(&[][..], 2), (&["--no-devices"], 0)] {
+        let archive = export(&lab, &[scene()], "otf2", flags);
+        validated(&lab, &archive);
+        let locations = definitions(&lab, &archive, "LOCATION");
+        assert_eq!(locations.iter().filter(|it| !it.contains("CPU_THREAD")).count(), devices);
+        let regions = definitions(&lab, &archive, "REGION");
+        assert!(regions.iter().any(|it| it.contains("Paradigm: MPI")));
+        assert!(
+            regions.iter().all(|it| it.contains("Paradigm: MPI") == it.contains("File: \"MPI\"")),
+            "{regions:#?}"
+        );
+    }
+}
+
+#[test]
+fn a_launcher_has_no_location_and_another_program_keeps_its_own() {
+    let (lab, mut b) = (Lab::new(), Builder::default());
+    let [launcher, other] = ["mpirun", "mesher"].map(|name| b.process(name, None));
+    let parent = b.process_of(launcher).0;
+    let process: ProcessId =
+        b.define(|id| schema::Process { id, host: 1, pid: 7, parent, rank: Some(0), ..Default::default() });
+    let rank = b.define(|id| schema::Thread { id, process: process.0, tid: 7, ..Default::default() });
+    let function = b.function(Api::Opencl, "clGetPlatformIDs", Role::Other);
+    [launcher, other, rank]
+        .into_iter()
+        .for_each(|thread| b.call(thread, function, FrameId::NONE, 10..20, &[]));
+    let groups = definitions(&lab, &export(&lab, &[b], "otf2", &[]), "LOCATION_GROUP");
+    assert!(groups.len() == 2 && groups[0].contains("rank 0") && groups[1].contains("mesher"), "{groups:#?}");
+}

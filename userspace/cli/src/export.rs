@@ -30,6 +30,9 @@ pub struct Args {
     /// The file (- for standard output), or for otf2 and parquet the folder. It replaces only an earlier export of this format
     #[arg(short, long, value_name = "OUT")]
     output: PathBuf,
+    /// With otf2, leave out device commands, whose locations Scalasca refuses
+    #[arg(long)]
+    no_devices: bool,
 }
 
 #[derive(Clone, Copy, clap::ValueEnum)]
@@ -50,11 +53,16 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
             "an export is binary, and standard output is a terminal.\nGive -o a file, or use a pipe."
         );
     }
+    anyhow::ensure!(
+        !args.no_devices || matches!(args.format, Format::Otf2),
+        "--no-devices is only for OTF2.\nAdd --format otf2, or leave it out."
+    );
     let (trace, path) = (args.input.open()?, &args.output);
+    let write_otf2 = if args.no_devices { otf2::write_without_devices } else { otf2::write };
     let written = progress::shown(|| match args.format {
         Format::Perfetto => destination::file(path, perfetto::is_export, |out| perfetto::write(&trace, out)),
         Format::Pprof => destination::file(path, pprof::is_export, |out| pprof::write(&trace, out)),
-        Format::Otf2 => destination::folder(path, "otf2", |folder| otf2::write(&trace, folder)),
+        Format::Otf2 => destination::folder(path, "otf2", |folder| write_otf2(&trace, folder)),
         Format::Parquet => destination::folder(path, "parquet", |folder| parquet::write(&trace, folder)),
     })?;
     warn(&trace, &written);

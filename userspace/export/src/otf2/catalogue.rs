@@ -53,7 +53,8 @@ pub(super) enum Region {
     Polls(FunctionId),
     Work(FrameId),
     Task(FrameId),
-    Command(CommandKind, NameId),
+    /// With the API that enqueued it.
+    Command(CommandKind, NameId, Api),
 }
 
 #[derive(Clone, Copy)]
@@ -75,7 +76,7 @@ pub(super) struct Comm {
 }
 
 pub(super) struct Catalogue<'a> {
-    definitions: &'a Definitions,
+    pub definitions: &'a Definitions,
     pub span: (Nanos, Nanos),
     /// Each with its number of events.
     pub locations: Vec<(Location, u64)>,
@@ -202,21 +203,23 @@ impl<'a> Catalogue<'a> {
             let (name, role, paradigm, frame) = match region {
                 Region::Call(id) => {
                     let function = &definitions.functions[id];
-                    (function.name.clone(), role_of(function), paradigm_of(function), FrameId::NONE)
+                    (function.name.clone(), role_of(function), paradigm_of(function.api()), FrameId::NONE)
                 }
                 Region::Polls(id) => {
                     let function = &definitions.functions[id];
-                    (labels::polls(function), role::ARTIFICIAL, paradigm_of(function), FrameId::NONE)
+                    (labels::polls(function), role::ARTIFICIAL, paradigm_of(function.api()), FrameId::NONE)
                 }
                 Region::Work(body) => (definitions.frame_name(body), role::PARALLEL, paradigm::OPENMP, body),
                 Region::Task(body) => (definitions.frame_name(body), role::TASK, paradigm::OPENMP, body),
-                Region::Command(kind, name) => {
+                Region::Command(kind, name, api) => {
                     let role = if kind == CommandKind::Kernel { role::FUNCTION } else { role::DATA_TRANSFER };
-                    (labels::command(definitions, kind, name).into(), role, paradigm::OPENCL, FrameId::NONE)
+                    (labels::command(definitions, kind, name).into(), role, paradigm_of(api), FrameId::NONE)
                 }
             };
             let source = definitions.frames[frame].locations.first().cloned().unwrap_or_default();
-            let [name, about, file] = [out.string(&name)?, out.string("")?, out.string(&source.file)?];
+            // Scalasca knows an MPI call by this.
+            let file = if paradigm == paradigm::MPI { "MPI" } else { &source.file };
+            let [name, about, file] = [out.string(&name)?, out.string("")?, out.string(file)?];
             out.globals.WriteRegion(
                 id,
                 name,
@@ -287,8 +290,8 @@ impl Definer<'_, '_> {
     }
 }
 
-fn paradigm_of(function: &Function) -> u8 {
-    match function.api() {
+fn paradigm_of(api: Api) -> u8 {
+    match api {
         Api::Mpi | Api::Gloo => paradigm::MPI,
         Api::Openmp => paradigm::OPENMP,
         Api::Opencl => paradigm::OPENCL,

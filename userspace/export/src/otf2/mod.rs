@@ -24,8 +24,21 @@ const OPEN_LOCATIONS: usize = 128;
 
 /// Writes the selected part of `trace` into the empty folder `folder`.
 pub fn write(trace: &Trace, folder: &Path) -> Result<Written, Error> {
+    write_surveyed(trace, folder, Survey::of)
+}
+
+/// The same with no locations for devices, which Scalasca refuses.
+pub fn write_without_devices(trace: &Trace, folder: &Path) -> Result<Written, Error> {
+    write_surveyed(trace, folder, |trace| {
+        let mut survey = Survey::of(trace);
+        (survey.commands, survey.untimed) = Default::default();
+        survey
+    })
+}
+
+fn write_surveyed(trace: &Trace, folder: &Path, survey: fn(&Trace) -> Survey) -> Result<Written, Error> {
     let library = Library::load(library::NAMES)?;
-    let mut survey = Survey::of(trace);
+    let mut survey = survey(trace);
     if survey.processes.is_empty() {
         return Err(Error::NoCalls);
     }
@@ -74,7 +87,8 @@ fn write_devices(archive: &Archive, catalogue: &mut Catalogue, survey: &mut Surv
                     overlapping.push(command);
                     continue;
                 }
-                let region = catalogue.region(catalogue::Region::Command(command.kind, command.name));
+                let api = catalogue.definitions.functions[command.function].api();
+                let region = catalogue.region(catalogue::Region::Command(command.kind, command.name, api));
                 events.Enter(command.start, region)?;
                 events.Leave(command.end, region)?;
                 catalogue.span.0 = catalogue.span.0.min(command.start);

@@ -15,11 +15,13 @@ pub(super) struct Run {
     pub end: Nanos,
     pub kind: CommandKind,
     pub name: NameId,
+    /// The function that enqueued it.
+    pub function: FunctionId,
 }
 
 #[derive(Default)]
 pub(super) struct Survey {
-    /// The processes that made calls, ranks first and in order, each with those of its threads that did.
+    /// The processes that made calls and are no launchers, ranks first and in order, each with those of its threads that did.
     pub processes: Vec<(ProcessId, Vec<ThreadId>)>,
     /// The threads of each distinct team, its master first.
     pub teams: Vec<Vec<ThreadId>>,
@@ -75,8 +77,9 @@ impl Survey {
             });
             survey.instances.insert(instance, place);
         }
-        let mut processes = BTreeMap::<_, Vec<_>>::new();
-        for (id, thread) in definitions.threads.iter().filter(|(id, _)| called[id.index()]) {
+        let (mut processes, launchers) = (BTreeMap::<_, Vec<_>>::new(), survey.launchers(definitions));
+        let is_kept = |id: ThreadId| called[id.index()] && !launchers.contains(&definitions.process_of(id));
+        for (id, thread) in definitions.threads.iter().filter(|(id, _)| is_kept(*id)) {
             let process = &definitions.processes[thread.process_id()];
             let threads = processes
                 .entry((process.rank.is_none(), &process.job, process.rank, thread.process_id()))
@@ -85,6 +88,21 @@ impl Survey {
         }
         survey.processes = processes.into_iter().map(|((.., process), threads)| (process, threads)).collect();
         survey
+    }
+
+    /// The ancestors of ranks that do no parallel work. `mpirun` calls OpenCL only to list the devices.
+    fn launchers(&self, definitions: &Definitions) -> FxHashSet<ProcessId> {
+        let (processes, mut ancestors) = (&definitions.processes, FxHashSet::default());
+        for (_, rank) in processes.iter().filter(|(_, process)| process.rank.is_some()) {
+            let mut parent = ProcessId(rank.parent);
+            while parent.is_some() && processes[parent].rank.is_none() && ancestors.insert(parent) {
+                parent = ProcessId(processes[parent].parent);
+            }
+        }
+        let with_commands = self.commands.keys().map(|&queue| definitions.queues[queue].process_id());
+        let with_teams = self.instances.keys().map(|(process, _)| *process);
+        with_commands.chain(with_teams).for_each(|process| _ = ancestors.remove(&process));
+        ancestors
     }
 }
 
@@ -106,7 +124,8 @@ impl Observer for Survey {
     fn command(&mut self, command: &Command, _: &Definitions) {
         match command.run.filter(|run| run.timing != Timing::Bound) {
             Some(run) => {
-                let run = Run { start: run.start, end: run.end, kind: command.kind, name: command.name };
+                let (kind, name, function) = (command.kind, command.name, command.origin.function);
+                let run = Run { start: run.start, end: run.end, kind, name, function };
                 self.commands.entry(command.queue).or_default().push(run);
             }
             None => self.untimed += 1,
