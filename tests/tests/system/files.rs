@@ -151,12 +151,13 @@ fn renamed_and_copied_files_have_their_bytes_and_names_stay_text() {
 #[test]
 fn a_page_fault_that_sleeps_is_a_page_fault() {
     let lab = Lab::new();
-    let report = lab.record_with(&[], program("mapped").arg(target_dir().join("mapped.dat"))).report();
+    let run = lab.record_with(&[], program("mapped").arg(target_dir().join("mapped.dat")));
+    let (report, slept) = (run.report(), run.output().fact("slept").float("slept"));
     let faults = report.rows("file_calls").iter().find(|row| row["call"] == "page fault").unwrap();
     assert_at(&faults["site"], SOURCE, "major faults");
-    assert!((256..=600).contains(&faults.int("count")), "{faults}");
+    assert_close("the faults", faults.float("count"), slept, 0.05);
     assert!(faults.text("file").ends_with("/mapped.dat"), "{faults}");
-    assert!(file(&report, "/mapped.dat").int("major_faults") >= 256);
+    assert_close("the file's", file(&report, "/mapped.dat").float("major_faults"), slept, 0.05);
 }
 
 #[test]

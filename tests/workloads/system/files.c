@@ -4,6 +4,7 @@
 #include <sched.h>
 #include <signal.h>
 #include <sys/mman.h>
+#include <sys/resource.h>
 #include <sys/sendfile.h>
 #include <sys/stat.h>
 
@@ -40,18 +41,33 @@ static void use_odd_files(void) {
     REQUIRE(copy_file_range(first, &(off_t){0}, copy, NULL, 5, 0) == 5);
 }
 
+static long sleeps(void) {
+    struct rusage usage;
+    REQUIRE(getrusage(RUSAGE_SELF, &usage) == 0);
+    return usage.ru_nvcsw;
+}
+
 static KEEP void touch_evicted(const char *path) {
     static char page[PAGE];
     int file = create(path);
     for (int i = 0; i < PAGES; i++) {
         REQUIRE(write(file, page, PAGE) == PAGE);
     }
-    REQUIRE(fsync(file) == 0 && posix_fadvise(file, 0, 0, POSIX_FADV_DONTNEED) == 0);
+    REQUIRE(fsync(file) == 0);
     volatile char *mapped = mmap(NULL, (size_t)PAGES * PAGE, PROT_READ, MAP_SHARED, file, 0);
     REQUIRE(mapped != MAP_FAILED && madvise((void *)mapped, (size_t)PAGES * PAGE, MADV_RANDOM) == 0);
-    for (long i = 0; i < PAGES; i++) {
-        REQUIRE(mapped[i * PAGE] == 0); // major faults
+    // A virtual disk can answer before the thread has gone to sleep, so it may take several passes.
+    long slept = 0;
+    while (slept < PAGES / 2) {
+        REQUIRE(madvise((void *)mapped, (size_t)PAGES * PAGE, MADV_DONTNEED) == 0);
+        REQUIRE(posix_fadvise(file, 0, 0, POSIX_FADV_DONTNEED) == 0);
+        slept -= sleeps();
+        for (long i = 0; i < PAGES; i++) {
+            REQUIRE(mapped[i * PAGE] == 0); // major faults
+        }
+        slept += sleeps();
     }
+    SAY("\"slept\": %ld", slept);
     unlink(path);
 }
 
