@@ -46,11 +46,10 @@ fn unmet(readelf: &str) -> Vec<&str> {
 
 /// Checks the binary, and the library that it unpacks into programs.
 pub fn needs_only_old_glibc(weft: &Path) -> Result<()> {
-    let plan = tempfile::NamedTempFile::new()?;
-    fs::write(&plan, "version = 1\n")?;
+    let scratch = tempfile::tempdir()?;
     let mut ask = command(weft);
-    ask.args(["run", "--plan"])
-        .arg(plan.path())
+    ask.args(["record", "-o"])
+        .arg(scratch.path().join("run.weft"))
         .args(["--", "printenv", "LD_PRELOAD"])
         .env_remove("LD_PRELOAD");
     let libraries = shell::read(&mut ask)?;
