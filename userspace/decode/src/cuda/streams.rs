@@ -111,6 +111,12 @@ impl Streams {
         Some(queues.filter_map(|(_, queue)| queue.before(time).next()).collect())
     }
 
+    /// Of all streams' commands that were enqueued by `enqueued` and had ended by `ended`, the last to end.
+    fn last_to_end(&self, enqueued: Nanos, ended: Nanos) -> Option<Recent> {
+        let last_of = |queue: &Queue| queue.before(enqueued).find(|command| command.end <= ended);
+        self.queues.values().filter_map(last_of).max_by_key(|command| command.end)
+    }
+
     /// A stream is made to wait.
     pub fn hold(&mut self, hold: Option<(u32, Awaited)>) {
         match hold.and_then(|(stream, awaited)| Some((stream, self.commands_of(awaited, Nanos::MAX)?))) {
@@ -129,8 +135,7 @@ impl Streams {
         let last_of_each =
             || self.queues.values().filter_map(|queue| queue.before(call.entry).next()).collect();
         let inferred = || {
-            let ended = |queue: &Queue| queue.before(call.entry).find(|command| command.end <= call.exit);
-            let last = self.queues.values().filter_map(ended).max_by_key(|command| command.end);
+            let last = self.last_to_end(call.entry, call.exit);
             Vec::from_iter(last.filter(|command| command.end > call.entry + PROMPT_NS))
         };
         let commands = match call.op {
@@ -144,15 +149,13 @@ impl Streams {
 
     /// The command of another stream that `command` seems to have been held for, since it was `ready`.
     fn inferred_hold(&self, command: &Command, entry: Nanos, ready: Nanos) -> Option<CommandId> {
-        let ended = |queue: &Queue| queue.before(entry).find(|other| other.end <= command.start);
-        let last = self.queues.values().filter_map(ended).max_by_key(|other| other.end)?;
+        let last = self.last_to_end(entry, command.start)?;
         (last.end > ready + PROMPT_NS && command.start - last.end < PROMPT_NS).then_some(last.id)
     }
 
     /// The command of another stream that a graph's `node` seems to have followed. No record has a graph's edges.
     fn inferred_edge(&self, node: &Command, ready: Nanos) -> Option<CommandId> {
-        let ended = |queue: &Queue| queue.before(Nanos::MAX).find(|other| other.end <= node.start);
-        let last = self.queues.values().filter_map(ended).max_by_key(|other| other.end)?;
+        let last = self.last_to_end(Nanos::MAX, node.start)?;
         (last.end > ready && last.id != self.last_command).then_some(last.id)
     }
 

@@ -67,7 +67,7 @@ impl CostAccount for Budget {
     }
 
     fn count_syscall(&mut self, thread: &Thread, uses_file: bool) {
-        let is_tight = self.machine_share() != self.share;
+        let is_tight = self.is_tight();
         if let Some(ledger) = &mut self.ledger {
             ledger.count_syscall(thread.about.tid, uses_file);
             // Files that have no names are not worth a longer advance.
@@ -108,8 +108,13 @@ impl Budget {
         }
     }
 
+    /// Whether the machine's account has only [`ANONYMOUS_SHARE`].
+    fn is_tight(&self) -> bool {
+        self.is_anonymous && self.load.is_busy
+    }
+
     fn machine_share(&self) -> f64 {
-        if self.is_anonymous && self.load.is_busy { ANONYMOUS_SHARE } else { self.share }
+        if self.is_tight() { ANONYMOUS_SHARE } else { self.share }
     }
 
     /// Says whether there is a process whose details are read. Its system calls return at once.
