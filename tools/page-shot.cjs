@@ -2,37 +2,45 @@
 // @ts-check
 // Usage: page-shot PAGE.html OUT.png [SCRIPT]
 //
-// Opens PAGE in headless Chromium and saves a screenshot of all of it. SCRIPT is
-// JavaScript to run in the page first, and what it returns is printed as JSON.
-// Exits 1 on errors or if the page asks for any other file, 2 on bad usage.
+// Opens PAGE from its file in headless Chromium and saves a screenshot of all of it.
+// SCRIPT is JavaScript that runs here first, and what it returns is printed as JSON.
+// It drives the page as a user would, through `user`: see user.cjs.
+// Exits 1 if the page logs an error or asks for any other file, 2 on bad usage.
 // Needs Node 20 and `chromium` on PATH.
 'use strict';
-const fs = require('node:fs');
+const { pathToFileURL } = require('node:url');
 const { withPage } = require('./chromium.cjs');
+const { userOf } = require('./user.cjs');
 
-const [WIDTH, MAX_HEIGHT] = [1200, 8000];
-const LOAD = `while (document.readyState !== 'complete') await new Promise((r) => setTimeout(r, 50));`;
+const [WIDTH, HEIGHT, MAX_HEIGHT] = [1400, 900, 8000];
+// A page with a script says when that has set it up.
+const LOAD = `const isReady = () => location.protocol === 'file:' && document.readyState === 'complete'
+    && (document.scripts.length === 0 || 'ready' in document.documentElement.dataset);
+  return isReady() || new Promise((done) => setTimeout(() => done(false), 20));`;
 
 /** @param {string} file @param {string} out @param {string} script */
 async function main(file, out, script) {
-  const html = fs.readFileSync(file);
+  const url = pathToFileURL(file).href;
   /** @type {string[]} */
-  const others = [];
-  /** @type {import('./chromium.cjs').Handler} */
-  const handle = (name, response) => {
-    if (name === '/page.html') return response.setHeader('Content-Type', 'text/html').end(html);
-    if (name !== '/favicon.ico') others.push(name);
-    response.writeHead(404).end();
-  };
-  await withPage(handle, async (page) => {
-    await page.resize(WIDTH, 800);
-    await page.open('/page.html');
-    await page.run(LOAD);
-    console.log(JSON.stringify((await page.run(script)) ?? null));
+  const faults = [];
+  /** @param {import('./chromium.cjs').Page} page */
+  const use = async (page) => {
+    page.on('Runtime.exceptionThrown', ({ exceptionDetails: it }) => faults.push(it.exception?.description ?? it.text));
+    page.on('Runtime.consoleAPICalled', ({ args }) => faults.push(`it logged ${JSON.stringify(args)}`));
+    page.on('Log.entryAdded', ({ entry }) => faults.push(entry.text));
+    page.on('Network.requestWillBeSent', ({ request }) => request.url === url || faults.push(`it asked for ${request.url}`));
+    for (const domain of ['Runtime', 'Log', 'Network']) await page.send(`${domain}.enable`, {});
+    await page.resize(WIDTH, HEIGHT);
+    await page.send('Page.navigate', { url });
+    while (faults.length === 0 && !(await page.run(LOAD)));
+    if (faults.length > 0) return;
+    const user = userOf(page);
+    console.log(JSON.stringify((await new Function('user', 'require', `return (async () => {${script}\n})();`)(user, require)) ?? null));
     await page.resize(WIDTH, Math.min(await page.run('return document.documentElement.scrollHeight;'), MAX_HEIGHT));
-    await page.screenshot(out);
-  });
-  if (others.length > 0) throw new Error(`the page asked for ${others.join(', ')}`);
+    await user.screenshot(out);
+  };
+  await withPage((_, response) => response.writeHead(404).end(), use);
+  if (faults.length > 0) throw new Error(faults.join('\n'));
 }
 
 const [file, out, script = '', ...extra] = process.argv.slice(2);

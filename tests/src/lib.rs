@@ -3,6 +3,7 @@
 //! It reports every failure by panicking, with the command and what that printed.
 
 mod account;
+pub mod browser;
 mod cluster;
 mod command;
 mod gpu;

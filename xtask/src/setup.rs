@@ -27,8 +27,9 @@ const BUILD: &str = "build-essential clang libelf-dev pkg-config zlib1g-dev";
 const DEMO: &str = "libopenmpi-dev openmpi-bin ocl-icd-opencl-dev opencl-headers pocl-opencl-icd";
 const COMPILERS: &str = "gfortran libmpich-dev libomp-dev mpich";
 const PROGRAMS: &str = "clpeak gromacs hpcc lammps lammps-examples libjemalloc2 python3-mpi4py";
-const TEST_TOOLS: &str = "chromium fonts-dejavu-core graphviz iproute2 libcap2-bin libotf2-trace-dev munge \
-    musl-dev nodejs otf2-tools python3-pip python3-venv slurm-client slurmctld slurmd strace sudo tmux xz-utils";
+const BROWSER: &str = "chromium fonts-dejavu-core iproute2 nodejs python3-pip";
+const TEST_TOOLS: &str = "graphviz libcap2-bin libotf2-trace-dev munge musl-dev otf2-tools python3-venv \
+    slurm-client slurmctld slurmd strace sudo tmux xz-utils";
 const LINTERS: &str = "clang-format clang-tidy git nodejs npm python3-pip python3-venv";
 const PEERS: &str = "eztrace liblttng-ust-dev linux-perf lttng-tools";
 
@@ -41,9 +42,9 @@ impl Need {
         let groups: &[&str] = match self {
             Self::Build => &[BUILD],
             Self::Demo => &[BUILD, DEMO],
-            Self::Test => &[BUILD, DEMO, COMPILERS, PROGRAMS, TEST_TOOLS, "eztrace"],
+            Self::Test => &[BUILD, DEMO, COMPILERS, PROGRAMS, BROWSER, TEST_TOOLS, "eztrace"],
             Self::Lint => &[BUILD, DEMO, COMPILERS, LINTERS, "liblttng-ust-dev"],
-            Self::Bench => &[BUILD, DEMO, COMPILERS, PROGRAMS, PEERS],
+            Self::Bench => &[BUILD, DEMO, COMPILERS, PROGRAMS, PEERS, BROWSER],
         };
         groups.iter().flat_map(|group| group.split_whitespace())
     }

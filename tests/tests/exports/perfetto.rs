@@ -1,10 +1,11 @@
 //! Hand-written traces in Perfetto's own trace processor, to the nanosecond.
 
 use weft_proto::*;
-use weft_tests::{Lab, perfetto_query};
+use weft_tests::browser::{fetch_perfetto, open_in_perfetto};
+use weft_tests::{Fields, Lab, perfetto_query};
 
 use crate::scene::scene;
-use crate::{export, lines};
+use crate::{export, lines, save};
 
 const ARROWS: &str = "select a.name, a.ts, b.name, b.ts from flow
     join slice a on a.id = slice_out join slice b on b.id = slice_in order by a.ts";
@@ -22,7 +23,7 @@ fn arguments(times: &str) -> String {
     format!(
         "select s.name, (select group_concat(substr(key, 7) || '=' || display_value, ' ')
            from (select * from args where arg_set_id = s.arg_set_id and key glob 'debug.*' order by key))
-         from slice s where ts in ({times}) order by ts, s.name"
+         from slice s where ts in ({times}) and category not glob 'summary:*' order by ts, s.name"
     )
 }
 
@@ -230,4 +231,24 @@ fn the_critical_path_follows_the_late_sender() {
         "select s.name, ts, dur from slice s join track t on t.id = track_id where t.name = 'critical path'";
     let [path] = perfetto_query(&export(&lab, &[b], "perfetto", &[]), [query]).map(lines);
     assert_eq!(path, ["rank 0 app 0 700", "rank 1 app 700 300"]);
+}
+
+#[test]
+fn the_real_ui_opens_on_a_summary_row_for_each_rank_above_the_processes() {
+    let lab = Lab::new();
+    lab.run(fetch_perfetto()).ok();
+    // With more processes than this, the UI would put a group that sorts after their names below them.
+    let shown =
+        lab.run(open_in_perfetto(&save(&lab, &[crate::html::job(60)]), &lab.path("ui.png"))).ok().json();
+    assert_eq!(
+        shown["groups"].as_array().unwrap().iter().find(|group| group[1] == true).unwrap()[0],
+        "Summary"
+    );
+    let place = |start: &str| {
+        shown.rows("groups").iter().position(|group| group[0].as_str().unwrap().starts_with(start))
+    };
+    assert!(place("Summary") < place("rank "), "{shown}");
+    let rows = (0..60).flat_map(|rank| [format!("rank {rank}"), format!("rank {rank}, device 0")]);
+    assert_eq!(shown.rows("rows")[..121], Vec::from_iter(rows.chain(["critical path".into()])));
+    assert_eq!([shown["slices"].int("mpi"), shown["slices"].int("summary: waiting")], [240, 118]);
 }

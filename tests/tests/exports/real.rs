@@ -11,7 +11,7 @@ use crate::parquet::duckdb;
 
 /// Asserts that Perfetto has the report's counts and durations, and an arrow for each message and command.
 fn assert_timeline(recording: &Recording, report: &Report) {
-    let [calls, commands, arrows] = perfetto_query(
+    let [calls, commands, arrows, waits] = perfetto_query(
         &recording.export("perfetto"),
         [
             "select case category when 'polls' then 'mpi'
@@ -25,6 +25,8 @@ fn assert_timeline(recording: &Recording, report: &Report) {
             "select extract_arg(arg_set_id, 'debug.kind'), count(*), sum(dur) from slice
              where category = 'device' group by 1 order by 1",
             "select count(*) from flow",
+            "select name, sum(dur) from slice where category = 'summary: waiting' and name not glob 'omp_*'
+               and name not glob '*_wait' and name != 'lock_contention' group by 1 order by 1",
         ],
     );
     let call = |row: &serde_json::Value| {
@@ -58,6 +60,15 @@ fn assert_timeline(recording: &Recording, report: &Report) {
     );
     let sources = report.messages().values().chain(kinds.values()).map(|(count, _)| count).sum::<u64>();
     assert_eq!(lines(arrows), [sources.to_string()]);
+
+    let mut in_mpi = BTreeMap::<_, u64>::new();
+    for wait in report.rows("waits").iter().filter(|wait| wait.text("call").starts_with("MPI_")) {
+        *in_mpi.entry(wait.text("kind")).or_default() += wait.int("total_ns");
+    }
+    for (kind, ns) in in_mpi.into_iter().filter(|(_, ns)| *ns > 1_000_000) {
+        let shown = waits.iter().find(|row| row[0] == kind).map_or(0.0, |row| row[1].parse().unwrap());
+        weft_tests::assert_close(kind, shown, ns as f64, 0.02);
+    }
 }
 
 /// Asserts that the totals over the tables in `folder` are the report's.

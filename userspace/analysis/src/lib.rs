@@ -13,6 +13,7 @@ mod pipeline;
 pub mod projection;
 pub mod replay;
 pub mod source;
+pub mod states;
 mod store;
 mod stored;
 pub mod summary;

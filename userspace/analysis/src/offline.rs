@@ -15,7 +15,7 @@ use crate::diagnosis::naming::{Namer, Sense};
 use crate::diagnosis::work::Work;
 use crate::digest::{Digests, Rejection};
 use crate::parallel::joined;
-use crate::pipeline::{self, Matched};
+use crate::pipeline::{self, Goal, Matched};
 use crate::replay::{Ends, PathSegment, Recording, WhatIf};
 use crate::summary::{CriticalPath, Ending, Report};
 use crate::{Error, Rules, stored};
@@ -53,7 +53,7 @@ pub(crate) fn with_sources<T>(
     take: impl FnOnce(&Sources, &Recording) -> Result<T, Error>,
 ) -> Result<T, Error> {
     let Matched { ref sums, ref delays, ref unmatched, timelines, log } =
-        pipeline::run(trace, digests, None)?;
+        pipeline::run(trace, digests, Goal::Diagnosis)?;
     let (work, definitions, span) = (&Work::of(&timelines), trace.definitions(), trace.span());
     let sources = Sources { sums, delays, work, unmatched, definitions, span, trace: Some(trace) };
     take(&sources, &Recording::new(log, timelines, &sources.jobs(), trace)?)
@@ -161,7 +161,8 @@ impl<'a> Recording<'a> {
     /// The same, and shows `on_message` every message.
     pub fn with_messages(trace: &'a Trace, mut on_message: impl FnMut(&Message)) -> Result<Self, Error> {
         let digests = Digests::of(trace, false, &mut |_, _| {})?;
-        let Matched { sums, timelines, log, .. } = pipeline::run(trace, digests, Some(&mut on_message))?;
+        let Matched { sums, timelines, log, .. } =
+            pipeline::run(trace, digests, Goal::Replay(&mut on_message, None))?;
         Self::new(log, timelines, &Jobs::of(&sums.usage, trace.span(), trace.definitions()), trace)
     }
 }

@@ -17,6 +17,7 @@ use crate::diagnosis::usage::Usage;
 use crate::digest::{Digests, block_reader};
 use crate::parallel::joined;
 use crate::replay::{Block, BlockReader, BlockWriter, Log};
+use crate::states::{IntervalLog, Recorder};
 use crate::timeline::{Cursors, Step, Timelines};
 
 /// The blocks that are handed over at once. Each handover may wake a thread.
@@ -136,12 +137,19 @@ impl Observer for Messages<'_> {
     }
 }
 
-/// Runs the second step. With `on_message`, which gets every message, only the timelines and the log are complete.
-pub(crate) fn run(
-    trace: &Trace,
-    digests: Digests,
-    on_message: Option<&mut dyn FnMut(&Message)>,
-) -> io::Result<Matched> {
+/// What the second step is run for.
+pub(crate) enum Goal<'a> {
+    Diagnosis,
+    /// Waits are not traced to their causes. The function gets every message, and the log every wait and command.
+    Replay(&'a mut dyn FnMut(&Message), Option<&'a mut IntervalLog>),
+}
+
+/// Runs the second step.
+pub(crate) fn run(trace: &Trace, digests: Digests, goal: Goal) -> io::Result<Matched> {
+    let (on_message, mut intervals) = match goal {
+        Goal::Diagnosis => (None, None),
+        Goal::Replay(on_message, intervals) => (Some(on_message), intervals),
+    };
     let traces_waits = on_message.is_none();
     let (definitions, progress) = (trace.definitions(), trace.progress());
     let (mut sums, timelines, logs) = digests.merge(trace)?;
@@ -157,9 +165,13 @@ pub(crate) fn run(
             let mut tracer = Tracer { usage, tallies, delays, cursors, strands };
             let (mut reader, mut log) = (BlockReader::default(), Log::default());
             for block in filled.into_iter().flatten() {
-                match traces_waits {
-                    true => reader.read(block, &mut log, definitions, &mut tracer),
-                    false => reader.read(block, &mut log, definitions, &mut Ignore),
+                match intervals.as_deref_mut() {
+                    _ if traces_waits => reader.read(block, &mut log, definitions, &mut tracer),
+                    Some(intervals) => {
+                        let mut recorder = Recorder { log: intervals, usage: tracer.usage };
+                        reader.read(block, &mut log, definitions, &mut recorder);
+                    }
+                    None => reader.read(block, &mut log, definitions, &mut Ignore),
                 }
             }
             (tracer.delays, log)

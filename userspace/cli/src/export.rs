@@ -33,6 +33,9 @@ pub struct Args {
     /// With otf2, leave out device commands, whose locations Scalasca refuses
     #[arg(long)]
     no_devices: bool,
+    /// With perfetto, keep every event even if a browser cannot load that many
+    #[arg(long)]
+    full: bool,
 }
 
 #[derive(Clone, Copy, clap::ValueEnum)]
@@ -57,10 +60,17 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
         !args.no_devices || matches!(args.format, Format::Otf2),
         "--no-devices is only for OTF2.\nAdd --format otf2, or leave it out."
     );
+    anyhow::ensure!(
+        !args.full || matches!(args.format, Format::Perfetto),
+        "--full is only for Perfetto, since the other formats always have every event.\nLeave it out."
+    );
     let (trace, path) = (args.input.open()?, &args.output);
     let write_otf2 = if args.no_devices { otf2::write_without_devices } else { otf2::write };
     let written = progress::shown(|| match args.format {
-        Format::Perfetto => destination::file(path, perfetto::is_export, |out| perfetto::write(&trace, out)),
+        Format::Perfetto => destination::file(path, perfetto::is_export, |out| match args.full {
+            true => perfetto::write_full(&trace, out),
+            false => perfetto::write(&trace, out),
+        }),
         Format::Pprof => destination::file(path, pprof::is_export, |out| pprof::write(&trace, out)),
         Format::Otf2 => destination::folder(path, "otf2", |folder| write_otf2(&trace, folder)),
         Format::Parquet => destination::folder(path, "parquet", |folder| parquet::write(&trace, folder)),

@@ -56,6 +56,15 @@ fn parse_ui(url: &str) -> Result<String, String> {
     }
 }
 
+/// What the UI does once it has loaded, encoded for a URL. It would start with the CPUs open, and the summary shut.
+fn startup_commands() -> String {
+    let commands = serde_json::json!([
+        { "id": "dev.perfetto.CollapseTracksByRegex", "args": ["^CPU"] },
+        { "id": "dev.perfetto.ExpandTracksByRegex", "args": [format!("^{}$", weft_export::perfetto::SUMMARY)] },
+    ]);
+    form_urlencoded::byte_serialize(commands.to_string().as_bytes()).collect()
+}
+
 struct Timeline {
     file: File,
     /// Holds a secret, since every user of this machine can reach the port.
@@ -85,9 +94,10 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     let path = format!("/{:032x}/weft.pftrace", u128::from_le_bytes(secret));
     let forwarded = args.ui == PERFETTO_UI && port != PERFETTO_PORT;
     let link = format!(
-        "{}/#!/?url=http://127.0.0.1:{}{path}",
+        "{}/#!/?url=http://127.0.0.1:{}{path}&startupCommands={}",
         args.ui,
-        if forwarded { PERFETTO_PORT } else { port }
+        if forwarded { PERFETTO_PORT } else { port },
+        startup_commands()
     );
     println!("{link}");
     if args.no_browser || forwarded || !start_browser(&link) {
@@ -153,7 +163,8 @@ async fn request_line(stream: &mut TcpStream) -> io::Result<String> {
 /// Answers one request, and says whether it took the whole timeline.
 async fn answer(mut stream: TcpStream, timeline: &Timeline) -> io::Result<bool> {
     let request = timeout(Duration::from_secs(30), request_line(&mut stream)).await??;
-    let words: Vec<_> = request.split(' ').take(2).collect();
+    // A script may ask for all of the link that follows `url=`.
+    let words: Vec<_> = request.split([' ', '&']).take(2).collect();
     let (status, length) = match words[..] {
         ["GET", path] if path == timeline.path => ("200 OK", timeline.file.metadata()?.len()),
         ["OPTIONS", path] if path == timeline.path => ("200 OK", 0),

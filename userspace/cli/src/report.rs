@@ -7,8 +7,11 @@ use std::process::ExitCode;
 use anyhow::{Context, anyhow, bail};
 use weft_analysis::Rules;
 use weft_analysis::graph::Graph;
+use weft_analysis::states::States;
+use weft_analysis::summary::Report;
+use weft_proto::Trace;
 use weft_report::graph::{Detail, svg};
-use weft_report::html::Page;
+use weft_report::html::{Extras, Page};
 use weft_report::text::{self, Screen};
 
 use crate::export::destination;
@@ -51,6 +54,9 @@ pub struct Args {
     /// Show every action, every finding and every row of the text report
     #[arg(long)]
     full: bool,
+    /// Leave the text of source files out of the report, which then only names their lines
+    #[arg(long)]
+    no_source: bool,
 }
 
 fn add_rules(rules: &mut Rules, path: &Path) -> anyhow::Result<()> {
@@ -80,6 +86,20 @@ fn is_report(head: &[u8]) -> bool {
         .any(|start| head.starts_with(start.as_bytes()))
 }
 
+/// The rest of the page stands without the timeline or the graph, so a fault in either is only a note.
+fn page(trace: &Trace, report: &Report, has_source: bool) -> String {
+    let overview = progress::shown(|| States::of(trace, |_| {})?.overview())
+        .inspect_err(|error| eprintln!("weft: the page has no timeline: {error}"))
+        .ok();
+    let graph = progress::shown(|| Graph::of(trace))
+        .inspect_err(|error| eprintln!("weft: the page has no activity graph: {error}"));
+    let graph = graph.ok().filter(|graph| !graph.groups.is_empty()).map(|graph| svg(&graph, Detail::Screen));
+    let mut extras = Extras::default();
+    (extras.overview, extras.activity_graph) = (overview.as_ref(), graph.as_deref());
+    extras.sources = has_source.then(|| trace.definitions());
+    weft_report::html::report_with(report, extras)
+}
+
 pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     let mut rules = Rules::default();
     args.rules.iter().try_for_each(|path| add_rules(&mut rules, path))?;
@@ -96,15 +116,11 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
         .filter(|size| size.ws_col > 0 && destination::is_stdout(&output));
     let written = match format {
         Format::Json => serde_json::to_string_pretty(&report)? + "\n",
-        Format::Html => {
-            // The rest of the page stands without the graph, so a fault there is only a note.
-            let graph = progress::shown(|| Graph::of(&trace))
-                .inspect_err(|error| eprintln!("weft: the page has no activity graph: {error}"));
-            let graph = graph.ok().filter(|graph| !graph.groups.is_empty());
-            weft_report::html::report(&report, graph.map(|graph| svg(&graph, Detail::Screen)).as_deref())
-        }
+        Format::Html => page(&trace, &report, !args.no_source),
         Format::Text => {
-            weft_analysis::source::add_text(&mut report.lines, trace.definitions());
+            if !args.no_source {
+                weft_analysis::source::add_text(&mut report.lines, trace.definitions());
+            }
             let (width, height) =
                 size.map_or((100, 24), |size| (usize::from(size.ws_col).min(120), size.ws_row.into()));
             text::report(&report, Screen { width, height: (!args.full).then_some(height) })

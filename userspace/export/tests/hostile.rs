@@ -163,8 +163,11 @@ fn read_everything(seed: u64, rules: &Rules) -> bool {
         Err(error) => panic!("{error}"),
     }
     let report = weft_analysis::analyse(&trace, rules).unwrap();
-    let html = weft_report::html::report(&report, None);
-    assert!(!html.contains("<script") && !html.contains(['\x1b', '\0', '\u{202e}']));
+    let overview = weft_analysis::states::States::of(&trace, |_| {}).unwrap().overview().unwrap();
+    let mut extras = weft_report::html::Extras::default();
+    extras.overview = Some(&overview);
+    let html = weft_report::html::report_with(&report, extras);
+    assert!(html.matches("<script").count() == 2 && !html.contains(['\x1b', '\0', '\u{202e}']));
     let screen = weft_report::text::Screen { width: 100, height: None };
     assert!(!weft_report::text::report(&report, screen).contains(['\x1b', '\0', '\u{202e}']));
     true

@@ -9,7 +9,7 @@ use weft_analysis::units::{bytes, count, duration, percent};
 use crate::document::Table;
 
 /// Such as `arithmetic: division`.
-fn bound(bound: &Option<String>, instructions: &Option<Instructions>) -> String {
+pub(crate) fn bound(bound: &Option<String>, instructions: &Option<Instructions>) -> String {
     let Some(Instructions { limit: Some(limit), vector_bits, .. }) = instructions else {
         return String::new();
     };
@@ -32,10 +32,14 @@ fn place(row: &LineRow) -> String {
     )
 }
 
-/// The share of all sampled time.
-fn share(ns: u64, report: &Report) -> String {
+/// All sampled time.
+pub(crate) fn sampled_ns(report: &Report) -> u64 {
     let roots = report.call_tree.iter().filter(|node| node.parent.is_none());
-    percent(ns as f64 / roots.fold(0, |sum: u64, node| sum.saturating_add(node.total_ns)).max(ns) as f64)
+    roots.fold(0, |sum, node| sum.saturating_add(node.total_ns))
+}
+
+fn share(ns: u64, report: &Report) -> String {
+    percent(ns as f64 / sampled_ns(report).max(ns) as f64)
 }
 
 pub(crate) fn lines(report: &Report) -> Table {

@@ -6,10 +6,12 @@ mod long_runs;
 pub mod measure;
 mod overhead;
 mod recorder;
+mod ring;
 mod startup;
 mod system;
 mod tracers;
 mod tune;
+mod viewers;
 
 use anyhow::{Result, bail};
 pub use measure::{Bench, Variant};
@@ -33,6 +35,8 @@ const TOPICS: &[Topic] = &[
     ("scale", recorder::scale),
     ("long-runs", long_runs::run),
     ("analysis", analysis::run),
+    ("page", viewers::page),
+    ("perfetto", viewers::perfetto),
     ("advice", advice::run),
     ("sleeps", system::sleeps),
     ("all", system::all),

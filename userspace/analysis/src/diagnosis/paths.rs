@@ -36,12 +36,23 @@ pub(crate) struct Paths<'a> {
     by_stack: FxHashMap<StackId, usize>,
     /// For a stack inside a parallel region, the path of the call that most often started that.
     forks: FxHashMap<StackId, StackId>,
+    /// The same by the region's outlined function, for the stacks that were never sampled.
+    body_forks: FxHashMap<(ModuleId, &'a str), StackId>,
 }
 
 impl<'a> Paths<'a> {
     pub fn new(definitions: &'a Definitions) -> Self {
-        let (by_name, by_step, by_stack, forks) = Default::default();
-        Self { definitions, functions: Vec::new(), nodes: Vec::new(), by_name, by_step, by_stack, forks }
+        let (by_name, by_step, by_stack, forks, body_forks) = Default::default();
+        Self {
+            definitions,
+            functions: Vec::new(),
+            nodes: Vec::new(),
+            by_name,
+            by_step,
+            by_stack,
+            forks,
+            body_forks,
+        }
     }
 
     /// The same, with what `profile` shows of kernels and of regions' callers.
@@ -49,7 +60,9 @@ impl<'a> Paths<'a> {
         let mut forks = Vec::from_iter(&profile.forks);
         forks.sort_unstable_by_key(|&(key, ns)| (ns, key));
         let mut paths =
-            Self { forks: forks.into_iter().map(|(key, _)| *key).collect(), ..Self::new(definitions) };
+            Self { forks: forks.iter().map(|(key, _)| **key).collect(), ..Self::new(definitions) };
+        let by_body = forks.into_iter().filter_map(|(&(stack, fork), _)| Some((paths.body_of(stack)?, fork)));
+        paths.body_forks = by_body.collect();
         paths.find_kernels(profile);
         paths
     }
@@ -127,6 +140,21 @@ impl<'a> Paths<'a> {
             frames.into_iter().rev().fold(caller, |node, frame| self.extend(node, frame))
         });
         joined.unwrap_or_else(|| self.of(stack))
+    }
+
+    /// The innermost node of `stack`. One in a parallel region is continued by the call that usually starts that region.
+    pub fn joined(&mut self, stack: StackId) -> usize {
+        let usual = || self.body_forks.get(&self.body_of(stack)?);
+        match self.forks.get(&stack).or_else(usual) {
+            Some(&fork) => self.continued(stack, fork),
+            None => self.of(stack),
+        }
+    }
+
+    /// The outlined function of the outermost parallel region on `stack`.
+    fn body_of(&self, stack: StackId) -> Option<(ModuleId, &'a str)> {
+        let body = &self.definitions.frames[*self.inside_region(stack)?.last()?];
+        Some((body.module_id(), &body.locations.last()?.function))
     }
 
     /// The innermost node of the `kernel` stack, when that is entered from `node`.

@@ -206,6 +206,10 @@ pub struct Recording<'a> {
 }
 
 impl<'a> Recording<'a> {
+    pub(crate) fn timelines(&self) -> &Timelines {
+        &self.timelines
+    }
+
     pub(crate) fn new(
         mut log: Log,
         timelines: Timelines,

@@ -42,7 +42,20 @@ struct Cursor<'a> {
     blocks: &'a [Extent],
 }
 
-impl Cursor<'_> {
+impl<'a> Cursor<'a> {
+    /// At the start of a timeline, which reads as empty unless it `is_wanted`.
+    fn new(timelines: &'a Timelines, life: &'a Life, is_wanted: bool) -> Self {
+        let mut cursor = Self::default();
+        if life.span.is_some() && is_wanted {
+            let file = &timelines.files[life.file];
+            (cursor.file, cursor.blocks, cursor.first_strand) =
+                (Some(file), &life.blocks, life.strands.start);
+            (cursor.shift, cursor.end) = (Some(&file.shift).filter(|it| !it.is_none()), file.shift.apply(0));
+        }
+        cursor.decode();
+        cursor
+    }
+
     #[inline(always)]
     fn slice(&self) -> Option<(usize, Nanos, Nanos)> {
         (self.tag >= record::LONG_SLICE).then_some((
@@ -129,24 +142,24 @@ impl Cursor<'_> {
     }
 }
 
+impl Timelines {
+    /// Gives `each` all the steps of one thread.
+    #[inline(always)]
+    pub fn steps(&self, thread: ThreadId, mut each: impl FnMut(Step)) {
+        let mut cursor = Cursor::new(self, &self.lives[thread.index()], true);
+        while cursor.due != NEVER {
+            cursor.step(&mut each);
+        }
+    }
+}
+
 /// By thread.
 pub(crate) struct Cursors<'a>(Vec<Cursor<'a>>);
 
 impl<'a> Cursors<'a> {
     /// At the start of each timeline that is `wanted`. The others read as empty.
     pub fn new(timelines: &'a Timelines, wanted: impl Fn(&Life) -> bool) -> Self {
-        let cursor = |life: &'a Life| {
-            let mut cursor = Cursor::default();
-            if life.span.is_some() && wanted(life) {
-                let file = &timelines.files[life.file];
-                (cursor.file, cursor.blocks, cursor.first_strand) =
-                    (Some(file), &life.blocks, life.strands.start);
-                (cursor.shift, cursor.end) =
-                    (Some(&file.shift).filter(|it| !it.is_none()), file.shift.apply(0));
-            }
-            cursor.decode();
-            cursor
-        };
+        let cursor = |life| Cursor::new(timelines, life, wanted(life));
         Self(timelines.lives.iter().map(cursor).collect())
     }
 

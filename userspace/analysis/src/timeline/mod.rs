@@ -43,6 +43,9 @@ impl Strand {
     }
 }
 
+/// A library's function, a path on which it was called, and its time there.
+pub(crate) type CallPath = (FunctionId, StackId, Nanos);
+
 /// One thread's timeline, in the ids and the clock of its file.
 #[derive(Default, Serialize, Deserialize)]
 pub(crate) struct Timeline {
@@ -52,6 +55,7 @@ pub(crate) struct Timeline {
     strands: Vec<Strand>,
     /// The samples in short slices: a strand, a stack and a count.
     pooled: Vec<(u32, StackId, u64)>,
+    calls: Vec<CallPath>,
     blocks: Vec<Extent>,
 }
 
@@ -71,6 +75,7 @@ pub(crate) struct Life {
     pub works: bool,
     /// Its part of [`Timelines::strands`].
     pub strands: Range<usize>,
+    pub calls: Vec<CallPath>,
     file: usize,
     blocks: Vec<Extent>,
 }
@@ -104,6 +109,11 @@ impl Timelines {
             span: timeline.span.map(|(from, to)| (shift.apply(from), shift.apply(to))),
             works: timeline.works,
             strands: first..self.strands.len(),
+            calls: timeline
+                .calls
+                .into_iter()
+                .map(|(function, stack, ns)| (ids.id(function), ids.id(stack), ns))
+                .collect(),
             file,
             blocks: timeline.blocks,
         };

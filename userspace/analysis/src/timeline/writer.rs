@@ -66,6 +66,7 @@ struct Open {
     /// The samples in the next slice.
     samples: Vec<StackId>,
     pooled: FxHashMap<(u32, StackId), u64>,
+    calls: FlatMap<(FunctionId, StackId), Nanos>,
 }
 
 impl Open {
@@ -151,7 +152,8 @@ impl<'a> TimelineWriter<'a> {
         let close = |(thread, open): (u32, Option<Box<Open>>)| {
             let mut open = open?;
             open.end_block(self.store);
-            let Open { mut timeline, pooled, end, .. } = *open;
+            let Open { mut timeline, pooled, calls, end, .. } = *open;
+            timeline.calls = calls.iter().map(|((function, stack), &ns)| (function, stack, ns)).collect();
             (timeline.thread, timeline.span) =
                 (ThreadId(thread), timeline.span.map(|(start, _)| (start, end)));
             timeline.pooled =
@@ -199,6 +201,10 @@ impl Observer for TimelineWriter<'_> {
     #[inline(always)]
     fn call(&mut self, call: &Call, definitions: &Definitions) {
         let function = &definitions.functions[call.origin.function];
+        if call.origin.stack.is_some() && function.api().is_runtime() {
+            let ns = self.open(call.origin.thread).calls.entry((call.origin.function, call.origin.stack));
+            *ns = ns.saturating_add(call.exit - call.origin.time);
+        }
         if may_synchronise(function.role()) {
             let open = self.open(call.origin.thread);
             match open.last_at.filter(|_| call.exit == open.end) {

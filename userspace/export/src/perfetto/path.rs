@@ -1,16 +1,27 @@
-//! The critical path, as one track above the processes. Each slice names the thread that the run waited for.
+//! The critical path, as one track below the summary rows. Each slice names the thread that the run waited for.
 
 use std::io::{self, Write};
 
 use rustc_hash::FxHashMap;
-use weft_analysis::PathSegment;
+use weft_analysis::states::States;
 
 use super::Canvas;
 use super::tracks::Row;
 use crate::labels;
 
-pub(super) fn draw(canvas: &mut Canvas, segments: &[PathSegment], out: &mut impl Write) -> io::Result<()> {
+/// Draws that of a parallel program. It returns a warning if it cannot.
+pub(super) fn draw(
+    canvas: &mut Canvas,
+    states: Option<&States>,
+    out: &mut impl Write,
+) -> io::Result<Option<String>> {
     let (definitions, mut known) = (canvas.definitions, FxHashMap::default());
+    let is_parallel = definitions.functions.iter().any(|(_, function)| function.api().is_runtime());
+    let segments = match states.filter(|_| is_parallel).map(|states| states.recording().critical_path()) {
+        Some(Ok(segments)) => segments,
+        Some(Err(error)) => return Ok(Some(format!("the critical path is left out: {error}"))),
+        None => return Ok(None),
+    };
     for segment in segments.iter().filter(|segment| segment.from < segment.to) {
         let label = *known.entry(segment.thread).or_insert_with(|| {
             let thread = &definitions.threads[segment.thread];
@@ -25,5 +36,5 @@ pub(super) fn draw(canvas: &mut Canvas, segments: &[PathSegment], out: &mut impl
         canvas.packets.slice(track, span, label);
         canvas.packets.drain_batch(out)?;
     }
-    Ok(())
+    Ok(None)
 }

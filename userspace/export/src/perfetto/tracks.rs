@@ -15,6 +15,20 @@ use crate::wire::Wire;
 /// Added to a pid for each host before its own. It exceeds every real pid, and leaves its digits readable.
 const HOST_STRIDE: u64 = 10_000_000;
 
+/// The group at the top. The viewer sorts groups by name among all threads' tracks, whose names start in lower case.
+pub const SUMMARY: &str = "Summary";
+
+// Fields of `TrackDescriptor`.
+const OWN_TRACK: u32 = 9;
+const CHILD_ORDERING: u32 = 11;
+const SIBLING_RANK: u32 = 12;
+const PROCESS_ORDERING: u32 = 19;
+// Their values that order children, and processes, by each one's sibling rank.
+const CHILDREN_BY_RANK: u32 = 3;
+const PROCESSES_BY_RANK: u32 = 1;
+/// The sibling rank after those of all summary rows.
+const AFTER_RANKS: u32 = 1 << 30;
+
 /// A process or thread, as Perfetto knows it.
 #[derive(Clone, Copy)]
 pub(super) struct Task {
@@ -25,6 +39,8 @@ pub(super) struct Task {
 /// A row of the timeline other than a thread's calls.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub(super) enum Row {
+    /// What the reader must know of the summary rows.
+    Notice,
     CriticalPath,
     Recording(HostId),
     HostGaps(HostId),
@@ -41,6 +57,19 @@ pub(super) enum Row {
     QueueBounds(QueueId),
 }
 
+impl Row {
+    /// Its place in the summary group, where the ranks' rows count from 1.
+    fn summary_rank(self) -> Option<u32> {
+        match self {
+            Self::Notice => Some(0),
+            Self::CriticalPath => Some(AFTER_RANKS),
+            Self::HostGaps(host) => Some(AFTER_RANKS + 2 * host.0),
+            Self::Recording(host) => Some(AFTER_RANKS + 2 * host.0 + 1),
+            _ => None,
+        }
+    }
+}
+
 pub(super) struct Tracks {
     /// Each process's last image. An exec keeps the pid, so all the images share that one's tracks.
     last_image: Vec<ProcessId>,
@@ -54,6 +83,9 @@ pub(super) struct Tracks {
     /// Each row's tracks, by when they are free. The viewer merges them, since they have one name.
     rows: FxHashMap<Row, BinaryHeap<Reverse<(Nanos, Track)>>>,
     interrupts: Option<Track>,
+    summary: Option<Track>,
+    /// The place of each process that has a summary row.
+    places: FxHashMap<ProcessId, u32>,
 }
 
 impl Tracks {
@@ -78,6 +110,8 @@ impl Tracks {
             uuids: 0,
             rows: FxHashMap::default(),
             interrupts: None,
+            summary: None,
+            places: FxHashMap::default(),
         }
     }
 
@@ -113,7 +147,19 @@ impl Canvas<'_> {
         let process = &self.definitions.processes[id];
         let (pid, name) =
             (self.tracks.id(process.host_id(), process.pid), labels::process(self.definitions, id));
-        let track = self.describe(|track| track.message(3, |process| process.uint(1, pid).text(6, name)));
+        // After the processes that work come their launchers and helpers, and then the rest of the system.
+        let place = self
+            .tracks
+            .places
+            .get(&id)
+            .copied()
+            .unwrap_or(AFTER_RANKS + u32::from(process.modules.is_empty()));
+        let track = self.describe(|track| {
+            track
+                .uint(SIBLING_RANK, place)
+                .text(2, "process")
+                .message(3, |process| process.uint(1, pid).text(6, name))
+        });
         *self.tracks.processes[id.index()].insert(Task { id: pid, track })
     }
 
@@ -127,8 +173,12 @@ impl Canvas<'_> {
         let pid = self.process(thread.process_id()).id;
         let tid = if thread.tid == process.pid { pid } else { self.tracks.id(process.host_id(), thread.tid) };
         let name = self.thread_name(id);
-        let track =
-            self.describe(|track| track.message(4, |thread| thread.uint(1, pid).uint(2, tid).text(5, name)));
+        let track = self.describe(|track| {
+            track
+                .uint(OWN_TRACK, 1u32)
+                .text(2, "calls")
+                .message(4, |thread| thread.uint(1, pid).uint(2, tid).text(5, name))
+        });
         *self.tracks.threads[id.index()].insert(Task { id: tid, track })
     }
 
@@ -149,8 +199,9 @@ impl Canvas<'_> {
         }
         let (parent, name) = self.place(row);
         let track = self.describe(|track| {
-            if let Some(parent) = parent {
-                track.uint(5, parent.0);
+            track.uint(5, parent.0);
+            if let Some(rank) = row.summary_rank() {
+                track.uint(SIBLING_RANK, rank);
             }
             // The units are a count, and bytes.
             if let Row::Faults(..) | Row::Counter(..) | Row::Resident(_) = row {
@@ -167,34 +218,59 @@ impl Canvas<'_> {
         self.lane(row, (0, 0))
     }
 
-    fn place(&mut self, row: Row) -> (Option<Track>, String) {
+    fn summary(&mut self) -> Track {
+        let known = self.tracks.summary;
+        let track = known.unwrap_or_else(|| {
+            self.describe(|track| track.text(2, SUMMARY).uint(CHILD_ORDERING, CHILDREN_BY_RANK))
+        });
+        *self.tracks.summary.insert(track)
+    }
+
+    /// Has the viewer order the processes as their summary rows are. The track 0 stands for the whole trace.
+    pub fn order_processes(&mut self) {
+        self.packets.packet(|packet| {
+            packet.uint(packet::SEQUENCE_ID, 1u32).message(packet::TRACK_DESCRIPTOR, |root| {
+                root.uint(1, 0u32).uint(PROCESS_ORDERING, PROCESSES_BY_RANK)
+            })
+        });
+    }
+
+    /// A new row of the summary group for `process`, which has `place` others of its kind above it.
+    pub fn summary_row(&mut self, place: u32, process: ProcessId, name: &str) -> Track {
+        self.tracks.places.entry(self.tracks.last_image[process.index()]).or_insert(place);
+        let parent = self.summary();
+        self.describe(|track| track.uint(5, parent.0).uint(SIBLING_RANK, place + 1).text(2, name))
+    }
+
+    /// The parent and the name of `row`.
+    fn place(&mut self, row: Row) -> (Track, String) {
         let definitions = self.definitions;
         let on = |name: &str, host: HostId| match definitions.hosts.bound() {
             ..=2 => name.into(),
             _ => format!("{name} on {}", definitions.hosts[host].name),
         };
         match row {
-            Row::CriticalPath => (None, "critical path".into()),
-            Row::Recording(host) => (None, on("recording", host)),
-            Row::HostGaps(host) => (None, on("not recorded", host)),
-            Row::Gaps(process) => (Some(self.process(process).track), "not recorded".into()),
+            Row::Notice => (self.summary(), "note".into()),
+            Row::CriticalPath => (self.summary(), "critical path".into()),
+            Row::Recording(host) => (self.summary(), on("recording", host)),
+            Row::HostGaps(host) => (self.summary(), on("not recorded", host)),
+            Row::Gaps(process) => (self.process(process).track, "not recorded".into()),
             Row::Interrupts(host, cpu) => {
-                if self.tracks.interrupts.is_none() {
-                    self.tracks.interrupts = Some(self.describe(|track| track.text(2, "interrupts")));
-                }
-                (self.tracks.interrupts, on(&format!("CPU {cpu}"), host))
+                let known = self.tracks.interrupts;
+                let group = known.unwrap_or_else(|| self.describe(|track| track.text(2, "interrupts")));
+                (*self.tracks.interrupts.insert(group), on(&format!("CPU {cpu}"), host))
             }
-            Row::Syscalls(thread) => (Some(self.thread(thread).track), "system calls".into()),
-            Row::Overlaps(thread) => (Some(self.thread(thread).track), "overlapping calls".into()),
-            Row::Faults(process, name) => (Some(self.process(process).track), name.into()),
+            Row::Syscalls(thread) => (self.thread(thread).track, "system calls".into()),
+            Row::Overlaps(thread) => (self.thread(thread).track, "overlapping calls".into()),
+            Row::Faults(process, name) => (self.process(process).track, name.into()),
             Row::Counter(process, name) => {
-                (Some(self.process(process).track), definitions.names[name].text.clone())
+                (self.process(process).track, definitions.names[name].text.clone())
             }
-            Row::Resident(process) => (Some(self.process(process).track), "resident size".into()),
+            Row::Resident(process) => (self.process(process).track, "resident size".into()),
             Row::Queue(queue) | Row::QueueBounds(queue) => {
                 let note = if row == Row::Queue(queue) { "" } else { " (limits only)" };
                 let process = self.process(definitions.queues[queue].process_id());
-                (Some(process.track), labels::queue(definitions, queue) + note)
+                (process.track, labels::queue(definitions, queue) + note)
             }
         }
     }

@@ -3,6 +3,7 @@
 use weft_analysis::summary::{CommandRow, DeviceRow, Report};
 
 use super::chart::{self, WIDTH};
+use super::names::ShortNames;
 use super::tables::grouped;
 use super::{Page, share, sum, who};
 use crate::units;
@@ -10,9 +11,8 @@ use crate::units;
 /// With more devices than this, a strip is the mean of several.
 const MAX_STRIPS: usize = 32;
 const MAX_STEPS: usize = 200;
-const MAX_COMMANDS: usize = 20;
 
-pub(super) fn section(page: &mut Page, report: &Report) {
+pub(super) fn section(page: &mut Page, report: &Report, names: &ShortNames) {
     if report.device_commands.is_empty() {
         return;
     }
@@ -27,10 +27,7 @@ pub(super) fn section(page: &mut Page, report: &Report) {
         );
         page.figure(&strips(&devices, report.duration_ns), &caption);
     }
-    // With more, a few rows would say less than the strips and the sums above.
-    if report.devices.len() <= MAX_STRIPS {
-        page.top_rows(crate::devices::devices(report), "devices");
-    }
+    page.top_rows(crate::devices::devices(report), "devices");
     page.top_rows(crate::devices::collectives(report), "collectives");
     let time = |row: &CommandRow| row.device_ns.unwrap_or(0);
     let groups = grouped(&report.device_commands, |row| (&row.name, &row.kind, &row.timing), time);
@@ -40,7 +37,7 @@ pub(super) fn section(page: &mut Page, report: &Report) {
         let rate = (bytes > 0 && *total > 0 && !bound)
             .then(|| units::bytes((1e9 * share(bytes, *total)) as u64) + "/s");
         [
-            weft_analysis::names::kernel_name(&first.name),
+            names.get(&first.name),
             first.kind.clone(),
             units::count(sum(rows.iter().map(|row| row.count))),
             if timed {
@@ -52,11 +49,11 @@ pub(super) fn section(page: &mut Page, report: &Report) {
             rate.unwrap_or_default(),
         ]
     };
-    page.table(
+    page.rows(
         &["Command", "Kind", ">Count", ">Device time", ">Bytes", ">Rate"],
-        groups.iter().take(MAX_COMMANDS).map(cells),
+        groups.iter().map(cells),
+        "shorter commands",
     );
-    page.rest(groups.len(), MAX_COMMANDS, "shorter commands");
 }
 
 /// The mean of the part of `device`'s activity that falls in `step` of `steps`.

@@ -1,9 +1,9 @@
 //! What cost time, where in the source, and why.
 
-use weft_analysis::names::plain_name;
 use weft_analysis::summary::{Cause, Finding, Report, Site};
 
-use super::chart::{self, Bar};
+use super::evidence::Evidence;
+use super::names::ShortNames;
 use super::{Page, escape, meter, put, share, sum};
 use crate::{advice, units};
 
@@ -12,15 +12,14 @@ const OPEN_FINDINGS: usize = 3;
 const MAX_FINDINGS: usize = 40;
 const MAX_PLACES: usize = 4;
 const MAX_CAUSES: usize = 6;
-const MAX_PATH_ENTRIES: usize = 12;
 
-pub(super) fn section(page: &mut Page, report: &Report) {
+pub(super) fn section(page: &mut Page, report: &Report, evidence: &Evidence) {
     page.section("Findings");
     if report.findings.is_empty() {
         page.paragraph("Nothing in this recording cost enough time to make a finding.");
     }
     for (index, finding) in report.findings.iter().take(MAX_FINDINGS).enumerate() {
-        page.markup(&card(index, finding, report));
+        page.markup(&card(index, finding, report, evidence));
     }
     page.rest(report.findings.len(), MAX_FINDINGS, "smaller findings");
     if !report.findings.is_empty() {
@@ -31,21 +30,12 @@ pub(super) fn section(page: &mut Page, report: &Report) {
     }
 }
 
-/// The place, with its whole path under the pointer.
-fn source(site: &Site) -> String {
-    format!(
-        "<code title=\"{}\">{}</code>",
-        escape(site.file.as_deref().unwrap_or_default()),
-        escape(&site.short())
-    )
-}
-
 /// Each place after the one that it calls.
-pub(super) fn path(places: &[Site]) -> String {
-    Vec::from_iter(places.iter().take(MAX_PLACES).map(source)).join(" ← ")
+pub(super) fn path(places: &[Site], evidence: &Evidence) -> String {
+    Vec::from_iter(places.iter().take(MAX_PLACES).map(|site| evidence.place(site))).join(" ← ")
 }
 
-fn card(index: usize, finding: &Finding, report: &Report) -> String {
+fn card(index: usize, finding: &Finding, report: &Report, evidence: &Evidence) -> String {
     let level = if finding.severity >= 0.15 {
         "poor"
     } else if finding.severity >= 0.05 {
@@ -63,7 +53,10 @@ fn card(index: usize, finding: &Finding, report: &Report) -> String {
     );
     let call = finding.call.as_ref().map(|call| format!("in <code>{}</code>", escape(call)));
     let site = finding.site.as_ref().map(|site| {
-        format!("at {}", if finding.path.is_empty() { source(site) } else { path(&finding.path) })
+        format!(
+            "at {}",
+            if finding.path.is_empty() { evidence.place(site) } else { path(&finding.path, evidence) }
+        )
     });
     let gain = finding.gain_ns.filter(|&gain| gain > 0).map(|gain| {
         let part = units::percent(share(gain, advice::run_ns(report, finding.job)));
@@ -80,7 +73,7 @@ fn card(index: usize, finding: &Finding, report: &Report) -> String {
             .then(|| format!("confidence {}", escape(&units::percent(finding.confidence)))),
     ];
     facts.into_iter().flatten().for_each(|fact| put!(html, "<span>{fact}</span>"));
-    html.push_str("</p>\n");
+    put!(html, "<span class=\"evidence\">{}</span></p>\n", evidence.of_finding(finding));
     if !finding.causes.is_empty() {
         html.push_str("<div class=\"causes\">");
         let causes = finding.causes.iter().map(|cause| (cause, share(cause.cost_ns, finding.cost_ns)));
@@ -95,7 +88,7 @@ fn card(index: usize, finding: &Finding, report: &Report) -> String {
                 meter(part, level),
                 escape(&units::percent(part)),
                 escape(&cause.text),
-                site.map(source).unwrap_or_default()
+                site.map(|site| evidence.place(site)).unwrap_or_default()
             );
         }
         html.push_str("</div>");
@@ -115,38 +108,37 @@ fn sentence(text: &str) -> String {
     letters.next().into_iter().flat_map(char::to_uppercase).chain(letters).collect()
 }
 
-pub(super) fn critical_path(page: &mut Page, report: &Report) {
+pub(super) fn critical_path(page: &mut Page, report: &Report, names: &ShortNames) {
     let path = &report.critical_path;
     if path.profile.is_empty() {
         return;
     }
     let listed = sum(path.profile.iter().map(|cause| cause.cost_ns));
     let total = report.analysed_ns.max(listed);
-    let bar = |label: String, cost_ns| Bar {
-        label,
-        values: vec![cost_ns as f64],
-        range: None,
-        text: format!("{} ({})", units::duration(cost_ns), units::percent(share(cost_ns, total))),
+    let row = |label: &str, cost_ns| {
+        let part = share(cost_ns, total);
+        [escape(label).to_string(), units::duration(cost_ns), units::percent(part), meter(part, "slight")]
     };
     let label = |cause: &Cause| {
         let rank = cause.rank.map(|rank| format!("rank {rank}: ")).unwrap_or_default();
-        match (cause.function.as_deref().map(plain_name).or(cause.process.clone()), cause.kind.as_str()) {
+        match (
+            cause.function.as_deref().map(|name| names.get(name)).or(cause.process.clone()),
+            cause.kind.as_str(),
+        ) {
             (Some(what), "compute" | "communication" | "runtime") => format!("{rank}{what}"),
             (Some(what), "preempted") => format!("{rank}preempted by {what}"),
             (Some(what), kind) => format!("{rank}{kind}, {what}"),
             (None, kind) => format!("{rank}{kind}"),
         }
     };
-    let mut bars: Vec<_> =
-        path.profile.iter().take(MAX_PATH_ENTRIES).map(|cause| bar(label(cause), cause.cost_ns)).collect();
-    let rest = total - sum(path.profile.iter().take(MAX_PATH_ENTRIES).map(|cause| cause.cost_ns));
-    if rest > 0 {
-        bars.push(bar("all the rest".into(), rest));
-    }
+    let rows = path.profile.iter().map(|cause| row(&label(cause), cause.cost_ns));
+    let rest = (total > listed).then(|| row("all the rest", total - listed));
     let caption = format!(
         "The chain of work that set the run's length. Only shortening these shortens the run. \
          Shares are of the {} that were analysed.",
         units::duration(total)
     );
-    page.section("Critical path").figure(&chart::bars(&[], &bars), &caption);
+    page.section("Critical path")
+        .table_of_markup(&["Work", ">Time", ">Share", ""], rows.chain(rest))
+        .note(&caption);
 }

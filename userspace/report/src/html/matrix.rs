@@ -11,7 +11,6 @@ use crate::units;
 
 /// With more ranks than this, a cell stands for a block of them.
 const MAX_CELLS: u64 = 64;
-const MAX_PAIRS: usize = 10;
 
 pub(super) fn section(page: &mut Page, report: &Report) {
     let Some(highest) = report.messages.iter().map(|row| row.from.max(row.to)).max() else { return };
@@ -48,9 +47,8 @@ pub(super) fn section(page: &mut Page, report: &Report) {
             mean,
         ]
     };
-    page.table(&["Pair", ">Messages", ">Bytes", ">Mean size"], pairs.iter().take(MAX_PAIRS).map(cells));
-    let rest = sum(pairs.iter().skip(MAX_PAIRS).map(|row| row.bytes));
-    page.rest(pairs.len(), MAX_PAIRS, &format!("pairs, with {} in all,", units::bytes(rest)));
+    page.rows(&["Pair", ">Messages", ">Bytes", ">Mean size"], pairs.iter().map(cells), "lighter pairs");
+    sizes(page, report);
 }
 
 struct Matrix {
@@ -111,7 +109,7 @@ impl Matrix {
     }
 }
 
-pub(super) fn sizes(page: &mut Page, report: &Report) {
+fn sizes(page: &mut Page, report: &Report) {
     let all = sum(report.message_sizes.iter().map(|row| row.count));
     let bar = |row: &MessageSizes| chart::Bar {
         label: row.range(),

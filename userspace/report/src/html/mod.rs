@@ -3,58 +3,113 @@
 mod actions;
 mod activity;
 pub mod chart;
+mod code;
+mod evidence;
 mod findings;
-mod flame;
 mod matrix;
 mod memory;
+mod names;
 mod page;
 mod processes;
+mod script;
+mod source;
 mod system;
 mod tables;
 
+use weft_analysis::states::Overview;
 use weft_analysis::summary::{Efficiency, Report};
+use weft_proto::Definitions;
 
+use self::evidence::Evidence;
+use self::names::ShortNames;
+use self::page::View;
 pub(crate) use self::page::put;
 pub use self::page::{Page, escape};
+use self::script::Script;
+use self::source::Listing;
 use crate::units;
 
 /// Below this, an efficiency deserves attention.
 const GOOD: f64 = 0.8;
 
+/// What a page shows besides its [`Report`].
+#[derive(Clone, Copy, Default)]
+#[non_exhaustive]
+pub struct Extras<'a> {
+    /// An `<svg>` element.
+    pub activity_graph: Option<&'a str>,
+    /// For the timeline and the call tree.
+    pub overview: Option<&'a Overview>,
+    /// With these, the page holds the text around the hot lines of the source files that they describe.
+    pub sources: Option<&'a Definitions>,
+}
+
 /// The whole report as one file. `activity_graph` is an `<svg>` element. Parts with no data are left out.
 pub fn report(report: &Report, activity_graph: Option<&str>) -> String {
-    let mut page = Page::new(&title(report), &report.command.join(" "));
-    actions::ending(&mut page, report);
-    page.section("Summary").markup(&tiles(report));
-    if !report.quality.complete {
-        page.warning(
-            "This recording is incomplete. No finding rests on what is missing, but totals may be low.",
-        );
-    }
-    report.quality.notes.iter().for_each(|note| _ = page.warning(note));
-    actions::section(&mut page, report);
-    findings::section(&mut page, report);
-    system::machine(&mut page, report);
-    actions::jobs(&mut page, report);
-    efficiency(&mut page, &report.efficiency);
-    processes::section(&mut page, report);
-    findings::critical_path(&mut page, report);
-    matrix::section(&mut page, report);
-    matrix::sizes(&mut page, report);
-    flame::section(&mut page, report);
-    system::sleeps(&mut page, report);
-    system::files(&mut page, report);
-    memory::section(&mut page, report);
-    tables::regions(&mut page, report);
-    tables::ranges(&mut page, report);
-    activity::section(&mut page, report);
-    if let Some(svg) = activity_graph {
+    report_with(report, Extras { activity_graph, ..Default::default() })
+}
+
+/// The same with all its `extras`.
+pub fn report_with(report: &Report, extras: Extras) -> String {
+    let overview = extras.overview.filter(|overview| overview.rows.iter().any(|row| !row.totals.is_empty()));
+    let (listing, names) = (Listing::of(report), short_names(report, overview));
+    let evidence = Evidence::new(report, overview, &listing);
+    let page = &mut Page::new(&title(report), &report.command.join(" "));
+    summary(page.views(&[View::Overview]), report);
+    actions::section(page, report, &evidence);
+    code::timeline(page, overview);
+    system::machine(page.views(&[View::Overview]), report);
+    code::flame(page, report, overview.is_some(), &names);
+    findings::section(page.views(&[View::Findings]), report, &evidence);
+    actions::jobs(page, report);
+    efficiency(page, &report.efficiency);
+    findings::critical_path(page, report, &names);
+    listing.section(page.views(&[View::Source]), report, &names, extras.sources);
+    processes::section(page.views(&[View::Processes]), report);
+    tables::calls(page.views(&[View::Calls]), report);
+    tables::regions(page, report, &names);
+    tables::ranges(page, report);
+    matrix::section(page.views(&[View::Messages]), report);
+    activity::section(page.views(&[View::Devices]), report, &names);
+    system::files(page.views(&[View::System]), report);
+    memory::section(page, report);
+    tables::noise(page, report);
+    if let Some(svg) = extras.activity_graph {
         let caption = "Nodes are communication calls, and edges are the computation between them.";
-        page.section("Structure").figure(svg, caption);
+        page.views(&[View::Structure]).section("Structure").figure(svg, caption);
     }
-    tables::calls(&mut page, report);
-    tables::noise(&mut page, report);
-    page.finish()
+    page.finish_with(&Script::new(report, overview, &names, &listing))
+}
+
+fn short_names<'a>(report: &'a Report, overview: Option<&'a Overview>) -> ShortNames<'a> {
+    let in_trees = report.call_tree.iter().chain(&report.off_cpu_tree).map(|node| &node.function);
+    let names = (overview.into_iter().flat_map(|overview| &overview.nodes).map(|node| &node.function))
+        .chain(in_trees)
+        .chain(report.functions.iter().map(|row| &row.name))
+        .chain(report.lines.iter().map(|row| &row.function))
+        .chain(report.regions.iter().map(|row| &row.name))
+        .chain(report.device_commands.iter().map(|row| &row.name));
+    ShortNames::of(names.map(String::as_str))
+}
+
+/// How the run ended, its main figures, and how far they can be trusted.
+fn summary(page: &mut Page, report: &Report) {
+    let class = if report.ending.is_failure() { "ending" } else { "ended" };
+    page.section("Summary").markup(&format!("<p class=\"{class}\">{}</p>\n", escape(&report.ending.text)));
+    page.markup(&tiles(report));
+    let (class, heading) = match (report.quality.complete, report.quality.notes.len()) {
+        (true, 0) => return,
+        (true, 1) => ("note", "One note on this recording".into()),
+        (true, count) => ("note", format!("{count} notes on this recording")),
+        (false, _) => (
+            "warning",
+            "This recording is incomplete. No finding rests on what is missing, but totals may be low."
+                .into(),
+        ),
+    };
+    page.markup(&format!("<details class=\"{class}\"><summary>{heading}</summary>"));
+    report.quality.notes.iter().for_each(|note| _ = page.paragraph(note));
+    page.markup("</details>\n");
 }
 
 /// Names the program rather than its launcher.
@@ -100,7 +155,7 @@ fn tiles(report: &Report) -> String {
         ("ranks", counted(ranks, 2)),
         ("processes", counted(report.processes.len() as u64, 2).filter(|_| ranks < 2)),
         ("working threads", counted(threads, ranks.max(1) + 1)),
-        ("of the time, devices are busy", report.efficiency.device.map(units::percent)),
+        ("devices busy", report.efficiency.device.map(units::percent)),
         ("parallel efficiency", report.efficiency.parallel.filter(|_| !is_idle).map(units::percent)),
         ("gain of the first action", gain.map(units::duration)),
         ("estimated overhead", report.quality.estimated_overhead.map(units::percent)),

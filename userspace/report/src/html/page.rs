@@ -1,6 +1,12 @@
 //! One self-contained page. Whatever it is given is text, unless the method says that it is markup.
 
+use std::collections::BTreeSet;
 use std::fmt::{self, Display, Write};
+
+use super::script::Script;
+
+/// The most rows that a table of the report has.
+const MAX_ROWS: usize = 1024;
 
 /// `text`, safe inside an HTML or SVG element or a quoted attribute.
 pub fn escape(text: &str) -> impl Display + '_ {
@@ -30,12 +36,50 @@ macro_rules! put {
 }
 pub(crate) use put;
 
+/// A tab of the report. The script shows one at a time.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum View {
+    Overview,
+    Findings,
+    Tree,
+    Flame,
+    Source,
+    Processes,
+    Calls,
+    Messages,
+    Devices,
+    System,
+    Structure,
+}
+
+impl View {
+    /// Its name in an address, and on its tab.
+    fn names(self) -> (&'static str, &'static str) {
+        match self {
+            Self::Overview => ("overview", "Overview"),
+            Self::Findings => ("findings", "Findings"),
+            Self::Tree => ("tree", "Call tree"),
+            Self::Flame => ("flame", "Flame graph"),
+            Self::Source => ("source", "Source"),
+            Self::Processes => ("processes", "Processes"),
+            Self::Calls => ("calls", "Calls"),
+            Self::Messages => ("messages", "Messages"),
+            Self::Devices => ("devices", "Devices"),
+            Self::System => ("system", "System"),
+            Self::Structure => ("structure", "Structure"),
+        }
+    }
+}
+
 /// A page under construction.
 pub struct Page {
     title: String,
     subtitle: String,
     headings: Vec<String>,
     body: String,
+    /// The views that the next section is in, and those that have a section.
+    views: &'static [View],
+    used_views: BTreeSet<View>,
 }
 
 impl Page {
@@ -44,7 +88,14 @@ impl Page {
 
     /// Starts a page.
     pub fn new(title: &str, subtitle: &str) -> Self {
-        Self { title: title.into(), subtitle: subtitle.into(), headings: Vec::new(), body: String::new() }
+        let (headings, body, used_views) = Default::default();
+        Self { title: title.into(), subtitle: subtitle.into(), headings, body, views: &[], used_views }
+    }
+
+    /// Puts the sections that follow in `views`.
+    pub(super) fn views(&mut self, views: &'static [View]) -> &mut Self {
+        self.views = views;
+        self
     }
 
     /// Starts a section, and lists it in the page's menu.
@@ -53,7 +104,11 @@ impl Page {
             self.body.push_str("</section>\n");
         }
         self.headings.push(heading.into());
-        put!(self.body, "<section id=\"section-{}\"><h2>{}</h2>\n", self.headings.len(), escape(heading));
+        self.used_views.extend(self.views);
+        let (number, views) =
+            (self.headings.len(), Vec::from_iter(self.views.iter().map(|view| view.names().0)));
+        put!(self.body, "<section id=\"section-{number}\" data-views=\"{}\">", views.join(" "));
+        put!(self.body, "<h2>{}</h2>\n", escape(heading));
         self
     }
 
@@ -75,17 +130,20 @@ impl Page {
         self
     }
 
-    /// The first rows of a table of `things`, if it has any.
-    pub(super) fn top_rows(&mut self, table: crate::document::Table, things: &str) {
-        const MOST: usize = 10;
-        let total = table.rows.len();
+    /// The first `rows` of a table of `things`, if it has any.
+    pub(super) fn rows<R>(&mut self, headers: &[&str], rows: impl ExactSizeIterator<Item = R>, things: &str)
+    where
+        R: IntoIterator<Item: AsRef<str>>,
+    {
+        let total = rows.len();
         if total > 0 {
-            self.table(
-                &Vec::from_iter(table.headers.iter().map(String::as_str)),
-                table.rows.into_iter().take(MOST),
-            );
-            self.rest(total, MOST, things);
+            self.table(headers, rows.take(MAX_ROWS)).rest(total, MAX_ROWS, things);
         }
+    }
+
+    /// The same for a table that the text report has too.
+    pub(super) fn top_rows(&mut self, table: crate::document::Table, things: &str) {
+        self.rows(&Vec::from_iter(table.headers.iter().map(String::as_str)), table.rows.into_iter(), things);
     }
 
     /// Says how many of `total` things were left out, if a list stopped at `shown`.
@@ -107,6 +165,16 @@ impl Page {
     where
         R: IntoIterator<Item: AsRef<str>>,
     {
+        let escaped = |row: R| row.into_iter().map(|cell| escape(cell.as_ref()).to_string());
+        self.table_of_markup(headers, rows.into_iter().map(escaped))
+    }
+
+    /// The same with cells that are markup.
+    pub(super) fn table_of_markup(
+        &mut self,
+        headers: &[&str],
+        rows: impl Iterator<Item: IntoIterator<Item = String>>,
+    ) -> &mut Self {
         let class = |header: &str| if header.starts_with('>') { " class=\"figure\"" } else { "" };
         self.body.push_str("<div class=\"scroll\"><table><thead><tr>");
         for header in headers {
@@ -116,7 +184,7 @@ impl Page {
         for row in rows {
             self.body.push_str("<tr>");
             for (header, cell) in headers.iter().zip(row) {
-                put!(self.body, "<td{}>{}</td>", class(header), escape(cell.as_ref()));
+                put!(self.body, "<td{}>{cell}</td>", class(header));
             }
             self.body.push_str("</tr>\n");
         }
@@ -138,20 +206,31 @@ impl Page {
 
     /// The whole file. Its policy lets it load nothing, and run no script.
     pub fn finish(&self) -> String {
-        let (title, subtitle) = (escape(&self.title), escape(&self.subtitle));
         let mut menu = String::new();
         for (number, heading) in (1..).zip(&self.headings) {
             put!(menu, "<a href=\"#section-{number}\">{}</a>", escape(heading));
         }
+        self.file(&menu, "", &Script { markup: String::new(), hash: "'none'".into() })
+    }
+
+    /// The same with a tab for each view. Its policy lets it run `script` alone.
+    pub(super) fn finish_with(&self, script: &Script) -> String {
+        let tabs = self.used_views.iter().map(|view| view.names());
+        let menu = String::from_iter(tabs.map(|(name, title)| format!("<a href=\"#{name}\">{title}</a>")));
+        self.file(&menu, include_str!("views.css"), script)
+    }
+
+    fn file(&self, menu: &str, more_style: &str, Script { markup, hash }: &Script) -> String {
+        let (title, subtitle) = (escape(&self.title), escape(&self.subtitle));
         let end = if self.headings.is_empty() { "" } else { "</section>" };
         format!(
             "{}<html lang=\"en\"><head><meta charset=\"utf-8\">\n\
              <meta http-equiv=\"Content-Security-Policy\" \
-             content=\"default-src 'none'; style-src 'unsafe-inline'; img-src data:\">\n\
+             content=\"default-src 'none'; style-src 'unsafe-inline'; img-src data:; script-src {hash}\">\n\
              <meta name=\"viewport\" content=\"width=device-width, initial-scale=1\">\n\
-             <title>{title}</title>\n<style>\n{}</style></head>\n\
+             <title>{title}</title>\n<link rel=\"icon\" href=\"data:,\">\n<style>\n{}{more_style}</style></head>\n\
              <body><header><h1>{title}</h1><p>{subtitle}</p></header><nav>{menu}</nav>\n\
-             <main>\n{}{end}</main></body></html>\n",
+             <main>\n{}{end}</main>{markup}</body></html>\n",
             Self::SIGNATURE,
             include_str!("page.css"),
             self.body

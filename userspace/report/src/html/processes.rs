@@ -22,7 +22,6 @@ const PARTS: [(&str, &str); 7] = [
 const MAX_BARS: usize = 24;
 const MAX_COLUMNS: usize = 1024;
 const OUTLIERS: usize = 4;
-const MAX_ROWS: usize = 30;
 
 type Row<'a> = (&'a ProcessRow, [u64; 7]);
 
@@ -110,7 +109,7 @@ fn columns(rows: &[Row], used: &[usize]) -> String {
 
 fn scheduler(page: &mut Page, report: &Report) {
     let mut rows: Vec<_> = report.processes.iter().filter(|process| process.on_cpu_ns.is_some()).collect();
-    let many = rows.len() > MAX_ROWS;
+    let many = rows.len() > MAX_BARS;
     rows.sort_by_key(|row| {
         (row.time.is_none(), Reverse(row.runnable_ns.filter(|_| many)), row.rank, Reverse(row.on_cpu_ns))
     });
@@ -143,7 +142,10 @@ fn scheduler(page: &mut Page, report: &Report) {
         ">Page faults",
         ">Peak memory",
     ];
-    page.heading("The scheduler's account").table(&headers, rows.iter().take(MAX_ROWS).map(cells));
-    page.rest(rows.len(), MAX_ROWS, "processes that waited less for a CPU or did no parallel work");
+    page.heading("The scheduler's account").rows(
+        &headers,
+        rows.iter().map(cells),
+        "processes that waited less for a CPU or did no parallel work",
+    );
     page.top_rows(crate::system::threads(report), "threads");
 }

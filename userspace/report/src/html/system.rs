@@ -1,22 +1,14 @@
-//! The machine's account, threads, sleeps and files.
+//! The machine's account, and files.
 
 use weft_analysis::summary::Report;
 
-use super::{Page, flame};
+use super::Page;
 use crate::system;
 
 pub(super) fn machine(page: &mut Page, report: &Report) {
     if let Some(machine) = &report.machine {
         page.section("Machine").paragraph(&system::account(machine));
         system::groups(report).into_iter().for_each(|table| page.top_rows(table, "groups"));
-    }
-}
-
-pub(super) fn sleeps(page: &mut Page, report: &Report) {
-    if let Some(svg) = flame::graph(&report.off_cpu_tree) {
-        let caption =
-            "Time asleep by call path, over all threads, idle ones too. The kernel's frames are orange.";
-        page.section("Off the CPU").figure(&svg, caption);
     }
 }
 

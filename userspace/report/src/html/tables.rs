@@ -4,13 +4,11 @@
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
-use weft_analysis::names::plain_name;
 use weft_analysis::summary::{CallRow, NoiseRow, RegionRow, Report, Site, WaitRow};
 
+use super::names::ShortNames;
 use super::{Page, share, sum, who};
 use crate::units;
-
-const MAX_ROWS: usize = 15;
 
 /// The rows that share each key, with their total weight, heaviest first.
 pub(super) fn grouped<'a, R, K: Ord>(
@@ -29,12 +27,12 @@ pub(super) fn grouped<'a, R, K: Ord>(
     groups
 }
 
-pub(super) fn regions(page: &mut Page, report: &Report) {
+pub(super) fn regions(page: &mut Page, report: &Report, names: &ShortNames) {
     let groups = grouped(&report.regions, |row| (&row.name, &row.build_id, row.address), |row| row.total_ns);
     let cells = |(rows, total): &(Vec<&RegionRow>, u64)| {
         let (work, wait) = (sum(rows.iter().map(|row| row.work_ns)), sum(rows.iter().map(|row| row.wait_ns)));
         [
-            plain_name(&rows[0].name),
+            names.get(&rows[0].name),
             rows[0].site.as_ref().map(Site::short).unwrap_or_default(),
             units::count(sum(rows.iter().map(|row| row.instances))),
             rows.iter().map(|row| row.threads).max().unwrap_or(0).to_string(),
@@ -53,8 +51,7 @@ pub(super) fn regions(page: &mut Page, report: &Report) {
             ">Threads' work",
             ">Threads' waits",
         ];
-        page.section("Regions").table(&headers, groups.iter().take(MAX_ROWS).map(cells));
-        page.rest(groups.len(), MAX_ROWS, "shorter regions");
+        page.section("Regions").rows(&headers, groups.iter().map(cells), "shorter regions");
     }
 }
 
@@ -84,8 +81,7 @@ pub(super) fn calls(page: &mut Page, report: &Report) {
     };
     if !report.waits.is_empty() {
         let headers = ["Wait", "Call", "Place", "Who", ">Count", ">Time"];
-        page.heading("Waits").table(&headers, report.waits.iter().take(MAX_ROWS).map(wait));
-        page.rest(report.waits.len(), MAX_ROWS, "shorter waits");
+        page.heading("Waits").rows(&headers, report.waits.iter().map(wait), "shorter waits");
     }
     let cells = |(rows, total): &(Vec<&CallRow>, u64)| {
         let any = |is: fn(&CallRow) -> bool| rows.iter().any(|row| is(row));
@@ -116,8 +112,7 @@ pub(super) fn calls(page: &mut Page, report: &Report) {
     for (heading, groups, columns) in [("Library calls", library, 6), ("System calls", system, 4)] {
         if !groups.is_empty() {
             let headers = ["Function", ">Count", ">Time", ">Most in one process", ">Waiting", ">Bytes"];
-            page.heading(heading).table(&headers[..columns], groups.iter().take(MAX_ROWS).map(cells));
-            page.rest(groups.len(), MAX_ROWS, "shorter functions");
+            page.heading(heading).rows(&headers[..columns], groups.iter().map(cells), "shorter functions");
         }
     }
 }
@@ -138,7 +133,6 @@ pub(super) fn noise(page: &mut Page, report: &Report) {
     };
     if !rows.is_empty() {
         let headers = ["Source", "Kind", "Where", ">Count", ">Time", ">Longest", ">Period"];
-        page.section("Noise").table(&headers, rows.iter().take(2 * MAX_ROWS).map(cells));
-        page.rest(rows.len(), 2 * MAX_ROWS, "smaller sources");
+        page.section("Noise").rows(&headers, rows.iter().map(cells), "smaller sources");
     }
 }

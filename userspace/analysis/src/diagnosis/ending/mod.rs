@@ -77,7 +77,7 @@ impl Ends<'_> {
             return if has_ended {
                 finished()
             } else {
-                Fate::plain("running", "The recording ended before what it followed did.")
+                Fate::plain("running", "Its processes were still running when the recording ended.")
             };
         }
         if job.is_plain {
@@ -149,7 +149,7 @@ impl Ends<'_> {
                 fate
             }
             (None, None) if definitions.processes.iter().any(is_running) => {
-                Fate::plain("running", "The recording ended before what it followed did.")
+                Fate::plain("running", "Its processes were still running when the recording ended.")
             }
             (None, None) => finished(),
         }

@@ -1,0 +1,193 @@
+// Draws the timeline: a strip that sums all threads, then the rows, then the axis of time.
+
+import { meansOf, standout } from './data.mjs';
+import { seconds } from './units.mjs';
+
+/** @typedef {import('./profile.mjs').Range} Range */
+
+const [STRIP, GAP, AXIS] = [44, 8, 22];
+const [TALLEST_ROW, ALL_ROWS] = [30, 336];
+/** A row that is at least this tall stacks its categories. A thinner one blends their colours. */
+const STACKED_ROW = 7;
+const LABEL_ROW = 13;
+const FONT = '12px system-ui, sans-serif';
+
+/** `text` without as much of its middle as it takes to fit. @param {CanvasRenderingContext2D} pen @param {string} text @param {number} width */
+function fitted(pen, text, width) {
+  let shown = text;
+  for (let kept = Math.min(text.length, 60) >> 1; kept > 1 && pen.measureText(shown).width > width; kept--) {
+    shown = `${text.slice(0, kept - 1)}…${text.slice(-kept)}`;
+  }
+  return shown;
+}
+
+export class Picture {
+  /** @param {HTMLCanvasElement} canvas @param {import('./profile.mjs').Selection} selection */
+  constructor(canvas, selection) {
+    this.canvas = canvas;
+    this.pen = /** @type {CanvasRenderingContext2D} */ (canvas.getContext('2d'));
+    this.selection = selection;
+    this.overview = selection.overview;
+    /** The part that is in sight. @type {Range} */
+    this.columns = [0, this.overview.columns];
+    /** @type {Range} */
+    this.rows = [0, this.overview.rows.length];
+    /** The one category that is shown, or -1. */
+    this.only = -1;
+    this.pen.font = FONT;
+    const widest = Math.max(...this.overview.rows.map((row) => this.pen.measureText(row.label).width));
+    this.left = Math.ceil(Math.min(Math.max(widest, 64), 230)) + 12;
+    this.top = STRIP + GAP;
+    /** @type {ImageData | undefined} */
+    this.image = undefined;
+  }
+
+  get width() {
+    return Math.max(this.canvas.clientWidth - this.left, 1);
+  }
+
+  get rowHeight() {
+    const rows = this.rows[1] - this.rows[0];
+    const height = Math.min(TALLEST_ROW, ALL_ROWS / rows);
+    return height >= STACKED_ROW ? Math.floor(height) : height;
+  }
+
+  get bottom() {
+    return this.top + Math.round(this.rowHeight * (this.rows[1] - this.rows[0]));
+  }
+
+  /** The column at `x`, with its fraction. @param {number} x */
+  columnAt(x) {
+    const [first, end] = this.columns;
+    return first + (end - first) * Math.min(Math.max((x - this.left) / this.width, 0), 1);
+  }
+
+  /** @param {number} column */
+  xOf(column) {
+    const [first, end] = this.columns;
+    return this.left + this.width * Math.min(Math.max((column - first) / (end - first), 0), 1);
+  }
+
+  /** @param {number} y */
+  rowAt(y) {
+    return Math.min(this.rows[0] + Math.max(Math.floor((y - this.top) / this.rowHeight), 0), this.rows[1] - 1);
+  }
+
+  /** The colour that a variable of the style sheet has in the present theme, as `#rrggbb`. @param {string} name */
+  colour(name) {
+    this.canvas.style.color = `var(${name})`;
+    this.pen.strokeStyle = getComputedStyle(this.canvas).color;
+    return this.pen.strokeStyle;
+  }
+
+  /** The mean share of each category in each of `pixels`, over `rows`. @param {import('./data.mjs').Row[]} rows @param {number} pixels */
+  shares(rows, pixels) {
+    const [first, end] = this.columns;
+    return this.selection.categories.map((_, category) => {
+      const means = new Float32Array(pixels);
+      for (const { shares } of this.only < 0 || this.only === category ? rows : []) {
+        const columns = shares[category];
+        for (let x = 0; columns.length > 0 && x < pixels; x++) {
+          const from = first + Math.floor((x * (end - first)) / pixels);
+          const to = Math.max(first + Math.floor(((x + 1) * (end - first)) / pixels), from + 1);
+          let sum = 0;
+          for (let column = from; column < to; column++) sum += columns[column];
+          means[x] += sum / (100 * rows.length * (to - from));
+        }
+      }
+      return means;
+    });
+  }
+
+  /** Draws it anew, after a change of size, zoom or colours. */
+  paint() {
+    const scale = devicePixelRatio;
+    this.canvas.style.height = `${this.bottom + AXIS}px`;
+    [this.canvas.width, this.canvas.height] = [this.canvas.clientWidth * scale, (this.bottom + AXIS) * scale];
+    const image = new ImageData(Math.ceil(this.width * scale), Math.ceil(this.bottom * scale));
+    const channels = (/** @type {string} */ name) => [1, 3, 5].map((at) => parseInt(this.colour(name).slice(at, at + 2), 16));
+    const colours = this.selection.categories.map((_, category) => channels(`--category-${category}`));
+    const ground = channels('--wash');
+    /** Fills the lines from `top` to `end`, as `layers` bands that each show their part of the stack. */
+    const band = (/** @type {Float32Array[]} */ shares, /** @type {number} */ top, /** @type {number} */ end, /** @type {number} */ layers) => {
+      const used = shares.flatMap((means, category) => (means.some((mean) => mean > 0) ? [{ means, colour: colours[category] }] : []));
+      for (let y = top; y < end; y++) {
+        const layer = layers === 1 ? 0 : end - 1 - y;
+        for (let x = 0; x < image.width; x++) {
+          let [[red, green, blue], below] = [ground, -layer];
+          for (const { means, colour } of used) {
+            const part = Math.min(below + means[x] * layers, 1) - Math.max(below, 0);
+            below += means[x] * layers;
+            if (part <= 0) continue;
+            red += part * (colour[0] - ground[0]);
+            green += part * (colour[1] - ground[1]);
+            blue += part * (colour[2] - ground[2]);
+          }
+          const at = 4 * (y * image.width + x);
+          image.data[at] = red;
+          image.data[at + 1] = green;
+          image.data[at + 2] = blue;
+          image.data[at + 3] = 255;
+        }
+      }
+    };
+    const rows = this.overview.rows.slice(...this.rows);
+    const strip = Math.round(STRIP * scale);
+    const means = this.shares(rows.filter((row) => !row.is_device), image.width);
+    const peak = this.only < 0 ? Math.max(...means[0].map((_, x) => means.reduce((sum, mean) => sum + mean[x], 0))) : 1;
+    band(means.map((mean) => mean.map((share) => share / (peak || 1))), 0, strip, strip);
+    const sums = (/** @type {import('./data.mjs').Row} */ row) => row.shares.map((shares) => shares.slice(...this.columns).reduce((sum, share) => sum + share, 0));
+    const usual = [false, true].map((isDevice) => meansOf(rows.filter((row) => row.is_device === isDevice).map(sums)));
+    const lineOf = (/** @type {number} */ row) => Math.round((this.top + row * this.rowHeight) * scale);
+    for (let first = 0, end = 1; end <= rows.length; end++) {
+      const [top, bottom] = [lineOf(first), lineOf(end) - (this.rowHeight >= STACKED_ROW ? Math.round(scale * Math.ceil(this.rowHeight / 12)) : 0)];
+      if (bottom <= top) continue;
+      const row = standout(rows.slice(first, end), sums, usual[Number(rows[first].is_device)]);
+      band(this.shares([row], image.width), top, bottom, this.rowHeight >= STACKED_ROW ? bottom - top : 1);
+      first = end;
+    }
+    this.image = image;
+    this.overlay();
+  }
+
+  /** Draws the labels and the axis, and veils what is outside `columns` and the selected rows. @param {Range} columns */
+  overlay(columns = this.selection.columns) {
+    const { pen, left, top, bottom, rowHeight } = this;
+    pen.reset();
+    if (this.image) pen.putImageData(this.image, left * devicePixelRatio, 0);
+    pen.scale(devicePixelRatio, devicePixelRatio);
+    const [from, to] = columns.map((column) => this.xOf(column));
+    pen.fillStyle = `${this.colour('--paper')}b8`;
+    pen.fillRect(left, 0, from - left, bottom);
+    pen.fillRect(to, 0, left + this.width - to, bottom);
+    for (let row = this.rows[0]; row < this.rows[1]; row++) {
+      if (!this.selection.hasRow(row)) pen.fillRect(from, top + (row - this.rows[0]) * rowHeight, to - from, rowHeight);
+    }
+    pen.fillStyle = this.colour('--ink');
+    if (columns[0] > 0 || columns[1] < this.overview.columns) for (const x of [from, to - 1]) pen.fillRect(x, 0, 1, bottom);
+    Object.assign(pen, { font: FONT, textAlign: 'right', textBaseline: 'middle' });
+    pen.fillText('all', left - 8, STRIP / 2);
+    const every = 2 ** Math.max(Math.ceil(Math.log2(LABEL_ROW / rowHeight)), 0);
+    for (let row = this.rows[0]; row < this.rows[1]; row++) {
+      const y = top + (row - this.rows[0]) * rowHeight;
+      if (this.selection.rows.has(row)) pen.fillRect(left - 5, y, 3, Math.max(rowHeight, 3));
+      if (row % every === 0) pen.fillText(fitted(pen, this.overview.rows[row].label, left - 12), left - 8, y + rowHeight / 2);
+    }
+    this.axis();
+  }
+
+  axis() {
+    const { pen, bottom } = this;
+    const { start_ns, column_ns } = this.overview;
+    const [from, to] = this.columns.map((column) => start_ns + column * column_ns);
+    const rough = ((to - from) * 110) / this.width;
+    const power = 10 ** Math.floor(Math.log10(rough));
+    const step = power * ([1, 2, 5].find((factor) => factor * power >= rough) ?? 10);
+    Object.assign(pen, { fillStyle: this.colour('--soft'), textAlign: 'center' });
+    for (let tick = Math.ceil(from / step) * step; tick <= to; tick += step) {
+      const [x, text] = [this.xOf((tick - start_ns) / column_ns), `${seconds(tick, step)} s`];
+      pen.fillRect(x, bottom, 1, 4);
+      pen.fillText(text, Math.min(x, this.canvas.clientWidth - pen.measureText(text).width / 2), bottom + 13);
+    }
+  }
+}
