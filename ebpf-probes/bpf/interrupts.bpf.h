@@ -60,7 +60,10 @@ SEC("tp_btf/softirq_exit")
 int on_softirq_exit(u64 *ctx) {
     struct cpu_state *cpu = this_cpu();
     if (cpu && cpu->soft_since) {
-        u64 span = bpf_ktime_get_ns() - cpu->soft_since - cpu->hard_in_soft;
+        // A hard interrupt can come between any two of these readings.
+        u64 nested = cpu->hard_in_soft;
+        u64 whole = bpf_ktime_get_ns() - cpu->soft_since;
+        u64 span = whole > nested ? whole - nested : 0;
         cpu->soft_since = 0;
         record_interrupt(IRQ_SOFT, ctx[0], span, 0);
     }

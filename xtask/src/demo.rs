@@ -31,21 +31,23 @@ pub fn run(args: Args) -> Result<()> {
 
     let folder = target_dir().join("demo");
     fs::create_dir_all(&folder)?;
-    let (trace, timeline) = (folder.join("demo.weft"), folder.join("demo.pftrace"));
-    for old in [&trace, &timeline].into_iter().filter(|path| path.exists()) {
+    let [trace, page, timeline] = ["demo.weft", "demo.html", "demo.pftrace"].map(|name| folder.join(name));
+    for old in [&trace, &page, &timeline].into_iter().filter(|path| path.exists()) {
         fs::remove_file(old)?;
     }
     let elevate = (!shell::is_root() && shell::can_sudo()).then_some("--sudo");
     let steps = [
         Cmd::weft(["record", "-o"]).arg(&trace).args(elevate).arg("--").wrap(job),
         Cmd::weft(["report"]).arg(&trace),
+        Cmd::weft(["report", "-o"]).arg(&page).arg(&trace),
         Cmd::weft(["export", "--format", "perfetto", "-o"]).arg(&timeline).arg(&trace),
     ];
     for step in steps {
         eprintln!("\n$ {step}");
         shell::run(&mut step.to_std())?;
     }
-    eprintln!("\nTo see the timeline, open {} at https://ui.perfetto.dev, or run:", timeline.display());
+    eprintln!("\nTo explore the report, open {} in a browser.", page.display());
+    eprintln!("To see every call, open {} at https://ui.perfetto.dev, or run:", timeline.display());
     eprintln!("  {} open {}", weft.display(), trace.display());
     Ok(())
 }

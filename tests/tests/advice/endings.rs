@@ -58,6 +58,18 @@ fn an_exit_has_its_status() {
 }
 
 #[test]
+fn an_exit_with_the_status_of_a_signal_is_no_crash() {
+    let lab = Lab::new();
+    for (script, kind, words) in
+        [("exit 139", "failed", "exited with status 139"), ("kill -SEGV $$", "crashed", "signal 11")]
+    {
+        let mut run = lab.launch(&[], Cmd::shell(script));
+        run.finish();
+        assert_told(&lab, &run, kind, words);
+    }
+}
+
+#[test]
 fn a_plain_program_that_aborts_is_told_from_its_script() {
     let lab = Lab::new();
     let mut run = lab

@@ -24,12 +24,6 @@ pub fn plain_name(function: &str) -> String {
     if !function.contains("::") && !function.trim_end_matches(" const").ends_with([')', '>', ']']) {
         return function.into();
     }
-    if let Some((class, operator)) =
-        function.split_once("::operator").filter(|(class, _)| class.ends_with('>'))
-    {
-        let class = plain_name(class);
-        return format!("{}::operator{operator}", class.rsplit("::").next().unwrap_or_default());
-    }
     let mut depth = 0usize;
     let outside_brackets = |letter: &char| {
         let was = depth;
@@ -44,8 +38,17 @@ pub fn plain_name(function: &str) -> String {
     // An anonymous namespace has left nothing between its colons.
     let bare = bare.replace("::::", "::");
     let bare = bare.trim_end_matches(" const").trim_matches(':');
-    let start = bare.rmatch_indices("::").nth(1).map_or(0, |(at, _)| at + 2);
-    if bare.is_empty() || function.contains("operator") { function.into() } else { bare[start..].into() }
+    let last = |parts: usize| &bare[bare.rmatch_indices("::").nth(parts - 1).map_or(0, |(at, _)| at + 2)..];
+    match function.split_once("::operator") {
+        _ if bare.is_empty() => function.into(),
+        _ if !bare.contains("operator") => last(2).into(),
+        // A lambda is known by the function that it is in.
+        _ if bare.ends_with("}::operator") => format!("{}()", last(3)),
+        Some((class, operator)) if class.ends_with('>') => {
+            format!("{}::operator{operator}", plain_name(class).rsplit("::").next().unwrap_or_default())
+        }
+        _ => function.into(),
+    }
 }
 
 /// The same for a device's kernel, whose name may start with its result's type.
@@ -80,6 +83,8 @@ mod tests {
             "a::operator<(a)",
             "fe::matvec<fe::Matrix<double> >::operator()",
             "<module>",
+            "at::native::map<4, gelu(Tensor&)::{lambda()#2}::operator()() const::{lambda(float)#1}>(int)",
+            "app::solve(Mesh&, int)::{lambda(int)#1}::operator()(int) const",
             "at::native::(anonymous namespace)::norm<float>(int)",
         ];
         assert_eq!(
@@ -91,6 +96,8 @@ mod tests {
                 "a::operator<(a)",
                 "matvec::operator()",
                 "<module>",
+                "native::map",
+                "solve::{lambda#1}::operator()",
                 "native::norm"
             ]
         );

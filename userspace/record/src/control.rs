@@ -67,14 +67,17 @@ impl Control {
         self.has_command_ended
     }
 
-    /// The launched command's status, which is left for its parent to collect.
-    pub fn command_status(&self) -> Option<i32> {
+    /// The launched command's status, which is left for its parent to collect, and whether it called exit.
+    pub fn command_status(&self) -> Option<(i32, bool)> {
         use std::os::fd::AsFd;
 
         use rustix::process::{WaitId, WaitIdOptions, waitid};
         let options = WaitIdOptions::EXITED | WaitIdOptions::NOHANG | WaitIdOptions::NOWAIT;
         let status = waitid(WaitId::PidFd(self.command.as_ref()?.as_fd()), options).ok()??;
-        status.exit_status().or(status.terminating_signal().map(|signal| 128 + signal))
+        Some((
+            status.exit_status().or(status.terminating_signal().map(|signal| 128 + signal))?,
+            status.exited(),
+        ))
     }
 
     /// Lets go of the sources' descriptors, so that they can close.

@@ -165,6 +165,8 @@ pub struct Outcome {
     pub lost: u64,
     /// Whether the calls of some process or thread were out of reach.
     pub has_unrecorded: bool,
+    /// Whether the budget left some calls or samples out.
+    pub is_thinned: bool,
     /// Whether the launched command, or a process that made library calls, ended with a status other than 0.
     pub has_failures: bool,
     /// Whether some traced process outlived the recording.

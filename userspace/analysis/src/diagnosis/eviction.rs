@@ -60,6 +60,7 @@ struct Likeness {
     rank: Option<u32>,
     lane: i32,
     exit_status: Option<i32>,
+    exited: bool,
 }
 
 /// One round of folding.
@@ -194,9 +195,9 @@ impl Eviction {
     /// The aggregate of the processes that are like `id`.
     fn process_aggregate(&mut self, id: ProcessId, live: &mut Live) -> ProcessId {
         let process = &live.definitions().processes[id];
-        let Process { host, traced, kernel_thread, rank, lane, exit_status, .. } = *process;
+        let Process { host, traced, kernel_thread, rank, lane, exit_status, exited, .. } = *process;
         let (name, cgroup) = (process.name.clone(), process.cgroup.clone());
-        let mut likeness = Likeness { name, cgroup, traced, kernel_thread, rank, lane, exit_status };
+        let mut likeness = Likeness { name, cgroup, traced, kernel_thread, rank, lane, exit_status, exited };
         if self.process_aggregates.len() >= NAMED_AGGREGATES
             && !self.process_aggregates.contains_key(&likeness)
         {
@@ -219,6 +220,7 @@ impl Eviction {
             modules: process.modules.clone(),
             cgroup: likeness.cgroup.clone(),
             exit_status,
+            exited,
             ..Default::default()
         };
         *self.process_aggregates.entry(likeness).or_insert(live.add_process(aggregate))

@@ -18,6 +18,8 @@ use crate::summary::{Cause, Site};
 /// Past this many, causes that differ only in their rank share a row.
 const SEPARATE_CAUSES: usize = 6;
 const MAX_CAUSES: usize = 12;
+/// Only this many of the functions in one stretch of a thread's code are named. Thousands of ranks multiply that.
+const MAX_PARTS: usize = 64;
 /// How much more of a caller's time must be excess, for it to be named instead of its callee.
 const CALLER_MARGIN: f64 = 0.2;
 
@@ -131,16 +133,19 @@ impl<'a> Namer<'a> {
         let whole: f64 = parts.values().flat_map(BTreeMap::values).map(|line| line.0).sum();
         let parts = parts.into_iter().filter_map(|((kind, function), lines)| {
             let hottest = lines.values().max_by(|a, b| a.0.total_cmp(&b.0)).filter(|line| line.0 > 0.0)?;
-            Some(Part {
-                kind,
-                function: Some(paths.functions[function].name.clone()),
-                python_id: paths.functions[function].python_id,
-                process: None,
-                path: paths.path(hottest.2, function),
-                share: lines.values().map(|line| line.0).sum::<f64>() / whole,
-            })
+            Some((lines.values().map(|line| line.0).sum::<f64>() / whole, kind, function, hottest.2))
         });
-        parts.collect()
+        let mut parts = Vec::from_iter(parts);
+        parts.sort_by(|a, b| b.0.total_cmp(&a.0));
+        let part = |(share, kind, function, stack): (_, _, usize, _)| Part {
+            kind,
+            function: Some(paths.functions[function].name.clone()),
+            python_id: paths.functions[function].python_id,
+            process: None,
+            path: paths.path(stack, function),
+            share,
+        };
+        parts.into_iter().take(MAX_PARTS).map(part).collect()
     }
 
     /// Where a thread slept longest in a system call.

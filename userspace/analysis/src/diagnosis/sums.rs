@@ -14,7 +14,7 @@ use super::noise::Noise;
 use super::profile::{Profile, sample_period};
 use super::system::files::Files;
 use super::tallies::{Tallies, add};
-use super::usage::Usage;
+use super::usage::{Usage, starts_run};
 
 /// Their size follows the program's structure, not its run time.
 #[derive(Default, Serialize, Deserialize)]
@@ -41,6 +41,9 @@ impl Observer for Sums {
         self.usage.call(call, definitions);
         if !call.paused {
             self.tallies.call(call, definitions);
+        }
+        if starts_run(&definitions.functions[call.origin.function]) {
+            self.files.begin_run(definitions.process_of(call.origin.thread), definitions);
         }
         if call.partial {
             self.stops.call(call, definitions);
@@ -94,13 +97,13 @@ impl Observer for Sums {
         if !sleep.paused {
             self.usage.sleep(sleep, definitions);
             self.profile.sleep(sleep);
-            self.files.sleep(sleep);
+            self.files.sleep(sleep, self.usage.has_ended(sleep.origin.thread, definitions));
         }
     }
 
-    fn access(&mut self, access: &FileAccess, _: &Definitions) {
+    fn access(&mut self, access: &FileAccess, definitions: &Definitions) {
         if !access.paused {
-            self.files.access(access);
+            self.files.access(access, self.usage.has_ended(access.origin.thread, definitions));
         }
     }
 

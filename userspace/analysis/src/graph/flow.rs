@@ -103,7 +103,7 @@ impl Owner {
             main_thread: definitions.threads[thread].tid == process.pid,
             scheduled: definitions.hosts[process.host_id()].switches,
             joined_late: process.joined_late,
-            killed: process.exit_status.is_some_and(|status| status > 128),
+            killed: !process.exited && process.exit_status.is_some_and(|status| status > 128),
         }
     }
 }

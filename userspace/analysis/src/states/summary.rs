@@ -14,6 +14,8 @@ use crate::{Error, parallel};
 
 /// The spans that a window is expected to have.
 const WINDOW_SPANS: usize = 5;
+/// With the whole run in sight, a window is then wide enough to show how its time is split.
+const MAX_WINDOWS: usize = 250;
 /// A name with less than one part in this many of a window is shown only as its category.
 const WINDOW_PARTS: u64 = 16;
 /// An interruption or a system call that is shorter than this does not break a span, whose name would then be unreadable.
@@ -136,7 +138,7 @@ impl States<'_> {
         let (rows, (first, last)) = (self.summary_rows(), self.trace.span());
         let paths = Mutex::new(Paths::of_profile(&self.profile, self.trace.definitions()));
         let most = (most_spans / rows.len().max(1)).max(WINDOW_SPANS);
-        let window_ns = ((last - first) / (most / WINDOW_SPANS) as u64).max(1);
+        let window_ns = ((last - first) / (most / WINDOW_SPANS).min(MAX_WINDOWS) as u64).max(1);
         let rows = parallel::map(rows.len(), parallel::cores(), |index| {
             let row = &rows[index];
             let (names, spans, is_summed) = self.spans(row.tracks[0], &paths, most, window_ns);

@@ -137,3 +137,36 @@ fn noise_has_a_period_and_a_longest_gap() {
         [Some((360, 80, Some(1000))), Some((360, 80, None))]
     );
 }
+
+#[test]
+fn small_reads_count_only_between_the_start_and_the_end_of_mpi() {
+    const MS: Nanos = 1_000_000;
+    for (reads_from, expected) in [(0, None), (300 * MS, Some(200 * MS)), (600 * MS, None)] {
+        let mut run = Sketch::new(1);
+        run.mpi(0, "MPI_Init", Role::Init, 0..300 * MS, &[]);
+        run.mpi(0, "MPI_Finalize", Role::Finalize, 600 * MS..900 * MS, &[]);
+        let (function, file) =
+            (run.trace.function(Api::Syscall, "read", Role::Other), run.trace.name("/config"));
+        for start in (1..=2000).map(|number| reads_from + number * MS / 8) {
+            let read = Kind::Accessed { access: Access::Read, file, stack: StackId::NONE, bytes: 64 };
+            run.trace.event(start, run.ranks[0], Kind::SyscallEnter { function });
+            run.trace.event(start + MS / 10, run.ranks[0], read);
+            run.trace.event(start + MS / 10, run.ranks[0], Kind::SyscallExit { function, result: 64 });
+        }
+        assert_eq!(cost(&run, "small_io"), expected, "from {reads_from} ns");
+    }
+}
+
+#[test]
+fn of_two_threads_that_start_on_one_cpu_only_the_later_runs_there() {
+    let mut run = Sketch::new(1);
+    let other = run.trace.process("other", None);
+    run.trace.event(0, other, Kind::ThreadBegin { state: State::Running, cpu: 0 });
+    run.trace.event(
+        1000,
+        ThreadId::NONE,
+        Kind::Switch { cpu: 0, prev: other, state: State::Sleeping, next: run.ranks[0] },
+    );
+    run.mpi(0, "MPI_Wtime", Role::Other, 1400..1500, &[]);
+    assert_eq!(run.report().processes.iter().filter_map(|row| row.on_cpu_ns).sum::<Nanos>(), 1500);
+}

@@ -352,6 +352,7 @@ fn summary(outcome: &Outcome, destination: &Destination) -> String {
     };
     let lost = match outcome.lost {
         0 if outcome.has_unrecorded => "some calls missing".into(),
+        0 if outcome.is_thinned => "thinned to keep within the budget".into(),
         0 => "nothing lost".into(),
         lost => some(lost, "event lost", "events lost"),
     };

@@ -196,7 +196,9 @@ impl Stage for SummarySink {
     fn summary(&self) -> Vec<String> {
         let line = match self.max_size {
             Some(size) => self.cut_note(size),
-            None => "it holds no events, only the model, which `weft report` and `weft graph` read.".into(),
+            None => {
+                "The file holds no events, only the summary that `weft report` and `weft graph` read.".into()
+            }
         };
         self.tail.iter().map(|_| line.clone()).collect()
     }

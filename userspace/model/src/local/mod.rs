@@ -263,6 +263,9 @@ impl<P: Peers> Local<P> {
                 self.threads[id.index()].is_new = state == State::Runnable;
                 // Scheduler events that came first know better than a reading of /proc.
                 if self.threads[id.index()].sched == Sched::Unknown && definitions.hosts[host].switches {
+                    if state == State::Running {
+                        self.displace_holder(time, (host, cpu), id, definitions);
+                    }
                     self.schedule(id, time, Sched::Unknown, state, (state == State::Running).then_some(cpu));
                 }
             }

@@ -57,6 +57,20 @@ impl<P: Peers> Local<P> {
         }
     }
 
+    /// The thread `id` is first seen on a CPU. Its holder has left, unless that is the program which `id` has replaced.
+    pub(crate) fn displace_holder(
+        &mut self,
+        time: Nanos,
+        at: (HostId, u32),
+        id: ThreadId,
+        definitions: &Definitions,
+    ) {
+        let pid = |id| definitions.processes[definitions.process_of(id)].pid;
+        if self.cpus.get(&at).is_some_and(|cpu| pid(cpu.holder) != pid(id)) {
+            self.lose_holder(time, at, id);
+        }
+    }
+
     pub(crate) fn switch(
         &mut self,
         time: Nanos,

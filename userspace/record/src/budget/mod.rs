@@ -238,6 +238,11 @@ impl Budget {
         }
     }
 
+    /// Whether it has ever left anything out.
+    pub fn has_thinned(&self) -> bool {
+        !self.gaps.is_empty()
+    }
+
     fn reason(&self, recording: &mut Recording, name: &str, what: &str, remedy: &str) -> String {
         let reason = format!("{what} to keep within the {}% budget", (self.machine_share() * 100.0) as f32);
         recording.out.tell(format!("{name} were {reason}. `--budget off` keeps {remedy}."));

@@ -244,7 +244,11 @@ impl Session {
         (self.sources.perf, self.sources.rendezvous) = (None, None);
         self.close_counters();
         let known = self.options.door.as_ref().map_or(self.recording.host.exit_status, RankListener::status);
-        self.recording.host.exit_status = self.control.command_status().or(known);
+        let host = &mut self.recording.host;
+        (host.exit_status, host.exited) = self
+            .control
+            .command_status()
+            .map_or((known, host.exited), |(status, exited)| (Some(status), exited));
         let has_survivors = !self.table.pids().is_empty();
         for process in self.table.all_mut() {
             let since = |earlier| Some(procfs::cpu_time(process.about.pid)?.saturating_sub(earlier));
@@ -271,6 +275,7 @@ impl Session {
             events: 0,
             lost: out.lost.saturating_add(host.lost_samples),
             has_unrecorded: out.has_unrecorded,
+            is_thinned: self.budget.has_thinned(),
             has_failures: self.table.has_failures || host.exit_status.is_some_and(|status| status != 0),
             has_survivors,
             missed: self.arrivals.missed(&self.options),

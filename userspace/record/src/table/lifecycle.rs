@@ -301,10 +301,12 @@ impl ProcessTable {
         let status = u16::try_from(record.word(4)).ok().filter(|_| is_last).map(i32::from);
         process.about.exit_status =
             status.map(|status| if status & 127 == 0 { status >> 8 } else { 128 + (status & 127) });
+        process.about.exited = status.is_some_and(|status| status & 127 == 0);
         let is_watched = process.about.lane != 0 || process.about.signal_stack != 0;
         self.has_failures |= is_watched && process.about.exit_status.is_some_and(|status| status != 0);
         if self.command == Some(task.pid) {
-            recording.host.exit_status = process.about.exit_status;
+            (recording.host.exit_status, recording.host.exited) =
+                (process.about.exit_status, process.about.exited);
         }
         match (thread, u32::from(record.head.cpu)) {
             (Some(id), _) if self.flags.is_some() => self.bystanders.keep(task, id),

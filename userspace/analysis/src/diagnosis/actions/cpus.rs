@@ -165,7 +165,9 @@ impl Evidence<'_> {
     }
 
     fn pin(&self) -> String {
-        let how = match self.job().is_mpi {
+        // PyTorch's ranks have launchers of their own.
+        let calls_mpi = self.definitions.functions.iter().any(|(_, it)| it.api() == weft_proto::Api::Mpi);
+        let how = match self.job().is_mpi && calls_mpi {
             _ if self.uses_openmp() => " Set OMP_PROC_BIND=spread.",
             true => " Use mpirun --bind-to core, or srun --cpu-bind=cores.",
             false => "",

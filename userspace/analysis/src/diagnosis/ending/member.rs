@@ -32,9 +32,11 @@ pub(super) enum Death {
 }
 
 impl Death {
-    pub fn of(status: i32) -> Option<Self> {
+    /// That of a process that has ended with `status`, which is no signal if it `exited`.
+    pub fn of(status: i32, exited: bool) -> Option<Self> {
         Some(match status.wrapping_sub(128) {
             _ if status == 0 => return None,
+            _ if exited => Self::Failed(status),
             SIGABRT => Self::Aborted,
             signal @ (4 | 5 | 7 | 8 | 11 | 31) => Self::Crashed(signal),
             signal @ 1..=31 => Self::Killed(signal),
@@ -69,6 +71,12 @@ impl Death {
             )
         };
         match self {
+            Self::Failed(status @ 129..=159) => {
+                format!(
+                    "exited with status {status} (launchers and shells use that for {})",
+                    spell(status - 128)
+                )
+            }
             Self::Failed(status) => format!("exited with status {status}"),
             Self::Crashed(signal) => format!("crashed with {}", spell(signal)),
             Self::Aborted => format!("aborted with {}", spell(SIGABRT)),
@@ -146,7 +154,7 @@ impl Member {
         if let Some(abort) = self.abort(definitions) {
             return Some((Death::Aborted, abort.from));
         }
-        let death = Death::of(self.status?)?;
+        let death = Death::of(self.status?, definitions.processes[self.process].exited)?;
         Some((death, self.signal.filter(|_| death.weight() == 2).map_or(self.end, |(time, _)| time)))
     }
 

@@ -49,10 +49,11 @@ pub(crate) struct Ends<'a> {
 }
 
 impl Ends<'_> {
-    /// The launched commands' worst exit status, if they have ended.
-    fn command_status(&self) -> Option<i32> {
-        let statuses = self.definitions.hosts.iter().filter_map(|(_, host)| host.exit_status);
-        statuses.max_by_key(|&status| Death::of(status).map(Death::weight))
+    /// The launched commands' worst exit status, if they have ended, and whether that one called exit.
+    fn command_status(&self) -> Option<(i32, bool)> {
+        let statuses =
+            self.definitions.hosts.iter().filter_map(|(_, host)| Some((host.exit_status?, host.exited)));
+        statuses.max_by_key(|&(status, _)| Death::of(status, false).map(Death::weight))
     }
 
     /// How the whole run ended, whose jobs had these `fates`.
@@ -113,7 +114,7 @@ impl Ends<'_> {
                 "The profile covers a part of the run, and does not say how that ended.",
             );
         }
-        let status = self.command_status();
+        let (status, exited) = self.command_status().unzip();
         if status == Some(0) {
             return finished();
         }
@@ -126,7 +127,7 @@ impl Ends<'_> {
         let is_whole_system = definitions.is_whole_system();
         let died = definitions.processes.iter().filter(|(_, it)| it.traced && !is_whole_system).filter_map(
             |(id, it)| {
-                let weight = Death::of(it.exit_status?)?.weight();
+                let weight = Death::of(it.exit_status?, it.exited)?.weight();
                 let member =
                     Member::of(id, threads.get(&id).map_or(&[], Vec::as_slice), self.sums, definitions);
                 Some((weight, member.death(definitions)?, member)).filter(|_| weight > 0)
@@ -136,12 +137,12 @@ impl Ends<'_> {
         let explains = |(weight, (_, time), member): &(u8, (Death, Nanos), Member)| {
             *weight > 1
                 || member.is_stuck(*time)
-                || status.and_then(Death::of).is_none_or(|it| it.weight() > 0)
+                || status.and_then(|status| Death::of(status, false)).is_none_or(|it| it.weight() > 0)
         };
         let first = died.filter(explains).min_by_key(|(weight, (_, time), _)| (u8::MAX - weight, *time));
         let is_running =
             |(_, process): (_, &schema::Process)| process.traced && process.exit_status.is_none();
-        match (first, status.and_then(Death::of)) {
+        match (first, status.and_then(|status| Death::of(status, exited == Some(true)))) {
             (Some((_, death, member)), _) => self.of_death(&member, death, std::slice::from_ref(&member)),
             (None, Some(death)) => {
                 let mut fate = Fate::plain(death.kind(), &format!("The command {}.", death.text()));

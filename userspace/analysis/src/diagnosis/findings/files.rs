@@ -137,8 +137,13 @@ impl Evidence<'_> {
     }
 
     pub(super) fn files(&self, namer: &mut Namer) -> [Property; 3] {
-        let uses =
-            Uses::from_iter(self.sums.files.tallies.iter().filter(|(place, _)| self.is_member(place.thread)));
+        let uses = Uses::from_iter(
+            self.sums
+                .files
+                .tallies
+                .iter()
+                .filter(|(place, _)| !place.is_outside && self.is_member(place.thread)),
+        );
         // The time in which a call sleeps is a stall.
         let awake = |tally: &FileTally, ns: Nanos| ns.min(tally.calls_ns.saturating_sub(tally.slept_ns));
         let small = self.flood("small_io", &uses, |tally| match tally.access {

@@ -25,6 +25,8 @@ pub(crate) struct FilePlace {
     pub function: FunctionId,
     pub file: NameId,
     pub stack: StackId,
+    /// It lies before `MPI_Init` returned, or after `MPI_Finalize` was called.
+    pub is_outside: bool,
 }
 
 #[derive(Clone, Copy, Default, Serialize, Deserialize)]
@@ -74,8 +76,18 @@ pub(crate) fn path_of(stack: StackId, definitions: &Definitions) -> Vec<Site> {
 }
 
 impl Files {
-    pub fn access(&mut self, &FileAccess { origin, ns, access, file, bytes, library, .. }: &FileAccess) {
-        let place = FilePlace { thread: origin.thread, function: origin.function, file, stack: origin.stack };
+    pub fn access(
+        &mut self,
+        &FileAccess { origin, ns, access, file, bytes, library, .. }: &FileAccess,
+        is_outside: bool,
+    ) {
+        let place = FilePlace {
+            thread: origin.thread,
+            function: origin.function,
+            file,
+            stack: origin.stack,
+            is_outside,
+        };
         let is_small = (1..SMALL_BYTES).contains(&bytes);
         let (read_bytes, written_bytes) = if access == Access::Read { (bytes, 0) } else { (0, bytes) };
         self.tallies.entry(place).or_default().merge(FileTally {
@@ -91,10 +103,15 @@ impl Files {
         });
     }
 
-    pub fn sleep(&mut self, &Sleep { origin, kind, object: file, ns, .. }: &Sleep) {
+    pub fn sleep(&mut self, &Sleep { origin, kind, object: file, ns, .. }: &Sleep, is_outside: bool) {
         if kind == SleepKind::Fault || kind == SleepKind::Storage && origin.function.is_some() {
-            let place =
-                FilePlace { thread: origin.thread, function: origin.function, file, stack: origin.stack };
+            let place = FilePlace {
+                thread: origin.thread,
+                function: origin.function,
+                file,
+                stack: origin.stack,
+                is_outside,
+            };
             self.tallies.entry(place).or_default().merge(FileTally {
                 sleeps: 1,
                 slept_ns: ns,
@@ -103,9 +120,19 @@ impl Files {
         }
     }
 
+    /// The analysed run of `process` begins.
+    #[cold]
+    pub fn begin_run(&mut self, process: ProcessId, definitions: &Definitions) {
+        let is_new = |place: &FilePlace| !place.is_outside && definitions.process_of(place.thread) == process;
+        for (place, tally) in Vec::from_iter(self.tallies.extract_if(|place, _| is_new(place))) {
+            self.tallies.entry(FilePlace { is_outside: true, ..place }).or_default().merge(tally);
+        }
+    }
+
     pub fn absorb(&mut self, mut shard: Self, ids: &Translation) {
         shard.tallies.values_mut().for_each(|tally| tally.library = ids.id(tally.library));
-        let rename = |FilePlace { thread, function, file, stack }| FilePlace {
+        let rename = |FilePlace { thread, function, file, stack, is_outside }| FilePlace {
+            is_outside,
             thread: ids.id(thread),
             function: ids.id(function),
             file: ids.id(file),

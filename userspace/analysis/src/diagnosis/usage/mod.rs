@@ -232,6 +232,11 @@ impl Usage {
         self.phases.get(process.index()).copied().unwrap_or_default()
     }
 
+    /// Whether the process of `thread` has called `MPI_Finalize`.
+    pub fn has_ended(&self, thread: ThreadId, definitions: &Definitions) -> bool {
+        self.phase(definitions.process_of(thread)).ended.is_some()
+    }
+
     pub fn event(&mut self, event: &Event, definitions: &Definitions) {
         match event.kind {
             Kind::Faults { minor, major } => {

@@ -5,7 +5,6 @@ import { all } from './dom.mjs';
 import { Flame, flameSources } from './flame.mjs';
 import { showFunctions } from './functions.mjs';
 import { Selection } from './profile.mjs';
-import { Table } from './tables.mjs';
 import { offerThemes } from './theme.mjs';
 import { Timeline } from './timeline.mjs';
 import { Tree } from './tree.mjs';
@@ -18,7 +17,6 @@ function numbersIn(list, limit) {
 }
 
 offerThemes();
-for (const table of all('table:not(.listing)')) new Table(/** @type {HTMLTableElement} */ (table));
 const data = await loadData();
 const selection = data.overview ? new Selection(data.overview, data.categories) : undefined;
 const timeline = selection && new Timeline(all('#timeline')[0], selection);
@@ -43,6 +41,6 @@ followAddress((name, details) => {
   }
   const hottest = name === 'source' ? document.getElementById(all('.source td a')[0]?.getAttribute('href')?.slice(1) ?? '') : null;
   hottest?.closest('.files')?.scrollTo(0, hottest.getBoundingClientRect().top - all('.listing')[0].getBoundingClientRect().top - 200);
-  timeline?.paint();
+  timeline?.fit();
 });
 document.documentElement.dataset.ready = String(performance.now());

@@ -21,6 +21,26 @@ function fitted(pen, text, width) {
   return shown;
 }
 
+/**
+ * Paints the line `y`, which shows one `layer`, counted from the bottom, of the stacks of `shares`.
+ * @param {ImageData} image @param {number} y @param {Float32Array[]} shares By category, and empty where it has none.
+ * @param {number[][]} colours The ground's, and then each category's. @param {number} layer @param {number} layers
+ */
+function paintLine({ data, width }, y, shares, [ground, ...colours], layer, layers) {
+  const below = new Float32Array(width).fill(-layer);
+  const line = data.subarray(4 * y * width, 4 * (y + 1) * width);
+  for (let at = 0; at < line.length; at++) line[at] = at % 4 === 3 ? 255 : ground[at % 4];
+  shares.forEach((means, category) => {
+    const change = colours[category].map((channel, index) => channel - ground[index]);
+    for (let x = 0; x < means.length; x++) {
+      const above = below[x] + means[x] * layers;
+      const part = Math.min(above, 1) - Math.max(below[x], 0);
+      below[x] = above;
+      for (let channel = 0; part > 0 && channel < 3; channel++) line[4 * x + channel] += part * change[channel];
+    }
+  });
+}
+
 export class Picture {
   /** @param {HTMLCanvasElement} canvas @param {import('./profile.mjs').Selection} selection */
   constructor(canvas, selection) {
@@ -83,17 +103,17 @@ export class Picture {
   /** The mean share of each category in each of `pixels`, over `rows`. @param {import('./data.mjs').Row[]} rows @param {number} pixels */
   shares(rows, pixels) {
     const [first, end] = this.columns;
+    const width = end - first;
     return this.selection.categories.map((_, category) => {
+      const used = rows.map((row) => row.shares[category]).filter((columns) => columns.length > 0);
+      if (used.length === 0 || (this.only >= 0 && this.only !== category)) return new Float32Array(0);
+      const sums = new Float32Array(width);
+      for (const columns of used) for (let column = 0; column < width; column++) sums[column] += columns[first + column];
       const means = new Float32Array(pixels);
-      for (const { shares } of this.only < 0 || this.only === category ? rows : []) {
-        const columns = shares[category];
-        for (let x = 0; columns.length > 0 && x < pixels; x++) {
-          const from = first + Math.floor((x * (end - first)) / pixels);
-          const to = Math.max(first + Math.floor(((x + 1) * (end - first)) / pixels), from + 1);
-          let sum = 0;
-          for (let column = from; column < to; column++) sum += columns[column];
-          means[x] += sum / (100 * rows.length * (to - from));
-        }
+      for (let x = 0; x < pixels; x++) {
+        const from = Math.floor((x * width) / pixels);
+        const to = Math.max(Math.floor(((x + 1) * width) / pixels), from + 1);
+        for (let column = from; column < to; column++) means[x] += sums[column] / (100 * rows.length * (to - from));
       }
       return means;
     });
@@ -108,35 +128,16 @@ export class Picture {
     const channels = (/** @type {string} */ name) => [1, 3, 5].map((at) => parseInt(this.colour(name).slice(at, at + 2), 16));
     const colours = this.selection.categories.map((_, category) => channels(`--category-${category}`));
     const ground = channels('--wash');
-    /** Fills the lines from `top` to `end`, as `layers` bands that each show their part of the stack. */
     const band = (/** @type {Float32Array[]} */ shares, /** @type {number} */ top, /** @type {number} */ end, /** @type {number} */ layers) => {
-      const used = shares.flatMap((means, category) => (means.some((mean) => mean > 0) ? [{ means, colour: colours[category] }] : []));
-      for (let y = top; y < end; y++) {
-        const layer = layers === 1 ? 0 : end - 1 - y;
-        for (let x = 0; x < image.width; x++) {
-          let [[red, green, blue], below] = [ground, -layer];
-          for (const { means, colour } of used) {
-            const part = Math.min(below + means[x] * layers, 1) - Math.max(below, 0);
-            below += means[x] * layers;
-            if (part <= 0) continue;
-            red += part * (colour[0] - ground[0]);
-            green += part * (colour[1] - ground[1]);
-            blue += part * (colour[2] - ground[2]);
-          }
-          const at = 4 * (y * image.width + x);
-          image.data[at] = red;
-          image.data[at + 1] = green;
-          image.data[at + 2] = blue;
-          image.data[at + 3] = 255;
-        }
-      }
+      for (let y = top; y < end; y++) paintLine(image, y, shares, [ground, ...colours], layers === 1 ? 0 : end - 1 - y, layers);
     };
     const rows = this.overview.rows.slice(...this.rows);
     const strip = Math.round(STRIP * scale);
     const means = this.shares(rows.filter((row) => !row.is_device), image.width);
-    const peak = this.only < 0 ? Math.max(...means[0].map((_, x) => means.reduce((sum, mean) => sum + mean[x], 0))) : 1;
+    const peak = this.only < 0 ? Math.max(...Array.from({ length: image.width }, (_, x) => means.reduce((sum, mean) => sum + (mean[x] ?? 0), 0))) : 1;
     band(means.map((mean) => mean.map((share) => share / (peak || 1))), 0, strip, strip);
-    const sums = (/** @type {import('./data.mjs').Row} */ row) => row.shares.map((shares) => shares.slice(...this.columns).reduce((sum, share) => sum + share, 0));
+    const totals = new Map(rows.map((row) => [row, row.shares.map((shares) => shares.slice(...this.columns).reduce((sum, share) => sum + share, 0))]));
+    const sums = (/** @type {import('./data.mjs').Row} */ row) => totals.get(row) ?? [];
     const usual = [false, true].map((isDevice) => meansOf(rows.filter((row) => row.is_device === isDevice).map(sums)));
     const lineOf = (/** @type {number} */ row) => Math.round((this.top + row * this.rowHeight) * scale);
     for (let first = 0, end = 1; end <= rows.length; end++) {

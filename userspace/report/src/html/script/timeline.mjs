@@ -24,6 +24,7 @@ export class Timeline {
     this.overview = selection.overview;
     this.canvas = element('canvas', { tabindex: 0, role: 'application', 'aria-label': 'Timeline', 'aria-describedby': 'timeline-help' });
     this.picture = new Picture(this.canvas, selection);
+    this.paintedWidth = 0;
     this.legend = element('div', { class: 'legend' });
     this.status = element('p', { class: 'status', 'aria-live': 'polite' });
     this.tip = element('div', { class: 'tip', hidden: true });
@@ -37,13 +38,19 @@ export class Timeline {
     this.listenToPointer();
     this.listenToKeys();
     selection.addEventListener('change', () => this.describe());
-    new ResizeObserver(() => requestAnimationFrame(() => this.paint())).observe(host);
+    new ResizeObserver(() => requestAnimationFrame(() => this.fit())).observe(host);
     document.addEventListener('theme', () => this.paint());
     this.describe();
   }
 
+  /** Paints it, unless that has been done at its present width. */
+  fit() {
+    if (this.canvas.clientWidth !== this.paintedWidth) this.paint();
+  }
+
   paint() {
-    if (this.canvas.clientWidth > 0) this.picture.paint();
+    this.paintedWidth = this.canvas.clientWidth;
+    if (this.paintedWidth > 0) this.picture.paint();
     this.canvas.dataset.columns = this.picture.columns.join(' ');
   }
 

@@ -1,10 +1,15 @@
 // Shows one view at a time. The address says which, so links and the browser's Back button work.
 
 import { all } from './dom.mjs';
+import { Table } from './tables.mjs';
 
 /** @param {string} view */
 function showView(view) {
+  document.documentElement.dataset.view = view;
   for (const section of all('section')) section.hidden = !section.dataset.views?.split(' ').includes(view);
+  for (const table of all('section:not([hidden]) > .scroll > table, section:not([hidden]) .source .scroll > table')) {
+    if (!table.querySelector('th button')) new Table(/** @type {HTMLTableElement} */ (table));
+  }
   for (const tab of all('nav a')) tab.ariaCurrent = tab.getAttribute('href') === `#${view}` ? 'page' : null;
 }
 
