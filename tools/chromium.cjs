@@ -77,7 +77,11 @@ exports.withPage = async (handle, use, port) => {
   const flags = [
     ...['--headless', '--disable-gpu', '--remote-debugging-pipe', `--user-data-dir=${profile}`],
     ...['--disable-background-networking', '--disable-component-update', '--disable-sync', '--no-first-run'],
-    ...[`--proxy-server=${origin}`, `--proxy-bypass-list=<-loopback>${port ? `;127.0.0.1:${port}` : ''}`, '--disable-quic'],
+    ...[
+      `--proxy-server=${origin}`,
+      `--proxy-bypass-list=<-loopback>${port ? `;127.0.0.1:${port}` : ''}`,
+      '--disable-quic',
+    ],
     '--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1',
     ...(process.getuid?.() === 0 ? ['--no-sandbox'] : []),
   ];

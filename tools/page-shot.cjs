@@ -28,14 +28,21 @@ async function main(file, out, script) {
     page.on('Runtime.exceptionThrown', ({ exceptionDetails: it }) => faults.push(it.exception?.description ?? it.text));
     page.on('Runtime.consoleAPICalled', ({ args }) => faults.push(`it logged ${JSON.stringify(args)}`));
     page.on('Log.entryAdded', ({ entry }) => faults.push(entry.text));
-    page.on('Network.requestWillBeSent', ({ request }) => request.url === url || faults.push(`it asked for ${request.url}`));
+    page.on(
+      'Network.requestWillBeSent',
+      ({ request }) => request.url === url || faults.push(`it asked for ${request.url}`),
+    );
     for (const domain of ['Runtime', 'Log', 'Network']) await page.send(`${domain}.enable`, {});
     await page.resize(WIDTH, HEIGHT);
     await page.send('Page.navigate', { url });
     while (faults.length === 0 && !(await page.run(LOAD)));
     if (faults.length > 0) return;
     const user = userOf(page);
-    console.log(JSON.stringify((await new Function('user', 'require', `return (async () => {${script}\n})();`)(user, require)) ?? null));
+    console.log(
+      JSON.stringify(
+        (await new Function('user', 'require', `return (async () => {${script}\n})();`)(user, require)) ?? null,
+      ),
+    );
     await page.resize(WIDTH, Math.min(await page.run('return document.documentElement.scrollHeight;'), MAX_HEIGHT));
     await user.screenshot(out);
   };

@@ -20,7 +20,9 @@ const PORT = 9001;
 async function main(out, script, [program, ...args]) {
   /** @param {import('./chromium.cjs').Page} page */
   const follow = async (page) => {
-    const weft = spawn(program, [...args, '--no-browser', '--ui', page.origin], { stdio: ['ignore', 'pipe', 'inherit'] });
+    const weft = spawn(program, [...args, '--no-browser', '--ui', page.origin], {
+      stdio: ['ignore', 'pipe', 'inherit'],
+    });
     const exited = once(weft, 'exit');
     try {
       const [link] = await Promise.race([once(weft.stdout.setEncoding('utf8'), 'data'), exited]);

@@ -28,7 +28,9 @@ exports.serveUi = (trace) => {
     if (trace && name === '/vizviewer_info') return response.end('{}');
     const file = trace && name === '/localtrace' ? trace : path.join(dist, name === '/' ? 'index.html' : name);
     response.setHeader('Content-Type', MIME[path.extname(file)] ?? 'application/octet-stream');
-    fs.createReadStream(file).on('error', () => response.writeHead(404).end()).pipe(response);
+    fs.createReadStream(file)
+      .on('error', () => response.writeHead(404).end())
+      .pipe(response);
   };
 };
 

@@ -18,7 +18,14 @@ exports.userOf = (page) => {
       found[0].scrollIntoView({ block: 'center' });
       return found[0].getClientRects()[0].toJSON();`);
   /** @param {string} type @param {number} x @param {number} y */
-  const mouse = (type, x, y) => page.send('Input.dispatchMouseEvent', { type, x, y, button: type === 'mouseMoved' ? 'none' : 'left', clickCount: 1 });
+  const mouse = (type, x, y) =>
+    page.send('Input.dispatchMouseEvent', {
+      type,
+      x,
+      y,
+      button: type === 'mouseMoved' ? 'none' : 'left',
+      clickCount: 1,
+    });
   const user = {
     /** Runs statements in the page. */
     run: page.run,
@@ -27,7 +34,8 @@ exports.userOf = (page) => {
     /** The text of each visible element that matches. @param {string} selector @returns {Promise<string[]>} */
     texts: (selector) => page.run(`${find(selector)} return found.map((it) => it.textContent);`),
     /** The cells of each visible row that matches. @param {string} selector @returns {Promise<string[][]>} */
-    rows: (selector) => page.run(`${find(selector)} return found.map((row) => [...row.cells].map((it) => it.textContent));`),
+    rows: (selector) =>
+      page.run(`${find(selector)} return found.map((row) => [...row.cells].map((it) => it.textContent));`),
     /** @param {string} selector @param {string} [text] */
     async click(selector, text) {
       const { x, y, width, height } = await box(selector, text);
@@ -38,14 +46,20 @@ exports.userOf = (page) => {
     async drag(selector, from, to) {
       const { x, y, width, height } = await box(selector);
       const steps = to ? { mousePressed: from, mouseMoved: to, mouseReleased: to } : { mouseMoved: from };
-      for (const [type, [across, down]] of Object.entries(steps)) await mouse(type, x + across * width, y + down * height);
+      for (const [type, [across, down]] of Object.entries(steps))
+        await mouse(type, x + across * width, y + down * height);
       await settle();
     },
     /** @param {string[]} keys */
     async press(...keys) {
       for (const key of keys) {
         const text = key === 'Enter' ? '\r' : key.length === 1 ? key : undefined;
-        await page.send('Input.dispatchKeyEvent', { type: text ? 'keyDown' : 'rawKeyDown', key, text, windowsVirtualKeyCode: KEY_CODES[key] });
+        await page.send('Input.dispatchKeyEvent', {
+          type: text ? 'keyDown' : 'rawKeyDown',
+          key,
+          text,
+          windowsVirtualKeyCode: KEY_CODES[key],
+        });
         await page.send('Input.dispatchKeyEvent', { type: 'keyUp', key, windowsVirtualKeyCode: KEY_CODES[key] });
       }
       await settle();

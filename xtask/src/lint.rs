@@ -65,7 +65,7 @@ pub fn run(args: Args) -> Result<()> {
             Language::Rust => rust(args.fix),
             Language::C => c(&files, args.fix),
             Language::Python => python(&files, args.fix),
-            Language::Js => js(&files),
+            Language::Js => js(&files, args.fix),
         };
         failed.extend(result.err().map(|error| format!("{language:?}: {error:#}")));
     }
@@ -160,7 +160,7 @@ fn python(files: &[&str], fix: bool) -> Result<()> {
         .and(shell::run(&mut mypy))
 }
 
-fn js(files: &[&str]) -> Result<()> {
+fn js(files: &[&str], fix: bool) -> Result<()> {
     let folder = tools("js", "package.json", |folder| {
         let install = ["install", "--silent", "--no-audit", "--no-fund", "--ignore-scripts"];
         shell::run(command("npm").args(install).current_dir(folder))
@@ -168,6 +168,14 @@ fn js(files: &[&str]) -> Result<()> {
     for settings in ["eslint.config.mjs", "tsconfig.json"] {
         fs::copy(root().join(".ci/lint").join(settings), folder.join(settings))?;
     }
+    let mut prettier = command(folder.join("node_modules/.bin/prettier"));
+    prettier.args([
+        if fix { "--write" } else { "--check" },
+        "--log-level=warn",
+        "--print-width=120",
+        "--single-quote",
+    ]);
+    let format = shell::run(prettier.args(files.iter().filter(|file| !root().join(file).is_symlink())));
     // tsc reads no file without an extension, so both tools work on copies.
     let copies = folder.join("checkout");
     if copies.exists() {
@@ -182,5 +190,5 @@ fn js(files: &[&str]) -> Result<()> {
     let tool = |name: &str, args: &[&str]| {
         shell::run(command(folder.join("node_modules/.bin").join(name)).args(args).current_dir(&folder))
     };
-    tool("eslint", &["--max-warnings=0", "checkout"]).and(tool("tsc", &[]))
+    format.and(tool("eslint", &["--max-warnings=0", "checkout"])).and(tool("tsc", &[]))
 }

@@ -26,18 +26,30 @@ const STATUS = '#timeline .status';
 
 /** Every view with all the rows of its tables, and where each link of the first action leads. @param {User} user */
 exports.everyView = async (user) => {
-  const seen = { title: await user.run('return document.title;'), first: await user.texts('h2'), tiles: await user.texts('.tiles div'), actions: await user.texts('.finding summary span') };
+  const seen = {
+    title: await user.run('return document.title;'),
+    first: await user.texts('h2'),
+    tiles: await user.texts('.tiles div'),
+    actions: await user.texts('.finding summary span'),
+  };
   /** @type {Record<string, object>[]} */
   const [views, evidence] = [{}, {}];
   const faults = [];
   for (const view of await user.texts('nav a')) {
     await user.click('nav a', view);
-    while ((await user.texts('.tools button')).some((text) => text.startsWith('Show all'))) await user.click('.tools button', 'Show all');
+    while ((await user.texts('.tools button')).some((text) => text.startsWith('Show all')))
+      await user.click('.tools button', 'Show all');
     faults.push(...(await user.run(FAULTS)).map((/** @type {string} */ fault) => `${view}: ${fault}`));
-    views[view] = { ...(await user.run(TABLES)), findings: await user.texts('.finding summary span'), lines: await user.rows('.listing tbody tr') };
+    views[view] = {
+      ...(await user.run(TABLES)),
+      findings: await user.texts('.finding summary span'),
+      lines: await user.rows('.listing tbody tr'),
+    };
   }
   await user.click('nav a', 'Flame graph');
-  const measures = await user.run(`return [...document.querySelectorAll('option')].map((option) => option.textContent);`);
+  const measures = await user.run(
+    `return [...document.querySelectorAll('option')].map((option) => option.textContent);`,
+  );
   const flames = [];
   for (const measure of measures) {
     flames.push([measure, ...(await user.texts('#flame-graph .status'))]);
@@ -47,7 +59,9 @@ exports.everyView = async (user) => {
   await user.click('nav a', 'Overview');
   for (const link of await user.texts('#action-1 .evidence a')) {
     await user.click('#action-1 .evidence a', link);
-    const marked = await user.texts(`${CHOSEN} td:first-child span:last-child, #flame-graph .status, tr.target td:last-child, details.target summary span, #timeline.target .status b`);
+    const marked = await user.texts(
+      `${CHOSEN} td:first-child span:last-child, #flame-graph .status, tr.target td:last-child, details.target summary span, #timeline.target .status b`,
+    );
     evidence[link] = [...(await user.texts('nav [aria-current]')), ...marked];
     await user.run('history.back(); await new Promise((done) => addEventListener("hashchange", done));');
     await user.click('button', 'Reset');
@@ -91,7 +105,10 @@ exports.everyControl = async (user) => {
   await user.click('nav a', 'Call tree');
   seen.tree = await user.rows('#call-tree tbody tr');
   await user.click('#call-tree tbody tr', 'alert');
-  seen.spread = { extremes: await user.texts('aside .extremes'), tallest: await user.run(`return document.querySelector('.columns [title*="170 ms"]').title;`) };
+  seen.spread = {
+    extremes: await user.texts('aside .extremes'),
+    tallest: await user.run(`return document.querySelector('.columns [title*="170 ms"]').title;`),
+  };
   await user.press('ArrowLeft', 'ArrowLeft');
   seen.shut = await user.rows(CHOSEN);
   seen.shutRows = (await user.rows('#call-tree tbody tr')).length;

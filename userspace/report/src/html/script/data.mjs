@@ -84,7 +84,9 @@ export function ancestry(nodes, node) {
  * @template Item @param {Item[]} items @param {(item: Item) => ArrayLike<number>} figures @param {number[]} usual
  */
 export function standout(items, figures, usual) {
-  const distances = items.map(figures).map((own) => usual.reduce((sum, mean, index) => sum + Math.abs(own[index] - mean), 0));
+  const distances = items
+    .map(figures)
+    .map((own) => usual.reduce((sum, mean, index) => sum + Math.abs(own[index] - mean), 0));
   return items[distances.indexOf(Math.max(...distances))];
 }
 

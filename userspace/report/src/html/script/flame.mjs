@@ -31,13 +31,21 @@ export function flameSources(data, selection) {
     total: (node) => nodes[node].total_ns ?? 0,
     tone: (node) => (nodes[node].in_kernel ? '--kernel' : tone),
   });
-  const sources = [ofRun('On a CPU, whole run', data.sampled, '--category-0'), ofRun('Asleep, whole run', data.asleep, '--category-7')];
+  const sources = [
+    ofRun('On a CPU, whole run', data.sampled, '--category-0'),
+    ofRun('Asleep, whole run', data.asleep, '--category-7'),
+  ];
   if (selection) {
     const tone = (/** @type {number} */ node) => {
       const split = selection.profile.splitOf(node);
       return `--category-${split.indexOf(Math.max(...split))}`;
     };
-    sources.unshift({ name: 'All time in the selection', nodes: selection.overview.nodes, total: (node) => selection.profile.total[node], tone });
+    sources.unshift({
+      name: 'All time in the selection',
+      nodes: selection.overview.nodes,
+      total: (node) => selection.profile.total[node],
+      tone,
+    });
   }
   return sources.filter((source) => source.nodes.length > 0);
 }
@@ -51,7 +59,11 @@ export class Flame {
     /** The node that fills the width. @type {number | null} */
     this.root = null;
     this.search = '';
-    this.measure = element('select', { 'aria-label': 'Measure' }, ...sources.map((source) => element('option', {}, source.name)));
+    this.measure = element(
+      'select',
+      { 'aria-label': 'Measure' },
+      ...sources.map((source) => element('option', {}, source.name)),
+    );
     this.measure.addEventListener('change', () => this.reveal(null, this.measure.selectedIndex));
     this.matched = element('span', { class: 'matched', 'aria-live': 'polite' });
     const box = searchBox('Search', (text) => {
@@ -60,7 +72,18 @@ export class Flame {
     });
     this.graph = element('div', { class: 'flame' });
     this.status = element('p', { class: 'status', 'aria-live': 'polite' });
-    host.append(element('div', { class: 'tools' }, this.measure, button('Reset zoom', () => this.zoom(null)), this.matched, box), this.status, this.graph);
+    host.append(
+      element(
+        'div',
+        { class: 'tools' },
+        this.measure,
+        button('Reset zoom', () => this.zoom(null)),
+        this.matched,
+        box,
+      ),
+      this.status,
+      this.graph,
+    );
     this.listen();
     selection?.addEventListener('change', () => this.draw());
     new ResizeObserver(() => requestAnimationFrame(() => this.draw())).observe(host);
@@ -83,7 +106,9 @@ export class Flame {
 
   draw() {
     const [{ nodes, total, tone }, pixels] = [this.source, this.graph.clientWidth];
-    const focused = this.graph.contains(document.activeElement) ? /** @type {HTMLElement} */ (document.activeElement).dataset.node : undefined;
+    const focused = this.graph.contains(document.activeElement)
+      ? /** @type {HTMLElement} */ (document.activeElement).dataset.node
+      : undefined;
     /** @type {HTMLElement[]} */
     const frames = [];
     /** @param {number} node @param {number} depth @param {number} left @param {number} width */
@@ -91,13 +116,28 @@ export class Flame {
       const style = `top:${depth * FRAME_HEIGHT}px;left:${left}px;width:${width}px;--tone:var(${tone(node)})`;
       const kind = this.isMatch(node) ? 'match' : this.search ? 'faded' : '';
       const text = squeezed(shortName(nodes[node].function), Math.floor((width - 7) / LETTER_WIDTH));
-      frames.push(element('button', { style, class: kind, tabindex: -1, 'data-node': node, 'data-depth': depth, 'aria-label': this.describe(node) }, text));
+      frames.push(
+        element(
+          'button',
+          {
+            style,
+            class: kind,
+            tabindex: -1,
+            'data-node': node,
+            'data-depth': depth,
+            'aria-label': this.describe(node),
+          },
+          text,
+        ),
+      );
     };
     const callers = ancestry(nodes, this.root).reverse();
     const scale = pixels / (this.root === null ? this.whole : total(this.root));
     /** @param {number} parent @param {number} depth @param {number} left */
     const below = (parent, depth, left) => {
-      for (const node of this.children[parent].filter((node) => total(node) * scale >= THINNEST_FRAME).sort((a, b) => total(b) - total(a))) {
+      for (const node of this.children[parent]
+        .filter((node) => total(node) * scale >= THINNEST_FRAME)
+        .sort((a, b) => total(b) - total(a))) {
         frame(node, depth, left, total(node) * scale);
         if (total(node) * scale >= THINNEST_CALLER) below(node, depth + 1, left);
         left += total(node) * scale;
@@ -111,7 +151,8 @@ export class Flame {
     if (focused !== undefined) this.frameOf(Number(focused))?.focus({ preventScroll: true });
     // A match inside another counts once.
     /** @param {number} parent @returns {number} */
-    const matched = (parent) => this.children[parent].reduce((sum, node) => sum + (this.isMatch(node) ? total(node) : matched(node)), 0);
+    const matched = (parent) =>
+      this.children[parent].reduce((sum, node) => sum + (this.isMatch(node) ? total(node) : matched(node)), 0);
     const ns = this.search ? matched(nodes.length) : 0;
     this.matched.textContent = this.search ? `Matches: ${duration(ns)} (${percent(ns, this.whole)})` : '';
     this.status.textContent = this.root === null ? `${duration(this.whole)} in all` : this.describe(this.root);
@@ -144,7 +185,8 @@ export class Flame {
         if (frame) act(Number(frame.dataset.node));
       });
     onFrame('click', (node) => this.zoom(node));
-    for (const type of ['pointerover', 'focusin']) onFrame(type, (node) => (this.status.textContent = this.describe(node)));
+    for (const type of ['pointerover', 'focusin'])
+      onFrame(type, (node) => (this.status.textContent = this.describe(node)));
     const focused = () => /** @type {HTMLElement} */ (document.activeElement);
     const sideways = (/** @type {number} */ step) => () => {
       const level = all(`[data-depth="${focused().dataset.depth}"]`, this.graph);

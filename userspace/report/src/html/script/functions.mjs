@@ -14,7 +14,12 @@ function functionRows({ overview, ofParts, own, whole, categories }) {
   overview.parts.forEach(([node, state], part) => {
     if (ofParts[part] === 0) return;
     const name = overview.nodes[node].function;
-    const sums = functions.get(name) ?? { node, ns: 0, split: new Float64Array(categories), states: new Float64Array(overview.states.length) };
+    const sums = functions.get(name) ?? {
+      node,
+      ns: 0,
+      split: new Float64Array(categories),
+      states: new Float64Array(overview.states.length),
+    };
     sums.node = own[node] > own[sums.node] ? node : sums.node;
     sums.ns += ofParts[part];
     sums.split[overview.states[state][0]] += ofParts[part];
@@ -24,7 +29,9 @@ function functionRows({ overview, ofParts, own, whole, categories }) {
   const sorted = [...functions].sort(([, a], [, b]) => b.ns - a.ns).slice(0, MOST_FUNCTIONS);
   return sorted.map(([name, { node, ns, split, states }]) => {
     const main = [...states.keys()].filter((state) => states[state] >= ns / 20).sort((a, b) => states[b] - states[a]);
-    const spent = main.map((state) => overview.states[state][1] + (main.length > 1 ? ` ${percent(states[state], ns)}` : ''));
+    const spent = main.map(
+      (state) => overview.states[state][1] + (main.length > 1 ? ` ${percent(states[state], ns)}` : ''),
+    );
     return element(
       'tr',
       {},

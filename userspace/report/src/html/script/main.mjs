@@ -13,7 +13,9 @@ import { followAddress } from './views.mjs';
 /** The numbers of a list such as `0-3,7`, below `limit`. @param {string} list @param {number} limit */
 function numbersIn(list, limit) {
   const ranges = list.split(',').map((range) => range.split('-').map(Number));
-  return [...Array(limit).keys()].filter((number) => ranges.some(([first, last = first]) => number >= first && number <= last));
+  return [...Array(limit).keys()].filter((number) =>
+    ranges.some(([first, last = first]) => number >= first && number <= last),
+  );
 }
 
 offerThemes();
@@ -39,8 +41,11 @@ followAddress((name, details) => {
     if (node) flame.reveal(Number(node));
     else flame.draw();
   }
-  const hottest = name === 'source' ? document.getElementById(all('.source td a')[0]?.getAttribute('href')?.slice(1) ?? '') : null;
-  hottest?.closest('.files')?.scrollTo(0, hottest.getBoundingClientRect().top - all('.listing')[0].getBoundingClientRect().top - 200);
+  const hottest =
+    name === 'source' ? document.getElementById(all('.source td a')[0]?.getAttribute('href')?.slice(1) ?? '') : null;
+  hottest
+    ?.closest('.files')
+    ?.scrollTo(0, hottest.getBoundingClientRect().top - all('.listing')[0].getBoundingClientRect().top - 200);
   timeline?.fit();
 });
 document.documentElement.dataset.ready = String(performance.now());

@@ -108,7 +108,8 @@ export class Picture {
       const used = rows.map((row) => row.shares[category]).filter((columns) => columns.length > 0);
       if (used.length === 0 || (this.only >= 0 && this.only !== category)) return new Float32Array(0);
       const sums = new Float32Array(width);
-      for (const columns of used) for (let column = 0; column < width; column++) sums[column] += columns[first + column];
+      for (const columns of used)
+        for (let column = 0; column < width; column++) sums[column] += columns[first + column];
       const means = new Float32Array(pixels);
       for (let x = 0; x < pixels; x++) {
         const from = Math.floor((x * width) / pixels);
@@ -125,23 +126,51 @@ export class Picture {
     this.canvas.style.height = `${this.bottom + AXIS}px`;
     [this.canvas.width, this.canvas.height] = [this.canvas.clientWidth * scale, (this.bottom + AXIS) * scale];
     const image = new ImageData(Math.ceil(this.width * scale), Math.ceil(this.bottom * scale));
-    const channels = (/** @type {string} */ name) => [1, 3, 5].map((at) => parseInt(this.colour(name).slice(at, at + 2), 16));
+    const channels = (/** @type {string} */ name) =>
+      [1, 3, 5].map((at) => parseInt(this.colour(name).slice(at, at + 2), 16));
     const colours = this.selection.categories.map((_, category) => channels(`--category-${category}`));
     const ground = channels('--wash');
-    const band = (/** @type {Float32Array[]} */ shares, /** @type {number} */ top, /** @type {number} */ end, /** @type {number} */ layers) => {
-      for (let y = top; y < end; y++) paintLine(image, y, shares, [ground, ...colours], layers === 1 ? 0 : end - 1 - y, layers);
+    const band = (
+      /** @type {Float32Array[]} */ shares,
+      /** @type {number} */ top,
+      /** @type {number} */ end,
+      /** @type {number} */ layers,
+    ) => {
+      for (let y = top; y < end; y++)
+        paintLine(image, y, shares, [ground, ...colours], layers === 1 ? 0 : end - 1 - y, layers);
     };
     const rows = this.overview.rows.slice(...this.rows);
     const strip = Math.round(STRIP * scale);
-    const means = this.shares(rows.filter((row) => !row.is_device), image.width);
-    const peak = this.only < 0 ? Math.max(...Array.from({ length: image.width }, (_, x) => means.reduce((sum, mean) => sum + (mean[x] ?? 0), 0))) : 1;
-    band(means.map((mean) => mean.map((share) => share / (peak || 1))), 0, strip, strip);
-    const totals = new Map(rows.map((row) => [row, row.shares.map((shares) => shares.slice(...this.columns).reduce((sum, share) => sum + share, 0))]));
+    const means = this.shares(
+      rows.filter((row) => !row.is_device),
+      image.width,
+    );
+    const peak =
+      this.only < 0
+        ? Math.max(
+            ...Array.from({ length: image.width }, (_, x) => means.reduce((sum, mean) => sum + (mean[x] ?? 0), 0)),
+          )
+        : 1;
+    band(
+      means.map((mean) => mean.map((share) => share / (peak || 1))),
+      0,
+      strip,
+      strip,
+    );
+    const totals = new Map(
+      rows.map((row) => [
+        row,
+        row.shares.map((shares) => shares.slice(...this.columns).reduce((sum, share) => sum + share, 0)),
+      ]),
+    );
     const sums = (/** @type {import('./data.mjs').Row} */ row) => totals.get(row) ?? [];
     const usual = [false, true].map((isDevice) => meansOf(rows.filter((row) => row.is_device === isDevice).map(sums)));
     const lineOf = (/** @type {number} */ row) => Math.round((this.top + row * this.rowHeight) * scale);
     for (let first = 0, end = 1; end <= rows.length; end++) {
-      const [top, bottom] = [lineOf(first), lineOf(end) - (this.rowHeight >= STACKED_ROW ? Math.round(scale * Math.ceil(this.rowHeight / 12)) : 0)];
+      const [top, bottom] = [
+        lineOf(first),
+        lineOf(end) - (this.rowHeight >= STACKED_ROW ? Math.round(scale * Math.ceil(this.rowHeight / 12)) : 0),
+      ];
       if (bottom <= top) continue;
       const row = standout(rows.slice(first, end), sums, usual[Number(rows[first].is_device)]);
       band(this.shares([row], image.width), top, bottom, this.rowHeight >= STACKED_ROW ? bottom - top : 1);
@@ -165,14 +194,16 @@ export class Picture {
       if (!this.selection.hasRow(row)) pen.fillRect(from, top + (row - this.rows[0]) * rowHeight, to - from, rowHeight);
     }
     pen.fillStyle = this.colour('--ink');
-    if (columns[0] > 0 || columns[1] < this.overview.columns) for (const x of [from, to - 1]) pen.fillRect(x, 0, 1, bottom);
+    if (columns[0] > 0 || columns[1] < this.overview.columns)
+      for (const x of [from, to - 1]) pen.fillRect(x, 0, 1, bottom);
     Object.assign(pen, { font: FONT, textAlign: 'right', textBaseline: 'middle' });
     pen.fillText('all', left - 8, STRIP / 2);
     const every = 2 ** Math.max(Math.ceil(Math.log2(LABEL_ROW / rowHeight)), 0);
     for (let row = this.rows[0]; row < this.rows[1]; row++) {
       const y = top + (row - this.rows[0]) * rowHeight;
       if (this.selection.rows.has(row)) pen.fillRect(left - 5, y, 3, Math.max(rowHeight, 3));
-      if (row % every === 0) pen.fillText(fitted(pen, this.overview.rows[row].label, left - 12), left - 8, y + rowHeight / 2);
+      if (row % every === 0)
+        pen.fillText(fitted(pen, this.overview.rows[row].label, left - 12), left - 8, y + rowHeight / 2);
     }
     this.axis();
   }

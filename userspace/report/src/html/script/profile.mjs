@@ -38,7 +38,9 @@ export class Profile {
     const [first, end] = this.columns;
     for (const row of rows) {
       if (this.isWhole) for (const [part, ns] of row.totals) each(part, ns);
-      else for (const [column, part, steps] of row.course) if (column >= first && column < end) each(part, steps * row.step_ns);
+      else
+        for (const [column, part, steps] of row.course)
+          if (column >= first && column < end) each(part, steps * row.step_ns);
     }
   }
 
@@ -69,7 +71,10 @@ export class Profile {
       for (const row of rows) groups.set(key(row), [...(groups.get(key(row)) ?? []), row]);
       return [...groups.values()];
     };
-    return grouped(this.rows.filter((row) => !row.is_brief), (row) => row.job).map((job) => {
+    return grouped(
+      this.rows.filter((row) => !row.is_brief),
+      (row) => row.job,
+    ).map((job) => {
       const processes = grouped(job, (row) => row.process);
       return processes.length > 1 ? processes : job.map((row) => [row]);
     });

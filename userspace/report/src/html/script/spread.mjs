@@ -16,7 +16,10 @@ function peersIn(profile, inside) {
   const jobs = profile.peers().map((job) =>
     job.map((rows) => {
       const [split, members] = [new Float64Array(profile.categories), rows[0].processes];
-      profile.eachPart(rows, (part, ns) => (split[states[parts[part][1]][0]] += inside[parts[part][0]] ? ns / members : 0));
+      profile.eachPart(
+        rows,
+        (part, ns) => (split[states[parts[part][1]][0]] += inside[parts[part][0]] ? ns / members : 0),
+      );
       const label = rows.length > 1 ? rows[0].label.replace(/, [^,]*$/, '') : rows[0].label;
       return { label, split, ns: split.reduce((sum, ns) => sum + ns, 0), members };
     }),
@@ -29,21 +32,35 @@ function peersIn(profile, inside) {
 function spreadChart(peers) {
   const most = Math.max(...peers.map((peer) => peer.ns));
   if (peers.length <= MOST_BARS) {
-    const cells = peers.flatMap(({ label, split, ns }) => [element('span', {}, label), stackedBar(split, most), element('span', { class: 'figure' }, duration(ns))]);
+    const cells = peers.flatMap(({ label, split, ns }) => [
+      element('span', {}, label),
+      stackedBar(split, most),
+      element('span', { class: 'figure' }, duration(ns)),
+    ]);
     return [element('div', { class: 'bars' }, ...cells)];
   }
   const [block, usual] = [Math.ceil(peers.length / MOST_COLUMNS), meansOf(peers.map((peer) => peer.split))];
-  const shown = peers.flatMap((_, first) => (first % block === 0 ? [standout(peers.slice(first, first + block), (peer) => peer.split, usual)] : []));
-  const columns = shown.map(({ label, split, ns }) => Object.assign(stackedBar(split, most), { title: `${label}: ${duration(ns)}` }));
+  const shown = peers.flatMap((_, first) =>
+    first % block === 0 ? [standout(peers.slice(first, first + block), (peer) => peer.split, usual)] : [],
+  );
+  const columns = shown.map(({ label, split, ns }) =>
+    Object.assign(stackedBar(split, most), { title: `${label}: ${duration(ns)}` }),
+  );
   const ends = [peers[0], peers[peers.length - 1]].map((peer) => element('span', {}, peer.label));
-  return [element('small', {}, duration(most)), element('div', { class: 'columns' }, ...columns), element('small', { class: 'ends' }, ...ends)];
+  return [
+    element('small', {}, duration(most)),
+    element('div', { class: 'columns' }, ...columns),
+    element('small', { class: 'ends' }, ...ends),
+  ];
 }
 
 /** @param {Peer[]} peers @param {string} title @param {(peer: Peer) => number} time */
 function extremes(peers, title, time) {
   const sorted = [...peers].sort((a, b) => time(a) - time(b));
   const [least, most] = [sorted[0], sorted[sorted.length - 1]];
-  const mean = peers.reduce((sum, peer) => sum + time(peer) * peer.members, 0) / peers.reduce((sum, peer) => sum + peer.members, 0);
+  const mean =
+    peers.reduce((sum, peer) => sum + time(peer) * peer.members, 0) /
+    peers.reduce((sum, peer) => sum + peer.members, 0);
   const text = `least ${duration(time(least))} (${least.label}), mean ${duration(mean)}, most ${duration(time(most))} (${most.label})`;
   return time(most) > 0 ? element('p', { class: 'extremes' }, element('b', {}, `${title}: `), text) : '';
 }
@@ -54,12 +71,30 @@ export function showSpread(host, profile, node, line) {
   const inside = nodes.map(() => false);
   nodes.forEach(({ parent }, index) => (inside[index] = index === node || (parent !== null && inside[parent])));
   const [name, peers] = [nodes[node].function, peersIn(profile, inside)];
-  const states = profile.statesIn((index) => inside[index]).slice(0, 6).map(({ category, name, ns }) => {
-    return element('span', {}, element('i', { class: `swatch category-${category}` }), `${name} ${duration(ns)} (${percent(ns, profile.total[node])})`);
-  });
-  const callers = ancestry(nodes, node).slice(1, 4).map((caller) => ` ← ${shortName(nodes[caller].function)}`);
-  const links = [element('a', { href: `#flame?node=${node}` }, 'flame graph'), line ? element('a', { href: `#${line}` }, 'source') : ''];
-  host.replaceChildren(element('h3', {}, name), element('small', {}, ...callers), element('p', { class: 'facts' }, ...states), element('p', { class: 'facts' }, ...links));
+  const states = profile
+    .statesIn((index) => inside[index])
+    .slice(0, 6)
+    .map(({ category, name, ns }) => {
+      return element(
+        'span',
+        {},
+        element('i', { class: `swatch category-${category}` }),
+        `${name} ${duration(ns)} (${percent(ns, profile.total[node])})`,
+      );
+    });
+  const callers = ancestry(nodes, node)
+    .slice(1, 4)
+    .map((caller) => ` ← ${shortName(nodes[caller].function)}`);
+  const links = [
+    element('a', { href: `#flame?node=${node}` }, 'flame graph'),
+    line ? element('a', { href: `#${line}` }, 'source') : '',
+  ];
+  host.replaceChildren(
+    element('h3', {}, name),
+    element('small', {}, ...callers),
+    element('p', { class: 'facts' }, ...states),
+    element('p', { class: 'facts' }, ...links),
+  );
   if (peers.length > 1 && profile.total[node] > 0) {
     host.append(
       ...spreadChart(peers),

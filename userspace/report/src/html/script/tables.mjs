@@ -47,7 +47,8 @@ export class Table {
     table.parentElement?.before(this.tools);
     sortByHeaders(table, (column, sign, isFigure) => {
       const text = (/** @type {HTMLTableRowElement} */ row) => row.cells[column]?.textContent ?? '';
-      this.order = (a, b) => sign * (isFigure ? figureIn(text(a)) - figureIn(text(b)) : ALPHABET.compare(text(a), text(b)));
+      this.order = (a, b) =>
+        sign * (isFigure ? figureIn(text(a)) - figureIn(text(b)) : ALPHABET.compare(text(a), text(b)));
       this.show();
     });
     this.show();
@@ -56,10 +57,13 @@ export class Table {
   /** @param {HTMLTableRowElement[]} rows Those that it has from now on. */
   show(rows = this.rows) {
     this.rows = rows;
-    const matches = (/** @type {HTMLTableRowElement} */ row) => [...row.cells].some((cell) => cell.textContent?.toLowerCase().includes(this.filter));
+    const matches = (/** @type {HTMLTableRowElement} */ row) =>
+      [...row.cells].some((cell) => cell.textContent?.toLowerCase().includes(this.filter));
     const found = (this.filter ? rows.filter(matches) : [...rows]).sort(this.order);
     this.body.replaceChildren(...(this.showsAll ? found : found.slice(0, FIRST_ROWS)));
-    this.more.textContent = this.showsAll ? `Show the first ${FIRST_ROWS}` : `Show all ${found.length.toLocaleString('en')}`;
+    this.more.textContent = this.showsAll
+      ? `Show the first ${FIRST_ROWS}`
+      : `Show all ${found.length.toLocaleString('en')}`;
     this.more.hidden = found.length <= FIRST_ROWS;
     this.tools.hidden = rows.length <= FEW_ROWS && !this.filter;
   }
@@ -67,7 +71,9 @@ export class Table {
 
 /** An empty table in its scrolling frame. A header that starts with `>` heads figures. @param {HTMLElement} host @param {string[]} headers */
 export function addTable(host, headers) {
-  const cells = headers.map((header) => element('th', header.startsWith('>') ? { class: 'figure' } : {}, header.replace(/^>/, '')));
+  const cells = headers.map((header) =>
+    element('th', header.startsWith('>') ? { class: 'figure' } : {}, header.replace(/^>/, '')),
+  );
   const table = element('table', {}, element('thead', {}, element('tr', {}, ...cells)), element('tbody'));
   host.append(element('div', { class: 'scroll' }, table));
   return table;

@@ -22,7 +22,12 @@ export class Timeline {
   constructor(host, selection) {
     this.selection = selection;
     this.overview = selection.overview;
-    this.canvas = element('canvas', { tabindex: 0, role: 'application', 'aria-label': 'Timeline', 'aria-describedby': 'timeline-help' });
+    this.canvas = element('canvas', {
+      tabindex: 0,
+      role: 'application',
+      'aria-label': 'Timeline',
+      'aria-describedby': 'timeline-help',
+    });
     this.picture = new Picture(this.canvas, selection);
     this.paintedWidth = 0;
     this.legend = element('div', { class: 'legend' });
@@ -34,7 +39,11 @@ export class Timeline {
       button('Zoom to selection', () => this.zoomToSelection()),
       button('Reset', () => this.reset()),
     ];
-    host.append(element('div', { class: 'tools' }, this.legend, ...tools), element('div', { class: 'plot' }, this.canvas, this.tip), this.status);
+    host.append(
+      element('div', { class: 'tools' }, this.legend, ...tools),
+      element('div', { class: 'plot' }, this.canvas, this.tip),
+      this.status,
+    );
     this.listenToPointer();
     this.listenToKeys();
     selection.addEventListener('change', () => this.describe());
@@ -61,7 +70,11 @@ export class Timeline {
     const chips = categories.flatMap((name, category) => {
       if (this.overview.rows.every((row) => row.shares[category].length === 0)) return [];
       const ns = profile.byCategory[category];
-      const chip = button(ns > 0 ? `${name} ${percent(ns, profile.whole)}` : name, () => this.showOnly(category), `Show only ${name}`);
+      const chip = button(
+        ns > 0 ? `${name} ${percent(ns, profile.whole)}` : name,
+        () => this.showOnly(category),
+        `Show only ${name}`,
+      );
       chip.prepend(element('i', { class: `swatch category-${category}` }));
       chip.ariaPressed = String(this.picture.only === category);
       return [chip];
@@ -69,11 +82,26 @@ export class Timeline {
     this.legend.replaceChildren(...chips);
     chips[hadFocus]?.focus();
     const labels = [...rows].sort((a, b) => a - b).map((row) => this.overview.rows[row].label);
-    const who = labels.length === 0 ? 'all rows' : labels.length <= 3 ? labels.join('; ') : `${labels.length} rows, from ${labels[0]} to ${labels.at(-1)}`;
-    const [from, to] = columns.map((column) => seconds(this.overview.start_ns + column * this.overview.column_ns, this.overview.column_ns));
+    const who =
+      labels.length === 0
+        ? 'all rows'
+        : labels.length <= 3
+          ? labels.join('; ')
+          : `${labels.length} rows, from ${labels[0]} to ${labels.at(-1)}`;
+    const [from, to] = columns.map((column) =>
+      seconds(this.overview.start_ns + column * this.overview.column_ns, this.overview.column_ns),
+    );
     const step = Math.max(...profile.rows.map((row) => row.step_ns));
-    const range = [element('code', {}, `--from ${from}s --to ${to}s`), `. Each row's times are rounded to ${duration(step)}.`];
-    this.status.replaceChildren('Selected: ', element('b', {}, who), ', ', ...(profile.isWhole ? ['the whole run.'] : range));
+    const range = [
+      element('code', {}, `--from ${from}s --to ${to}s`),
+      `. Each row's times are rounded to ${duration(step)}.`,
+    ];
+    this.status.replaceChildren(
+      'Selected: ',
+      element('b', {}, who),
+      ', ',
+      ...(profile.isWhole ? ['the whole run.'] : range),
+    );
     this.picture.overlay();
   }
 
@@ -121,7 +149,10 @@ export class Timeline {
     const { picture, overview } = this;
     this.tip.hidden = x < picture.left || y < picture.top || y > picture.bottom;
     if (this.tip.hidden) return;
-    const [row, first] = [overview.rows[picture.rowAt(y)], Math.min(Math.floor(picture.columnAt(x)), overview.columns - 1)];
+    const [row, first] = [
+      overview.rows[picture.rowAt(y)],
+      Math.min(Math.floor(picture.columnAt(x)), overview.columns - 1),
+    ];
     const end = Math.max(Math.ceil(picture.columnAt(x + 2)), first + 1);
     // The profile can be coarser than the picture, so it only supplies the names.
     const reach = Math.ceil((2 * row.step_ns) / overview.column_ns) - 1;
@@ -129,12 +160,23 @@ export class Timeline {
     const largest = [...ofParts.keys()].filter((part) => ofParts[part] > 0).sort((a, b) => ofParts[b] - ofParts[a]);
     const lines = row.shares.flatMap((shares, category) => {
       const share = shares.slice(first, end).reduce((sum, share) => sum + share, 0);
-      const part = largest.map((part) => overview.parts[part]).find(([, state]) => overview.states[state][0] === category);
-      const [name, place] = part ? [overview.states[part[1]][1], shortName(overview.nodes[part[0]].function)] : [this.selection.categories[category], ''];
+      const part = largest
+        .map((part) => overview.parts[part])
+        .find(([, state]) => overview.states[state][0] === category);
+      const [name, place] = part
+        ? [overview.states[part[1]][1], shortName(overview.nodes[part[0]].function)]
+        : [this.selection.categories[category], ''];
       const text = `${percent(share, 100 * (end - first))} ${place.includes(name) ? place : [name, place].filter(Boolean).join(': ')}`;
       return share > 0 ? [element('div', {}, element('i', { class: `swatch category-${category}` }), text)] : [];
     });
-    this.tip.replaceChildren(element('b', {}, `${row.label} at ${seconds(overview.start_ns + first * overview.column_ns, overview.column_ns)} s`), ...lines);
+    this.tip.replaceChildren(
+      element(
+        'b',
+        {},
+        `${row.label} at ${seconds(overview.start_ns + first * overview.column_ns, overview.column_ns)} s`,
+      ),
+      ...lines,
+    );
     this.tip.style.left = `${Math.max(x + 14 + this.tip.offsetWidth > this.canvas.clientWidth ? x - 14 - this.tip.offsetWidth : x + 14, 0)}px`;
     this.tip.style.top = `${y + 14}px`;
   }
@@ -146,7 +188,9 @@ export class Timeline {
     /** @param {PointerEvent} from @param {PointerEvent} to @returns {Range} */
     const dragged = (from, to) => {
       const [first, end] = [from, to].map((event) => picture.columnAt(event.offsetX)).sort((a, b) => a - b);
-      return end > first && Math.abs(from.offsetX - to.offsetX) >= CLICK ? [Math.floor(first), Math.ceil(end)] : [0, this.overview.columns];
+      return end > first && Math.abs(from.offsetX - to.offsetX) >= CLICK
+        ? [Math.floor(first), Math.ceil(end)]
+        : [0, this.overview.columns];
     };
     canvas.addEventListener('pointerdown', (event) => {
       start = event.button === 0 ? event : undefined;
@@ -160,14 +204,16 @@ export class Timeline {
     canvas.addEventListener('pointerup', (event) => {
       if (start && start.offsetX >= picture.left) selection.set(selection.rows, dragged(start, event));
       else if (start && start.offsetY < picture.top) selection.set([], selection.columns);
-      else if (start) selection.set(between(picture.rowAt(start.offsetY), picture.rowAt(event.offsetY)), selection.columns);
+      else if (start)
+        selection.set(between(picture.rowAt(start.offsetY), picture.rowAt(event.offsetY)), selection.columns);
       start = undefined;
     });
     canvas.addEventListener('pointerleave', () => (this.tip.hidden = true));
     // The plain wheel is left to scroll the page.
     const turn = (/** @type {WheelEvent} */ event) => {
       if (event.ctrlKey || event.metaKey) this.zoom(event.deltaY > 0 ? 1.25 : 0.8, picture.columnAt(event.offsetX));
-      else if (Math.abs(event.deltaX) > Math.abs(event.deltaY) || event.shiftKey) this.pan((event.deltaX || event.deltaY) / picture.width);
+      else if (Math.abs(event.deltaX) > Math.abs(event.deltaY) || event.shiftKey)
+        this.pan((event.deltaX || event.deltaY) / picture.width);
       else return;
       event.preventDefault();
     };
@@ -178,7 +224,8 @@ export class Timeline {
     const { selection, picture } = this;
     /** @param {number} step @returns {(event: KeyboardEvent) => void} */
     const moveRow = (step) => (event) => {
-      const edge = selection.rows.size === 0 ? picture.rows[0] - step : (step > 0 ? Math.max : Math.min)(...selection.rows);
+      const edge =
+        selection.rows.size === 0 ? picture.rows[0] - step : (step > 0 ? Math.max : Math.min)(...selection.rows);
       const row = Math.min(Math.max(edge + step, picture.rows[0]), picture.rows[1] - 1);
       selection.set(event.shiftKey ? [...selection.rows, row] : [row], selection.columns);
     };

@@ -65,15 +65,26 @@ export class Tree {
   found() {
     if (!this.search) return undefined;
     const { total } = this.selection.profile;
-    const matches = [...total.keys()].filter((node) => total[node] > 0 && this.nodes[node].function.toLowerCase().includes(this.search));
-    return new Set(matches.sort((a, b) => total[b] - total[a]).slice(0, MOST_MATCHES).flatMap((node) => ancestry(this.nodes, node)));
+    const matches = [...total.keys()].filter(
+      (node) => total[node] > 0 && this.nodes[node].function.toLowerCase().includes(this.search),
+    );
+    return new Set(
+      matches
+        .sort((a, b) => total[b] - total[a])
+        .slice(0, MOST_MATCHES)
+        .flatMap((node) => ancestry(this.nodes, node)),
+    );
   }
 
   /** @param {number} node @param {number} depth @param {boolean | undefined} isOpen Undefined for a leaf. */
   row(node, depth, isOpen) {
     const [{ profile }, name] = [this.selection, this.nodes[node].function];
     const [total, ...others] = this.figures(node);
-    const twist = element('span', { class: 'twist', 'aria-hidden': true }, isOpen === undefined ? '' : isOpen ? '▾' : '▸');
+    const twist = element(
+      'span',
+      { class: 'twist', 'aria-hidden': true },
+      isOpen === undefined ? '' : isOpen ? '▾' : '▸',
+    );
     const row = element(
       'tr',
       { 'data-node': node, 'aria-level': depth + 1, 'aria-selected': node === this.chosen, tabindex: -1 },
@@ -91,7 +102,8 @@ export class Tree {
     const [{ profile }, found, hadFocus] = [this.selection, this.found(), this.body.contains(document.activeElement)];
     /** @type {HTMLElement[]} */
     const rows = [];
-    const shown = (/** @type {number} */ parent) => this.children[parent].filter((node) => profile.total[node] > 0 && (!found || found.has(node)));
+    const shown = (/** @type {number} */ parent) =>
+      this.children[parent].filter((node) => profile.total[node] > 0 && (!found || found.has(node)));
     /** @param {number} parent @param {number} depth */
     const list = (parent, depth) => {
       for (const node of shown(parent).sort((a, b) => this.compare(a, b))) {
