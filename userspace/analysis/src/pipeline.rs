@@ -16,7 +16,7 @@ use crate::diagnosis::tallies::Tallies;
 use crate::diagnosis::usage::Usage;
 use crate::digest::{Digests, block_reader};
 use crate::parallel::joined;
-use crate::replay::{Block, BlockReader, BlockWriter, Log};
+use crate::replay::{Block, BlockObserver, BlockReader, BlockWriter, Log};
 use crate::states::{IntervalLog, Recorder};
 use crate::timeline::{Cursors, Step, Timelines};
 
@@ -168,7 +168,7 @@ pub(crate) fn run(trace: &Trace, digests: Digests, goal: Goal) -> io::Result<Mat
                 match intervals.as_deref_mut() {
                     _ if traces_waits => reader.read(block, &mut log, definitions, &mut tracer),
                     Some(intervals) => {
-                        let mut recorder = Recorder { log: intervals, usage: tracer.usage };
+                        let mut recorder = Recorder::new(intervals, tracer.usage);
                         reader.read(block, &mut log, definitions, &mut recorder);
                     }
                     None => reader.read(block, &mut log, definitions, &mut Ignore),
@@ -208,3 +208,7 @@ pub(crate) fn run(trace: &Trace, digests: Digests, goal: Goal) -> io::Result<Mat
 struct Ignore;
 
 impl Observer for Ignore {}
+
+impl BlockObserver for Ignore {}
+
+impl BlockObserver for Tracer<'_> {}

@@ -192,6 +192,13 @@ impl<F: FnMut(Block)> SyncObserver for BlockWriter<'_, F> {
     }
 }
 
+/// Takes what a [`BlockReader`] reads.
+pub(crate) trait BlockObserver: Observer {
+    /// The whole of a sync interval, just after its waits.
+    #[inline(always)]
+    fn interval(&mut self, _: &PendingSync, _: &Definitions) {}
+}
+
 #[derive(Default)]
 pub(crate) struct BlockReader {
     reader: Reader,
@@ -209,7 +216,7 @@ impl BlockReader {
         block: Block,
         log: &mut Log,
         definitions: &Definitions,
-        observer: &mut impl Observer,
+        observer: &mut impl BlockObserver,
     ) {
         log.push(&block.records, block.earliest);
         self.records.load(|bytes| *bytes = block.records);
@@ -241,6 +248,7 @@ impl BlockReader {
                         sync.needs.push(need);
                     }
                     sync.give(definitions, observer);
+                    observer.1.interval(sync, definitions);
                 }
                 Record::Collective(arrivals) => {
                     let Some(&(comm, pattern)) = patterns.next() else { return };

@@ -24,7 +24,7 @@ use crate::diagnosis::jobs::Jobs;
 use crate::diagnosis::naming::Cost;
 use crate::parallel;
 use crate::timeline::Timelines;
-pub(crate) use blocks::{Block, BlockReader, BlockWriter};
+pub(crate) use blocks::{Block, BlockObserver, BlockReader, BlockWriter};
 use clock::Clock;
 pub use critical::PathSegment;
 use engine::Engine;

@@ -1,4 +1,4 @@
-//! Keeps each thread's waits and each device's commands, in a few bytes each.
+//! Keeps each thread's waits and blocking calls, and each device's commands, in a few bytes each.
 
 use std::collections::BTreeMap;
 use std::io;
@@ -10,6 +10,7 @@ use weft_proto::*;
 use super::state::{Reason, State};
 use crate::diagnosis::system::sleeps::wait_name;
 use crate::diagnosis::usage::Usage;
+use crate::replay::BlockObserver;
 use crate::store::{Extent, Store};
 
 /// Small, because every thread has one open.
@@ -61,6 +62,11 @@ pub(crate) struct IntervalLog {
 }
 
 impl IntervalLog {
+    #[inline]
+    pub(super) fn add_to_thread(&mut self, thread: ThreadId, span: (Nanos, Nanos), state: State) {
+        grown(&mut self.threads, thread.index()).add(&self.store, span, state);
+    }
+
     /// The devices on which commands of `process` have run.
     pub(super) fn devices_of(&self, process: ProcessId) -> impl Iterator<Item = u32> {
         self.devices.range((process, 0)..=(process, u32::MAX)).map(|((_, device), _)| *device)
@@ -94,31 +100,57 @@ impl IntervalLog {
     }
 }
 
-/// Fills an [`IntervalLog`] with the waits that the report counts.
+/// Fills an [`IntervalLog`] with the waits that the report counts, and with the rest of the calls that they are in.
 pub(crate) struct Recorder<'a> {
-    pub log: &'a mut IntervalLog,
-    pub usage: &'a mut Usage,
+    log: &'a mut IntervalLog,
+    usage: &'a mut Usage,
+    /// Those of the sync interval that is being read.
+    waits: Vec<Wait>,
 }
 
-impl Recorder<'_> {
+impl<'a> Recorder<'a> {
+    pub fn new(log: &'a mut IntervalLog, usage: &'a mut Usage) -> Self {
+        Self { log, usage, waits: Vec::new() }
+    }
+}
+
+impl BlockObserver for Recorder<'_> {
     #[inline]
-    fn add_wait(&mut self, origin: &Origin, span: (Nanos, Nanos), reason: Reason) {
-        let state = State::Waiting { reason, function: origin.function, stack: origin.stack };
-        grown(&mut self.log.threads, origin.thread.index()).add(&self.log.store, span, state);
+    fn interval(&mut self, sync: &PendingSync, definitions: &Definitions) {
+        let Origin { thread, function, stack, .. } = sync.origin;
+        let (mut since, mut reached) = (sync.earlier.0.min(sync.from), sync.from);
+        for Wait { kind, mut from, to, ns, .. } in self.waits.drain(..) {
+            let state = |is_broken| State::Waiting { reason: Reason::Wait(kind), function, stack, is_broken };
+            if ns > to - from {
+                // The polls of a tight loop are logged in runs, so their time does not lie where their slices do.
+                let is_loop = definitions.functions[function].role() == Role::Poll
+                    && ns >= to.saturating_sub(since) / 5 * 4;
+                match is_loop {
+                    true => from = to.saturating_sub(ns),
+                    false => self.log.add_to_thread(thread, (since, from), state(true)),
+                }
+            }
+            self.log.add_to_thread(thread, (from, to), state(false));
+            (since, reached) = (to, reached.max(to));
+        }
+        if reached < sync.to && stack.is_some() {
+            self.log.add_to_thread(thread, (reached, sync.to), State::Calling { function, stack });
+        }
     }
 }
 
 impl Observer for Recorder<'_> {
     #[inline]
     fn wait(&mut self, wait: &Wait, definitions: &Definitions) {
-        if let Some(part) = self.usage.wait(wait, definitions) {
-            self.add_wait(&part.origin, (part.from, part.to), Reason::Wait(part.kind));
-        }
+        self.waits.extend(self.usage.wait(wait, definitions));
     }
 
     fn sleep(&mut self, sleep: &Sleep, definitions: &Definitions) {
         if wait_name(sleep.kind).is_some() && self.usage.is_analysed(sleep, definitions) {
-            self.add_wait(&sleep.origin, (sleep.origin.time, sleep.woken.time), Reason::Sleep(sleep.kind));
+            let Origin { thread, time, function, stack, .. } = sleep.origin;
+            let state =
+                State::Waiting { reason: Reason::Sleep(sleep.kind), function, stack, is_broken: false };
+            self.log.add_to_thread(thread, (time, sleep.woken.time), state);
         }
     }
 

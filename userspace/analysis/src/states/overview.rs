@@ -41,6 +41,8 @@ pub struct Overview {
     pub states: Vec<(Category, &'static str)>,
     /// What the rows' time is split into: each a node and a state.
     pub parts: Vec<(usize, usize)>,
+    /// See [`States::caveats`].
+    pub caveats: Vec<String>,
 }
 
 /// A function on a call path. Names in square brackets stand for time that has no function.
@@ -95,7 +97,8 @@ impl States<'_> {
         let column_ns = (last - first).div_ceil(columns as u64).max(MIN_COLUMN_NS);
         let columns = (last - first).div_ceil(column_ns) as usize;
         let start_ns = first.saturating_sub(self.trace.whole_span().0);
-        let mut overview = Overview { start_ns, column_ns, columns, ..Default::default() };
+        let mut overview =
+            Overview { start_ns, column_ns, columns, caveats: self.caveats(), ..Default::default() };
         let tree = Mutex::new(Tree::new(Paths::of_profile(&self.profile, self.trace.definitions())));
         overview.rows = parallel::map(rows.len(), parallel::cores(), |index| {
             self.row(&rows[index], &overview, &tree, MAX_CELLS / rows.len())

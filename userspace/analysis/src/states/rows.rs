@@ -186,14 +186,27 @@ impl States<'_> {
         Row { label, tracks, processes: rows.len() as u32, ..rows[0] }
     }
 
-    /// A row for each rank's first thread, for each lasting thread of any other job, and for each device. The other
-    /// programs of a whole system have rows only if it has no parallel job.
-    pub(super) fn summary_rows(&self) -> Vec<Row> {
+    /// How many threads of the processes that are no ranks have no summary row, because they are too brief or too many.
+    pub fn threads_without_summary(&self) -> usize {
+        let is_plain = |process: ProcessId| self.trace.definitions().processes[process].rank.is_none();
+        let threads = self
+            .summarised()
+            .filter(|(_, worker)| is_plain(worker.process))
+            .map(|(_, worker)| worker.threads.len());
+        threads.sum::<usize>()
+            - self.summary_rows().iter().filter(|row| is_plain(row.process) && !row.is_device()).count()
+    }
+
+    /// The other programs of a whole system count only if it has no parallel job.
+    fn summarised(&self) -> impl Iterator<Item = (usize, &Worker)> {
         let has_parallel_job = self.jobs.parallel_workers().next().is_some();
+        self.workers().into_iter().filter(move |(job, _)| !has_parallel_job || !self.jobs.all[*job].is_plain)
+    }
+
+    /// A row for each rank's first thread, for each lasting thread of any other job, and for each device.
+    pub(super) fn summary_rows(&self) -> Vec<Row> {
         let (mut rows, mut room, least) = (Vec::new(), MAX_ROWS, self.least_lives());
-        for (job, worker) in
-            self.workers().into_iter().filter(|it| !has_parallel_job || !self.jobs.all[it.0].is_plain)
-        {
+        for (job, worker) in self.summarised() {
             let mut threads = self.threads_of(worker, least[job]).0;
             match self.trace.definitions().processes[worker.process].rank {
                 Some(_) => threads.truncate(1),

@@ -1,11 +1,12 @@
 //! One thing that a thread or a device does, and the category under which it is shown.
 
 use serde::Serialize;
-use weft_model::{SleepKind, WaitKind};
+use weft_model::{Scope, SleepKind, WaitKind};
 use weft_proto::*;
 
 use crate::diagnosis::activity::Activity;
 use crate::diagnosis::{findings, system};
+use crate::timeline::Strand;
 
 /// By how their names start: the system calls that move data or touch a file system.
 const IO_CALLS: [&str; 20] = [
@@ -89,6 +90,8 @@ impl From<Category> for u8 {
 pub(super) enum Reason {
     Wait(WaitKind),
     Sleep(SleepKind),
+    /// A blocking call had lasted for long when the trace ended, as in a hang.
+    Unfinished,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
@@ -98,9 +101,16 @@ pub(super) enum State {
         activity: Activity,
         stack: StackId,
     },
-    /// In the library call or system call `function`, on the call path `stack`.
+    /// In the library call or system call `function`, on the call path `stack`. If it `is_broken`, the thread ran tasks
+    /// or its own code in between.
     Waiting {
         reason: Reason,
+        function: FunctionId,
+        stack: StackId,
+        is_broken: bool,
+    },
+    /// In the rest of a call that can wait.
+    Calling {
         function: FunctionId,
         stack: StackId,
     },
@@ -113,14 +123,30 @@ pub(super) enum State {
 
 impl State {
     pub fn category(self, definitions: &Definitions) -> Category {
-        let is_io = |id: FunctionId| IO_CALLS.iter().any(|it| definitions.functions[id].name.starts_with(it));
+        let is_io = |name: &str| IO_CALLS.iter().any(|it| name.starts_with(it));
+        // While the budget leaves system calls out, only their samples show them.
+        let is_in_wrapper = |stack: StackId| {
+            let frame = &definitions.frames[definitions.stacks[stack].frame_id()];
+            let name = frame
+                .locations
+                .last()
+                .map_or("", |at| at.function.trim_start_matches("__GI_").trim_start_matches("__libc"));
+            is_io(name.trim_start_matches('_'))
+                && definitions.modules[frame.module_id()].file_name().starts_with("libc.")
+        };
         match self {
             Self::Waiting { reason: Reason::Wait(WaitKind::DeviceWait), .. } => Category::Device,
             Self::Waiting { .. } => Category::Waiting,
+            Self::Calling { function, .. } => of_call(&definitions.functions[function]),
             Self::Command { kind: CommandKind::Kernel, communicates: false, .. } => Category::Device,
             Self::Command { .. } => Category::Transfer,
-            Self::Active { activity, .. } => match activity {
-                Activity::Kernel(call) | Activity::Blocked(call) if is_io(call) => Category::Io,
+            Self::Active { activity, stack } => match activity {
+                Activity::Kernel(call) | Activity::Blocked(call)
+                    if is_io(&definitions.functions[call].name) =>
+                {
+                    Category::Io
+                }
+                Activity::Compute { .. } if is_in_wrapper(stack) => Category::Io,
                 Activity::Compute { .. } | Activity::Kernel(_) => Category::Computation,
                 Activity::Blocked(_) => Category::Asleep,
                 Activity::Library(function) => of_call(&definitions.functions[function]),
@@ -128,6 +154,17 @@ impl State {
                 Activity::Device(..) | Activity::AnyCommand => Category::Device,
                 Activity::Unknown => Category::Unrecorded,
             },
+        }
+    }
+
+    /// Whether this state, from an interval of a thread's log, replaces the `strand` that its timeline has there.
+    pub fn covers(self, &Strand { activity, scope, .. }: &Strand) -> bool {
+        match self {
+            Self::Waiting { is_broken: true, .. } => {
+                matches!(scope, Scope::Call(_) | Scope::Pool) || matches!(activity, Activity::Blocked(_))
+            }
+            Self::Calling { .. } => matches!(activity, Activity::Library(_)),
+            _ => true,
         }
     }
 
@@ -140,6 +177,7 @@ impl State {
             Self::Waiting { reason: Reason::Sleep(kind), .. } => {
                 system::sleeps::wait_name(kind).unwrap_or_default()
             }
+            Self::Waiting { reason: Reason::Unfinished, .. } => "unfinished_wait",
             _ => self.category(definitions).name(),
         }
     }
@@ -147,7 +185,9 @@ impl State {
     /// The call, command, process or interrupt that it is about, where it has one.
     pub fn subject(self, definitions: &Definitions) -> Option<&str> {
         let name = match self {
-            Self::Waiting { function, .. } => &definitions.functions[function].name,
+            Self::Waiting { function, .. } | Self::Calling { function, .. } => {
+                &definitions.functions[function].name
+            }
             Self::Command { kind, name, .. } if !name.is_some() => kind.name(),
             Self::Command { name, .. } => &definitions.names[name].text,
             Self::Active { activity, .. } => match activity {

@@ -41,7 +41,7 @@ fn a_summary_names_computation_and_tells_waiting_from_transfer() {
         [("solve", 0, 700), ("transfer: MPI_Send", 700, 1000), ("solve", 1000, 1700)]
     );
     let expected = [("late_sender", 100, 700), ("transfer: MPI_Recv", 700, 750), ("computation", 750, 1100)];
-    assert_eq!(Vec::from_iter(named(&rows[1]).take(3)), expected);
+    assert_eq!(Vec::from_iter(named(&rows[1]).skip(1).take(3)), expected);
 }
 
 #[test]
@@ -88,4 +88,59 @@ fn an_overview_has_each_call_paths_time_in_all_and_in_any_range_of_columns() {
     assert!(shown.abs_diff(waited_by(columns.end) - waited_by(columns.start)) <= row.step_ns);
     let shares = &row.shares[Category::Waiting as usize];
     assert_eq!((shares.iter().map(|&it| f64::from(it)).sum::<f64>() / shares.len() as f64).round(), 60.0);
+}
+
+/// The time of each name in the summary row of the last rank, in microseconds.
+fn last_ranks_totals(b: &Builder) -> Vec<(String, Nanos)> {
+    let (trace, mut totals) = (b.build(), std::collections::BTreeMap::new());
+    let row = States::of(&trace, |_| {}).unwrap().summary(1000).unwrap().pop().unwrap();
+    named(&row).for_each(|(name, from, to)| *totals.entry(name.to_owned()).or_default() += to - from);
+    totals.into_iter().filter(|(name, _)| name != "computation").collect()
+}
+
+#[test]
+fn a_receive_that_never_returns_is_a_wait() {
+    let mut b = Builder::default();
+    let (ranks, _) = b.world(1);
+    let (function, site, stack) =
+        (b.function(Api::Mpi, "MPI_Recv", Role::PointToPoint), FrameId::NONE, StackId::NONE);
+    b.event(0, ranks[0], Kind::Enter { function, site, stack, entry: Entry::PathUnwound });
+    b.event(2_000_000 * US, ranks[0], Kind::Exit { function, result: 0, outcome: Outcome::StillOpen });
+    assert_eq!(last_ranks_totals(&b), [("unfinished_wait".into(), 2_000_000)]);
+}
+
+#[test]
+fn a_loop_of_polls_waits_for_as_long_as_the_report_says() {
+    // The first has no room for work between its polls, and the second spends a quarter of its time in them.
+    for busy_ns in [190 * US, 50 * US] {
+        let mut b = Builder::default();
+        let (ranks, comm) = b.world(2);
+        let [send, post, test] =
+            [("MPI_Send", Role::PointToPoint), ("MPI_Irecv", Role::Start), ("MPI_Test", Role::Poll)]
+                .map(|(name, role)| b.function(Api::Mpi, name, role));
+        let (site, tag, bytes, request, peer) = (FrameId::NONE, 0, Bytes(8), RequestId(1), WorldRank(0));
+        b.call(ranks[1], post, site, 0..0, &[Kind::Post { comm, peer, tag, request }]);
+        for end in (1..=5).map(|run| run * 200 * US) {
+            b.event(
+                end,
+                ranks[1],
+                Kind::Polls { function: test, site, count: 10, span_ns: 200 * US, busy_ns },
+            );
+        }
+        b.call(
+            ranks[0],
+            send,
+            site,
+            1000 * US..1000 * US,
+            &[Kind::Send { comm, peer: WorldRank(1), tag, bytes, request: RequestId::NONE }],
+        );
+        b.call(ranks[1], test, site, 1000 * US..1000 * US, &[Kind::Received { request, peer, tag, bytes }]);
+        let waited = crate::analyse(&b.build(), &crate::Rules::default()).unwrap().waits[0].total_ns;
+        assert_eq!(waited, 5 * busy_ns);
+        assert!(
+            last_ranks_totals(&b).contains(&("late_sender".into(), waited / US)),
+            "{:?}",
+            last_ranks_totals(&b)
+        );
+    }
 }

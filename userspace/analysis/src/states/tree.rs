@@ -12,6 +12,9 @@ use super::state::{Category, Reason, State};
 use crate::diagnosis::activity::Activity;
 use crate::diagnosis::paths::Paths;
 
+/// The root under which the time is that threads were ready to run, outside their waits.
+pub const WAITING_FOR_A_CPU: &str = "[waiting for a CPU]";
+
 /// A node, and how the time that is its own was spent.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub(super) struct Part {
@@ -81,6 +84,7 @@ impl<'a> Tree<'a> {
                 let is_idle = reason == Reason::Wait(WaitKind::OmpIdle);
                 return if is_idle { self.child(Some(call), "[idle OpenMP thread]") } else { call };
             }
+            State::Calling { stack, .. } => return self.call(stack, subject.unwrap_or("[waiting]")),
             State::Command { .. } => ("[on the device]", subject.map(String::from)),
             State::Active { activity, stack } => match (activity, self.path(stack, false)) {
                 (_, Some(sampled)) => return sampled,
@@ -92,10 +96,10 @@ impl<'a> Tree<'a> {
                     return self.child(None, subject.unwrap_or(&format!("[{program}, without a stack]")));
                 }
                 (Activity::Preempted(_), _) => {
-                    ("[waiting for a CPU]", subject.map(|it| format!("[preempted by {it}]")))
+                    (WAITING_FOR_A_CPU, subject.map(|it| format!("[preempted by {it}]")))
                 }
                 (Activity::Interrupt(_), _) => {
-                    ("[waiting for a CPU]", subject.map(|it| format!("[interrupt {it}]")))
+                    (WAITING_FOR_A_CPU, subject.map(|it| format!("[interrupt {it}]")))
                 }
                 _ => ("[not recorded]", None),
             },
@@ -122,10 +126,10 @@ impl<'a> Tree<'a> {
         states: &[State],
         totals: &[Nanos],
     ) -> Vec<Vec<(usize, f64)>> {
-        let mut waited = FxHashMap::<_, Nanos>::default();
+        let mut placed = FxHashMap::<_, Nanos>::default();
         for (state, ns) in states.iter().zip(totals) {
-            if let State::Waiting { function, stack, .. } = *state {
-                *waited.entry((function, stack)).or_default() += ns;
+            if let State::Waiting { function, stack, .. } | State::Calling { function, stack } = *state {
+                *placed.entry((function, stack)).or_default() += ns;
             }
         }
         let process = match track {
@@ -135,7 +139,7 @@ impl<'a> Tree<'a> {
         let split = |&state: &State| {
             let mut weights = match (track, state) {
                 (Track::Thread(thread), State::Active { activity, .. }) => {
-                    run.call_paths(thread, activity, &waited)
+                    run.call_paths(thread, activity, &placed)
                 }
                 _ => BTreeMap::new(),
             };
@@ -154,15 +158,15 @@ impl<'a> Tree<'a> {
 }
 
 impl States<'_> {
-    /// The paths of the call that `activity` is in, each weighted by its time. What was `waited` has paths of its own.
+    /// The paths of the call that `activity` is in, each weighted by its time. The time that is `placed` has paths of its own.
     fn call_paths(
         &self,
         thread: ThreadId,
         activity: Activity,
-        waited: &FxHashMap<(FunctionId, StackId), Nanos>,
+        placed: &FxHashMap<(FunctionId, StackId), Nanos>,
     ) -> BTreeMap<StackId, u64> {
         let working = |function, stack, ns: Nanos| {
-            (stack, ns.saturating_sub(waited.get(&(function, stack)).copied().unwrap_or(0)))
+            (stack, ns.saturating_sub(placed.get(&(function, stack)).copied().unwrap_or(0)))
         };
         let sampled = |function| {
             let samples = self.profile.samples.get(&(thread, Scope::Call(function))).into_iter().flatten();

@@ -85,12 +85,13 @@ impl States<'_> {
         let firsts = strands.iter().zip(self.first_samples(thread));
         let mut latest = Vec::from_iter(firsts.map(|(strand, stack)| numbering.of(strand.activity, stack)));
         let mut wait = waits.next().unwrap_or(NO_WAIT);
-        let mut under_waits = |(mut from, to, state): Interval, states: &[State]| {
+        let mut under_waits = |(mut from, to, state): Interval, strand, states: &[State]| {
             while from < to {
                 while wait.1 <= from {
                     wait = waits.next().unwrap_or(NO_WAIT);
                 }
-                let (end, state) = if wait.0 <= from { (wait.1, wait.2) } else { (wait.0, state) };
+                let end = if wait.0 <= from { wait.1 } else { wait.0 };
+                let state = if wait.0 <= from && states[wait.2].covers(strand) { wait.2 } else { state };
                 each((from, end.min(to), state), states);
                 from = end;
             }
@@ -103,10 +104,10 @@ impl States<'_> {
                 for (time, stack) in samples.drain(..) {
                     let time = time.min(to).max(from);
                     latest[strand] = numbering.of(strands[strand].activity, stack);
-                    under_waits((from, time, latest[strand]), &numbering.states);
+                    under_waits((from, time, latest[strand]), &strands[strand], &numbering.states);
                     from = time;
                 }
-                under_waits((from, to, latest[strand]), &numbering.states);
+                under_waits((from, to, latest[strand]), &strands[strand], &numbering.states);
             }
             Step::Synced(_) | Step::Initialised(_) => {}
         });

@@ -20,19 +20,18 @@ mod tracks;
 use std::io::{self, Write};
 
 use rustc_hash::FxHashMap;
-use weft_analysis::states::{States, SummaryRow};
+use weft_analysis::states::States;
 use weft_proto::{CommId, Definitions, Kind, Nanos, Trace};
 
 use self::messages::Messages;
 use self::packets::Packets;
+use self::summary::Summary;
 pub use self::tracks::SUMMARY;
 use self::tracks::Tracks;
 use crate::Written;
 
 /// Past this many bytes before compression, Perfetto's UI loads for minutes and nears the memory that a browser gives it.
 const BROWSER_LIMIT: u64 = 150_000_000;
-/// About the most slices that all summary rows have. They take a fifth of that limit.
-const SUMMARY_SPANS: usize = 600_000;
 
 /// Whether a file that starts with `head` came from [`write()`].
 pub fn is_export(head: &[u8]) -> bool {
@@ -77,14 +76,14 @@ pub fn write_full(trace: &Trace, out: impl Write) -> io::Result<Written> {
 fn write_within(trace: &Trace, mut out: impl Write, limit: Option<u64>) -> io::Result<Written> {
     let (mut messages, mut warnings) = (Messages::default(), Vec::new());
     let analysed = States::of(trace, |message| messages.add(message))
-        .and_then(|states| Ok((states.summary(SUMMARY_SPANS)?, states)));
+        .and_then(|states| Ok((Summary::of(&states)?, states)));
     let (rows, states) = analysed
         .inspect_err(|error| {
             messages = Messages::default();
             warnings
                 .push(format!("the summary rows, the arrows and the critical path are left out: {error}"));
         })
-        .map_or((Vec::new(), None), |(rows, states)| (rows, Some(states)));
+        .map_or((Summary::default(), None), |(rows, states)| (rows, Some(states)));
     messages.sort();
     out.write_all(&packets::signature())?;
     // Until it is known to fit, the timeline is held back.
@@ -107,7 +106,7 @@ fn write_within(trace: &Trace, mut out: impl Write, limit: Option<u64>) -> io::R
 /// Writes the summary `rows` and the gaps alone, and returns the notice that says so. The events of `fitting` would fit.
 fn write_summary(
     trace: &Trace,
-    rows: &[SummaryRow],
+    rows: &Summary,
     fitting: (Nanos, Nanos),
     out: &mut impl Write,
 ) -> io::Result<String> {

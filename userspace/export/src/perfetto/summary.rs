@@ -2,14 +2,43 @@
 
 use std::io::{self, Write};
 
-use weft_analysis::states::{Category, SummaryRow};
+use weft_analysis::states::{Category, States, SummaryRow};
 use weft_analysis::units;
 use weft_proto::Nanos;
 
 use super::Canvas;
 use super::tracks::Row;
 
-pub(super) fn draw(canvas: &mut Canvas, rows: &[SummaryRow], out: &mut impl Write) -> io::Result<()> {
+/// About the most slices that all rows have. They take a fifth of what a browser can load.
+const MOST_SPANS: usize = 600_000;
+
+#[derive(Default)]
+pub(super) struct Summary {
+    rows: Vec<SummaryRow>,
+    /// What the reader must know of them.
+    notes: Vec<String>,
+}
+
+impl Summary {
+    pub fn of(states: &States) -> Result<Self, weft_analysis::Error> {
+        let (rows, mut notes) = (states.summary(MOST_SPANS)?, states.caveats());
+        if let Some(window) = rows.iter().find_map(|row| row.window_ns).map(units::duration) {
+            notes.push(format!("Short slices below are summed by name over each {window}, so their order there is not the real one."));
+        }
+        if let count @ 1.. = states.threads_without_summary() {
+            notes.push(format!(
+                "Brief or surplus threads have no row here ({count}). Their processes below show them."
+            ));
+        }
+        Ok(Self { rows, notes })
+    }
+}
+
+pub(super) fn draw(
+    canvas: &mut Canvas,
+    Summary { rows, notes }: &Summary,
+    out: &mut impl Write,
+) -> io::Result<()> {
     canvas.order_processes();
     for (place, row) in (0..).zip(rows) {
         let track = canvas.summary_row(place, row.process, &row.label);
@@ -26,15 +55,7 @@ pub(super) fn draw(canvas: &mut Canvas, rows: &[SummaryRow], out: &mut impl Writ
             canvas.packets.drain_batch(out)?;
         }
     }
-    if let Some(window_ns) = rows.iter().find_map(|row| row.window_ns) {
-        let window = units::duration(window_ns);
-        notice(
-            canvas,
-            &format!(
-                "Short slices in the rows below are summed by name over each {window}, so their order there is not the real one"
-            ),
-        );
-    }
+    notes.iter().for_each(|note| notice(canvas, note));
     Ok(())
 }
 

@@ -4,7 +4,7 @@ use weft_analysis::states::Overview;
 use weft_analysis::summary::{FunctionRow, Report};
 
 use super::names::ShortNames;
-use super::{Page, View, share};
+use super::{Page, View, escape, share};
 use crate::{computation, units};
 
 /// The timeline, and the profile and the call tree of its selection.
@@ -17,8 +17,8 @@ pub(super) fn timeline(page: &mut Page, overview: Option<&Overview>) {
          resets.</p>\n",
     );
     page.views(&[View::Overview]).section("Profile of the selection").markup("<div id=\"profile\"></div>").note(
-        "Times are summed over threads. Calls and waits are measured. The time between them is measured too, and \
-         split among functions by stack samples.",
+        "Times are summed over threads. Calls and waits are measured. So is the time between them, but its split among \
+         functions is estimated from stack samples. Time without a CPU is listed apart, unless it lies in a wait.",
     );
     if overview.rows.iter().any(|row| row.is_device) {
         page.note("Devices work beside their hosts, so they are not in these sums. Select only their rows to see their commands.");
@@ -26,7 +26,8 @@ pub(super) fn timeline(page: &mut Page, overview: Option<&Overview>) {
     page.views(&[View::Tree]).section("Call tree of the selection");
     page.markup("<div id=\"call-tree\" class=\"panes\"></div>").note(
         "Time and waiting include callees, and are summed over threads. Imbalance is how much longer than the mean \
-         the slowest rank takes there, or the slowest thread of a single process, not counting waits.",
+         the slowest rank takes there, or the slowest thread of a single process, not counting waits. In a range of \
+         time, the call paths of calls that cannot wait, such as MPI_Isend, are estimated from the whole run.",
     );
 }
 
@@ -47,7 +48,8 @@ pub(super) fn flame(page: &mut Page, report: &Report, has_overview: bool, names:
         let [own, all] = [row.self_ns, row.total_ns].map(|time| units::percent(share(time, total)));
         let [min, mean, max] =
             [row.min_ns, row.mean_ns, row.max_ns].map(|ns| ns.map(units::duration).unwrap_or_default());
-        [names.get(&row.name), row.module.clone(), units::duration(row.self_ns), own, all, min, mean, max]
+        let name = format!("<span title=\"{}\">{}</span>", escape(&row.name), escape(&names.get(&row.name)));
+        [name, escape(&row.module).to_string(), units::duration(row.self_ns), own, all, min, mean, max]
     };
     let headers = [
         "Function",
@@ -60,11 +62,8 @@ pub(super) fn flame(page: &mut Page, report: &Report, has_overview: bool, names:
         ">Most",
     ];
     let columns = if report.functions.iter().any(|row| row.min_ns != row.max_ns) { 8 } else { 5 };
-    page.section("Sampled CPU time by function").rows(
-        &headers[..columns],
-        report.functions.iter().map(cells),
-        "functions",
-    );
-    page.note("This is the whole run. A library that spins while it waits is on a CPU, so it shows here.");
+    page.section("Sampled CPU time by function")
+        .table_of_markup(&headers[..columns], report.functions.iter().map(cells));
+    page.note("These are up to 500 of the largest, whatever the timeline selects. A library that spins while it waits is on a CPU, so it shows here.");
     computation::counters(report).into_iter().for_each(|table| page.top_rows(table, "rows"));
 }

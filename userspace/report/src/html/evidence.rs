@@ -1,6 +1,6 @@
 //! Links from an action or a finding to the places in the other views that show it.
 
-use weft_analysis::states::{Overview, OverviewRow};
+use weft_analysis::states::{Overview, OverviewRow, WAITING_FOR_A_CPU};
 use weft_analysis::summary::{Action, Finding, Report, Site};
 
 use super::source::Listing;
@@ -119,8 +119,17 @@ impl<'a> Evidence<'a> {
         let (numbers, findings): (Vec<_>, Vec<_>) = numbered.unzip();
         let functions = action.function.iter().chain(action.site.iter().map(|site| &site.function));
         let own = functions.filter_map(|function| self.node(function, &action.path));
-        let node = own.chain(findings.iter().filter_map(|finding| self.node_of(finding))).next();
-        let site = action.site.as_ref().or(findings.iter().find_map(|finding| finding.site.as_ref()));
+        let is_of_cpus = ["neighbour", "bind", "threads"].contains(&action.kind.as_str());
+        let preempted = self.node(WAITING_FOR_A_CPU, &[]).filter(|_| is_of_cpus);
+        let node = preempted
+            .into_iter()
+            .chain(own)
+            .chain(findings.iter().filter_map(|finding| self.node_of(finding)))
+            .next();
+        let site = action
+            .site
+            .as_ref()
+            .or(findings.iter().find_map(|finding| finding.site.as_ref()).filter(|_| !is_of_cpus));
         let mut html = self.links(self.timeline(action.job, &action.ranks), node, site, &findings);
         for (number, finding) in numbers.into_iter().zip(findings) {
             put!(

@@ -55,7 +55,8 @@ pub fn report_with(report: &Report, extras: Extras) -> String {
     let (listing, names) = (Listing::of(report), short_names(report, overview));
     let evidence = Evidence::new(report, overview, &listing);
     let page = &mut Page::new(&title(report), &report.command.join(" "));
-    summary(page.views(&[View::Overview]), report);
+    summary(page.views(&[View::Overview]), report, &evidence);
+    extras.overview.iter().flat_map(|it| &it.caveats).for_each(|caveat| _ = page.warning(caveat));
     actions::section(page, report, &evidence);
     code::timeline(page, overview);
     system::machine(page.views(&[View::Overview]), report);
@@ -93,9 +94,11 @@ fn short_names<'a>(report: &'a Report, overview: Option<&'a Overview>) -> ShortN
 }
 
 /// How the run ended, its main figures, and how far they can be trusted.
-fn summary(page: &mut Page, report: &Report) {
+fn summary(page: &mut Page, report: &Report, evidence: &Evidence) {
     let class = if report.ending.is_failure() { "ending" } else { "ended" };
-    page.section("Summary").markup(&format!("<p class=\"{class}\">{}</p>\n", escape(&report.ending.text)));
+    let place = report.ending.site.as_ref().map(|site| evidence.place(site)).unwrap_or_default();
+    page.section("Summary")
+        .markup(&format!("<p class=\"{class}\">{} {place}</p>\n", escape(&report.ending.text)));
     page.markup(&tiles(report));
     let (class, heading) = match (report.quality.complete, report.quality.notes.len()) {
         (true, 0) => return,

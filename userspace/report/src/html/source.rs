@@ -39,7 +39,7 @@ impl<'a> Listing<'a> {
         }
         let causes = report.findings.iter().flat_map(|it| &it.causes).map(|it| &it.site);
         let named = report.actions.iter().map(|it| &it.site).chain(report.findings.iter().map(|it| &it.site));
-        named.chain(causes).filter_map(place).for_each(|place| add(place, 0, 0));
+        named.chain(causes).chain([&report.ending.site]).filter_map(place).for_each(|place| add(place, 0, 0));
         let mut files = Vec::from_iter(files);
         files.sort_by_key(|(_, lines)| {
             std::cmp::Reverse(sum(lines.values().flat_map(|it| [it.sampled_ns, it.waited_ns])))
@@ -99,7 +99,7 @@ impl<'a> Listing<'a> {
             }
         }
         page.markup("</div></div>").note(
-            "These figures are of the whole run, summed over all threads. Computing is estimated from stack samples, \
+            "These are up to 500 of the hottest lines, whatever the timeline selects. Times are summed over threads. Computing is estimated from stack samples, \
              and includes the system's libraries that a line calls. Waiting is measured.",
         );
         if !report.loops.is_empty() {

@@ -204,3 +204,15 @@ fn waits_for_others(function: &schema::Function) -> bool {
         ),
     }
 }
+
+/// Each thread that had long been waiting in a library call when it or the trace ended, with that call.
+pub(crate) fn stuck_calls<'a>(
+    sums: &'a Sums,
+    definitions: &'a Definitions,
+) -> impl Iterator<Item = (ThreadId, OpenCall)> {
+    sums.usage.living().filter_map(|(thread, usage)| {
+        let member = Member::of(usage.process, &[thread], sums, definitions);
+        let call = member.call.filter(|(_, call)| waits_for_others(&definitions.functions[call.function]));
+        call.filter(|_| member.is_stuck(member.end))
+    })
+}

@@ -8,6 +8,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use weft_model::OpenOperation;
 use weft_proto::*;
 
+pub(crate) use self::member::stuck_calls;
 use self::member::{Death, Member};
 use super::jobs::Job;
 use super::quality::{ranks_of, who, who_all};

@@ -10,7 +10,7 @@ const POLLING_SHARE: u64 = 5;
 
 /// A call that was not seen to return, or a run of failed polls.
 #[derive(Clone, Copy, Serialize, Deserialize)]
-pub(super) struct OpenCall {
+pub(crate) struct OpenCall {
     pub from: Nanos,
     pub to: Nanos,
     pub function: FunctionId,

@@ -5,8 +5,6 @@ import { element, stackedBar } from './dom.mjs';
 import { Table, addTable, figureCell } from './tables.mjs';
 import { duration, percent } from './units.mjs';
 
-const MOST_FUNCTIONS = 500;
-
 /** @param {import('./profile.mjs').Profile} profile @returns {HTMLTableRowElement[]} */
 function functionRows({ overview, ofParts, own, whole, categories }) {
   /** Each with its heaviest node. @type {Map<string, {node: number, ns: number, split: Float64Array, states: Float64Array}>} */
@@ -26,7 +24,7 @@ function functionRows({ overview, ofParts, own, whole, categories }) {
     sums.states[state] += ofParts[part];
     functions.set(name, sums);
   });
-  const sorted = [...functions].sort(([, a], [, b]) => b.ns - a.ns).slice(0, MOST_FUNCTIONS);
+  const sorted = [...functions].sort(([, a], [, b]) => b.ns - a.ns);
   return sorted.map(([name, { node, ns, split, states }]) => {
     const main = [...states.keys()].filter((state) => states[state] >= ns / 20).sort((a, b) => states[b] - states[a]);
     const spent = main.map(

@@ -32,6 +32,8 @@ let flame;
 followAddress((name, details) => {
   const [node, rows] = [details.get('node'), details.get('rows')];
   if (selection && rows) selection.set(numbersIn(rows, selection.overview.rows.length));
+  // A link may lead to code that did not run in the selection.
+  if (node && selection?.profile.total[Number(node)] === 0) selection.set([]);
   if (name === 'tree' && selection) {
     tree ??= new Tree(all('#call-tree')[0], selection, new Map(data.hotLines));
     if (node) tree.reveal(Number(node));

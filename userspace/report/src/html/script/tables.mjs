@@ -57,8 +57,13 @@ export class Table {
   /** @param {HTMLTableRowElement[]} rows Those that it has from now on. */
   show(rows = this.rows) {
     this.rows = rows;
+    /** A name that is shown short has all of it as its title. @param {HTMLTableRowElement} row */
+    const texts = (row) => [
+      ...[...row.cells].map((cell) => cell.textContent),
+      ...all('[title]', row).map((name) => name.title),
+    ];
     const matches = (/** @type {HTMLTableRowElement} */ row) =>
-      [...row.cells].some((cell) => cell.textContent?.toLowerCase().includes(this.filter));
+      texts(row).some((text) => text?.toLowerCase().includes(this.filter));
     const found = (this.filter ? rows.filter(matches) : [...rows]).sort(this.order);
     this.body.replaceChildren(...(this.showsAll ? found : found.slice(0, FIRST_ROWS)));
     this.more.textContent = this.showsAll

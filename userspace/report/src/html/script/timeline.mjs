@@ -100,7 +100,7 @@ export class Timeline {
       'Selected: ',
       element('b', {}, who),
       ', ',
-      ...(profile.isWhole ? ['the whole run.'] : range),
+      ...(profile.isWhole ? ['from start to end.'] : range),
     );
     this.picture.overlay();
   }

@@ -27,9 +27,11 @@ export class Tree {
     this.sorting = { column: 1, sign: -1 };
     this.box = searchBox('Search', (text) => {
       this.search = text;
+      this.found()?.forEach((node) => this.open.add(node));
       this.draw();
     });
-    const left = element('div', {}, element('div', { class: 'tools end' }, this.box));
+    this.cut = element('small', { 'aria-live': 'polite' });
+    const left = element('div', {}, element('div', { class: 'tools end' }, this.cut, this.box));
     this.spread = element('aside', { 'aria-live': 'polite' });
     host.append(left, this.spread);
     const table = addTable(left, ['Function', '>Time', '>Share', '', '>Own', '>Waiting', '>Imbalance']);
@@ -63,11 +65,14 @@ export class Tree {
 
   /** The nodes on the way to those that match the search, or none if there is no search. */
   found() {
+    this.cut.textContent = '';
     if (!this.search) return undefined;
     const { total } = this.selection.profile;
     const matches = [...total.keys()].filter(
       (node) => total[node] > 0 && this.nodes[node].function.toLowerCase().includes(this.search),
     );
+    if (matches.length > MOST_MATCHES)
+      this.cut.textContent = `The ${MOST_MATCHES} largest of ${matches.length} matches`;
     return new Set(
       matches
         .sort((a, b) => total[b] - total[a])
@@ -107,7 +112,7 @@ export class Tree {
     /** @param {number} parent @param {number} depth */
     const list = (parent, depth) => {
       for (const node of shown(parent).sort((a, b) => this.compare(a, b))) {
-        const isOpen = shown(node).length === 0 ? undefined : found !== undefined || this.open.has(node);
+        const isOpen = shown(node).length === 0 ? undefined : this.open.has(node);
         rows.push(this.row(node, depth, isOpen));
         if (isOpen) list(node, depth + 1);
       }
@@ -136,7 +141,6 @@ export class Tree {
   /** Opens the way to `node`, and chooses it. @param {number} node */
   reveal(node) {
     if (!(node in this.nodes)) return;
-    if (this.selection.profile.total[node] === 0) this.selection.set([]);
     ancestry(this.nodes, node).forEach((caller) => this.open.add(caller));
     [this.chosen, this.search, this.box.value] = [node, '', ''];
     this.draw();

@@ -1,6 +1,6 @@
 // Shows one view at a time. The address says which, so links and the browser's Back button work.
 
-import { all } from './dom.mjs';
+import { all, targetOf } from './dom.mjs';
 import { Table } from './tables.mjs';
 
 /** @param {string} view */
@@ -31,5 +31,10 @@ export function followAddress(shown) {
     shown(name, new URLSearchParams(details));
   };
   addEventListener('hashchange', follow);
+  // A link to the present address changes nothing, so it sends no event.
+  addEventListener(
+    'click',
+    (event) => targetOf(event, 'a')?.getAttribute('href') === location.hash && setTimeout(follow),
+  );
   follow();
 }
