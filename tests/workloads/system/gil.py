@@ -7,7 +7,7 @@ import sys
 import threading
 import time
 
-DATA = b"\1" * (16 << 20)
+DATA = b"\1" * (2 << 20)
 waits: list[int] = []
 
 

@@ -26,6 +26,8 @@ use crate::{glibc, redirect, sandbox, thread};
 const FLUSH_PERIOD: Duration = Duration::from_millis(100);
 /// How long a flush may wait in all for room in its thread's buffer.
 const PATIENCE_MS: u32 = 200;
+/// How long it may then wait to say what it has lost.
+const LOSS_PATIENCE_MS: u32 = 2000;
 const CLAIMED: &str = "the program has started to use CUPTI itself, as the PyTorch profiler does";
 
 struct Running {
@@ -69,6 +71,10 @@ fn tell(record: Record) -> bool {
 fn writer() -> impl FnMut(Record) -> bool {
     let mut waits = 0..PATIENCE_MS;
     move |record| {
+        // The count of what was lost comes last, and at the program's exit nothing could say it later.
+        if let Record::Dropped { .. } = record {
+            waits = 0..LOSS_PATIENCE_MS;
+        }
         while thread::current().is_some_and(|thread| thread.log.is_crowded()) && waits.next().is_some() {
             std::thread::sleep(Duration::from_millis(1));
         }

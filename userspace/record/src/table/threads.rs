@@ -184,8 +184,8 @@ pub fn on_stack(
     } else if calls.inline_apis.is_empty() {
         // The kernel runs a probed instruction, and a probed return, from a page of its own.
         let is_in_kernel = record.head.extra == queue::STACK_OF_KERNEL_SAMPLE;
-        let returning = thread.calls.returning_path(record.word(1)).filter(|_| is_in_kernel);
-        stack = returning.or(thread.calls.open_path()).unwrap_or(stack);
+        let (returning, open) = (thread.calls.returning_path(record.word(1)), thread.calls.open_path());
+        stack = returning.filter(|_| is_in_kernel).or(open).or(returning).unwrap_or(stack);
     }
     let kind = match record.head.extra {
         layout::STACK_OF_SITE => return thread.sites.learn(record.word(4), stack, time),
