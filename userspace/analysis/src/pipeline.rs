@@ -17,7 +17,7 @@ use crate::diagnosis::usage::Usage;
 use crate::digest::{Digests, block_reader};
 use crate::parallel::joined;
 use crate::replay::{Block, BlockObserver, BlockReader, BlockWriter, Log};
-use crate::states::{IntervalLog, Recorder};
+use crate::states::{IntervalLog, IntervalWriter};
 use crate::timeline::{Cursors, Step, Timelines};
 
 /// The blocks that are handed over at once. Each handover may wake a thread.
@@ -168,8 +168,8 @@ pub(crate) fn run(trace: &Trace, digests: Digests, goal: Goal) -> io::Result<Mat
                 match intervals.as_deref_mut() {
                     _ if traces_waits => reader.read(block, &mut log, definitions, &mut tracer),
                     Some(intervals) => {
-                        let mut recorder = Recorder::new(intervals, tracer.usage);
-                        reader.read(block, &mut log, definitions, &mut recorder);
+                        let mut writer = IntervalWriter::new(intervals, tracer.usage);
+                        reader.read(block, &mut log, definitions, &mut writer);
                     }
                     None => reader.read(block, &mut log, definitions, &mut Ignore),
                 }

@@ -101,20 +101,20 @@ impl IntervalLog {
 }
 
 /// Fills an [`IntervalLog`] with the waits that the report counts, and with the rest of the calls that they are in.
-pub(crate) struct Recorder<'a> {
+pub(crate) struct IntervalWriter<'a> {
     log: &'a mut IntervalLog,
     usage: &'a mut Usage,
     /// Those of the sync interval that is being read.
     waits: Vec<Wait>,
 }
 
-impl<'a> Recorder<'a> {
+impl<'a> IntervalWriter<'a> {
     pub fn new(log: &'a mut IntervalLog, usage: &'a mut Usage) -> Self {
         Self { log, usage, waits: Vec::new() }
     }
 }
 
-impl BlockObserver for Recorder<'_> {
+impl BlockObserver for IntervalWriter<'_> {
     #[inline]
     fn interval(&mut self, sync: &PendingSync, definitions: &Definitions) {
         let Origin { thread, function, stack, .. } = sync.origin;
@@ -139,7 +139,7 @@ impl BlockObserver for Recorder<'_> {
     }
 }
 
-impl Observer for Recorder<'_> {
+impl Observer for IntervalWriter<'_> {
     #[inline]
     fn wait(&mut self, wait: &Wait, definitions: &Definitions) {
         self.waits.extend(self.usage.wait(wait, definitions));

@@ -17,7 +17,7 @@ mod walk;
 use weft_model::Message;
 use weft_proto::Trace;
 
-pub(crate) use self::intervals::{IntervalLog, Recorder};
+pub(crate) use self::intervals::{IntervalLog, IntervalWriter};
 pub use self::overview::{Node, Overview, OverviewRow};
 pub use self::state::Category;
 use self::state::{Reason, State};

@@ -12,7 +12,7 @@ use super::state::{Category, Reason, State};
 use crate::diagnosis::activity::Activity;
 use crate::diagnosis::paths::Paths;
 
-/// The root under which the time is that threads were ready to run, outside their waits.
+/// The root that holds the time in which threads were ready to run and had no CPU, outside their waits.
 pub const WAITING_FOR_A_CPU: &str = "[waiting for a CPU]";
 
 /// A node, and how the time that is its own was spent.

@@ -30,7 +30,7 @@ pub use self::tracks::SUMMARY;
 use self::tracks::Tracks;
 use crate::Written;
 
-/// Past this many bytes before compression, Perfetto's UI loads for minutes and nears the memory that a browser gives it.
+/// Past this many bytes before compression, Perfetto's UI is slow to load and nears the memory that a browser gives it.
 const BROWSER_LIMIT: u64 = 150_000_000;
 
 /// Whether a file that starts with `head` came from [`write()`].
@@ -77,42 +77,44 @@ fn write_within(trace: &Trace, mut out: impl Write, limit: Option<u64>) -> io::R
     let (mut messages, mut warnings) = (Messages::default(), Vec::new());
     let analysed = States::of(trace, |message| messages.add(message))
         .and_then(|states| Ok((Summary::of(&states)?, states)));
-    let (rows, states) = analysed
-        .inspect_err(|error| {
+    let (summary, states) = match analysed {
+        Ok((summary, states)) => (summary, Some(states)),
+        Err(error) => {
             messages = Messages::default();
             warnings
                 .push(format!("the summary rows, the arrows and the critical path are left out: {error}"));
-        })
-        .map_or((Summary::default(), None), |(rows, states)| (rows, Some(states)));
+            (Summary::default(), None)
+        }
+    };
     messages.sort();
     out.write_all(&packets::signature())?;
     // Until it is known to fit, the timeline is held back.
     let mut held = Vec::new();
     let mut sink: &mut dyn Write = if limit.is_some() { &mut held } else { &mut out };
     let canvas = &mut Canvas::new(trace);
-    summary::draw(canvas, &rows, &mut sink)?;
+    summary::draw(canvas, &summary, &mut sink)?;
     match draw_events(canvas, messages, limit.unwrap_or(u64::MAX), &mut sink)? {
         Ok(lacks) => {
             warnings.extend(lacks.into_iter().chain(path::draw(canvas, states.as_ref(), &mut sink)?));
             canvas.packets.drain(&mut sink)?;
             out.write_all(&held)?;
         }
-        Err(fitting) => warnings.push(write_summary(trace, &rows, fitting, &mut out)?),
+        Err(fitting) => warnings.push(write_summary(trace, &summary, fitting, &mut out)?),
     }
     out.flush()?;
     Ok(Written { warnings })
 }
 
-/// Writes the summary `rows` and the gaps alone, and returns the notice that says so. The events of `fitting` would fit.
+/// Writes the `summary` and the gaps alone, and returns the notice that says so. The events of `fitting` would fit.
 fn write_summary(
     trace: &Trace,
-    rows: &Summary,
+    summary: &Summary,
     fitting: (Nanos, Nanos),
     out: &mut impl Write,
 ) -> io::Result<String> {
     let canvas = &mut Canvas::new(trace);
     let notice = summary::draw_notice(canvas, fitting);
-    summary::draw(canvas, rows, out)?;
+    summary::draw(canvas, summary, out)?;
     for event in trace.losses() {
         if let Kind::Lost { count, span_ns } = event.kind {
             gaps::loss(canvas, &event, count, span_ns);

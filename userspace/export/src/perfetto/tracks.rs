@@ -15,7 +15,8 @@ use crate::wire::Wire;
 /// Added to a pid for each host before its own. It exceeds every real pid, and leaves its digits readable.
 const HOST_STRIDE: u64 = 10_000_000;
 
-/// The group at the top. The viewer sorts groups by name among all threads' tracks, whose names start in lower case.
+/// The group at the top. The viewer sorts it by name among the tracks of all processes and threads, and puts it below the
+/// processes if 50 come before it. So those tracks are all given names in lower case: nameless ones would come first.
 pub const SUMMARY: &str = "Summary";
 
 // Fields of `TrackDescriptor`.

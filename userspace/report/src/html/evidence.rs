@@ -12,6 +12,8 @@ pub(super) struct Evidence<'a> {
     listing: &'a Listing<'a>,
     /// Of each node of the overview, with its callees.
     totals: Vec<u64>,
+    /// The page has a table of files.
+    lists_files: bool,
 }
 
 fn link(target: &str, text: &str) -> String {
@@ -32,7 +34,7 @@ impl<'a> Evidence<'a> {
                     .for_each(|parent| totals[parent] = totals[parent].saturating_add(totals[index]));
             }
         }
-        Self { report, overview, listing, totals }
+        Self { report, overview, listing, totals, lists_files: !crate::system::files(report).rows.is_empty() }
     }
 
     /// The heaviest node of `function`, among those whose callers agree best with `path`.
@@ -84,8 +86,7 @@ impl<'a> Evidence<'a> {
         let is_of_devices =
             |it: &&Finding| it.kind.starts_with("device") || it.causes.iter().any(|it| it.kind == "device");
         let has_devices = !self.report.device_commands.is_empty() && findings.iter().any(is_of_devices);
-        let has_files =
-            !crate::system::files(self.report).rows.is_empty() && findings.iter().any(|it| it.file.is_some());
+        let has_files = self.lists_files && findings.iter().any(|it| it.file.is_some());
         let links = [
             timeline,
             node.map(|node| link(&format!("tree?node={node}"), "call tree")),

@@ -44,6 +44,11 @@ impl Death {
         })
     }
 
+    /// The [weight](Self::weight) of a launched command's `status`, which may pass on the signal of one of its children.
+    pub fn weight_passed_on(status: i32) -> Option<u8> {
+        Self::of(status, false).map(Self::weight)
+    }
+
     pub fn kind(self) -> &'static str {
         match self {
             Self::Failed(_) => "failed",

@@ -54,7 +54,7 @@ impl Ends<'_> {
     fn command_status(&self) -> Option<(i32, bool)> {
         let statuses =
             self.definitions.hosts.iter().filter_map(|(_, host)| Some((host.exit_status?, host.exited)));
-        statuses.max_by_key(|&(status, _)| Death::of(status, false).map(Death::weight))
+        statuses.max_by_key(|&(status, _)| Death::weight_passed_on(status))
     }
 
     /// How the whole run ended, whose jobs had these `fates`.
@@ -138,7 +138,7 @@ impl Ends<'_> {
         let explains = |(weight, (_, time), member): &(u8, (Death, Nanos), Member)| {
             *weight > 1
                 || member.is_stuck(*time)
-                || status.and_then(|status| Death::of(status, false)).is_none_or(|it| it.weight() > 0)
+                || status.and_then(Death::weight_passed_on).is_none_or(|weight| weight > 0)
         };
         let first = died.filter(explains).min_by_key(|(weight, (_, time), _)| (u8::MAX - weight, *time));
         let is_running =

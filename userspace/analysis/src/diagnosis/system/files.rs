@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 
 use rustc_hash::FxHashMap;
 use serde::{Deserialize, Serialize};
-use weft_model::{FileAccess, Sleep, SleepKind};
+use weft_model::{FileAccess, Origin, Sleep, SleepKind};
 use weft_proto::*;
 
 use crate::diagnosis::callers::user_path;
@@ -27,6 +27,12 @@ pub(crate) struct FilePlace {
     pub stack: StackId,
     /// It lies before `MPI_Init` returned, or after `MPI_Finalize` was called.
     pub is_outside: bool,
+}
+
+impl FilePlace {
+    fn new(Origin { thread, function, stack, .. }: Origin, file: NameId, is_outside: bool) -> Self {
+        Self { thread, function, file, stack, is_outside }
+    }
 }
 
 #[derive(Clone, Copy, Default, Serialize, Deserialize)]
@@ -81,13 +87,7 @@ impl Files {
         &FileAccess { origin, ns, access, file, bytes, library, .. }: &FileAccess,
         is_outside: bool,
     ) {
-        let place = FilePlace {
-            thread: origin.thread,
-            function: origin.function,
-            file,
-            stack: origin.stack,
-            is_outside,
-        };
+        let place = FilePlace::new(origin, file, is_outside);
         let is_small = (1..SMALL_BYTES).contains(&bytes);
         let (read_bytes, written_bytes) = if access == Access::Read { (bytes, 0) } else { (0, bytes) };
         self.tallies.entry(place).or_default().merge(FileTally {
@@ -105,13 +105,7 @@ impl Files {
 
     pub fn sleep(&mut self, &Sleep { origin, kind, object: file, ns, .. }: &Sleep, is_outside: bool) {
         if kind == SleepKind::Fault || kind == SleepKind::Storage && origin.function.is_some() {
-            let place = FilePlace {
-                thread: origin.thread,
-                function: origin.function,
-                file,
-                stack: origin.stack,
-                is_outside,
-            };
+            let place = FilePlace::new(origin, file, is_outside);
             self.tallies.entry(place).or_default().merge(FileTally {
                 sleeps: 1,
                 slept_ns: ns,

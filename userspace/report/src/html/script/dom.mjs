@@ -52,3 +52,8 @@ export function stackedBar(times, whole) {
   });
   return element('span', { class: 'stack' }, ...parts);
 }
+
+/** A square in the colour of a category. @param {number} category */
+export function swatch(category) {
+  return element('i', { class: `swatch category-${category}` });
+}

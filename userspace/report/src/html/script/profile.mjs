@@ -15,7 +15,8 @@ export class Profile {
     this.rows = rows.every((row) => row.is_device) ? rows : rows.filter((row) => !row.is_device);
     this.columns = columns;
     this.isWhole = columns[0] === 0 && columns[1] === overview.columns;
-    this.ofParts = this.timeOfParts(this.rows);
+    this.ofParts = new Float64Array(overview.parts.length);
+    this.eachPart(this.rows, (part, ns) => (this.ofParts[part] += ns));
     /** By node and category, with its callees. */
     this.split = new Float64Array(overview.nodes.length * categories);
     this.own = new Float64Array(overview.nodes.length);
@@ -44,13 +45,6 @@ export class Profile {
     }
   }
 
-  /** @param {Row[]} rows */
-  timeOfParts(rows) {
-    const times = new Float64Array(this.overview.parts.length);
-    this.eachPart(rows, (part, ns) => (times[part] += ns));
-    return times;
-  }
-
   /** A node's time by category. @param {number} node */
   splitOf(node) {
     return this.split.subarray(node * this.categories, (node + 1) * this.categories);
@@ -68,7 +62,10 @@ export class Profile {
     /** @param {Row[]} rows @param {(row: Row) => unknown} key @returns {Row[][]} */
     const grouped = (rows, key) => {
       const groups = new Map();
-      for (const row of rows) groups.set(key(row), [...(groups.get(key(row)) ?? []), row]);
+      for (const row of rows) {
+        if (!groups.has(key(row))) groups.set(key(row), []);
+        groups.get(key(row)).push(row);
+      }
       return [...groups.values()];
     };
     return grouped(

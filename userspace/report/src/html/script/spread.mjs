@@ -1,7 +1,7 @@
 // How one call path's time is spread over the ranks, or over the threads of one process.
 
 import { WAITING, ancestry, meansOf, shortName, standout } from './data.mjs';
-import { element, stackedBar } from './dom.mjs';
+import { element, stackedBar, swatch } from './dom.mjs';
 import { duration, percent } from './units.mjs';
 
 /** With more peers than this, each is a column instead of a labelled bar. */
@@ -75,12 +75,7 @@ export function showSpread(host, profile, node, line) {
     .statesIn((index) => inside[index])
     .slice(0, 6)
     .map(({ category, name, ns }) => {
-      return element(
-        'span',
-        {},
-        element('i', { class: `swatch category-${category}` }),
-        `${name} ${duration(ns)} (${percent(ns, profile.total[node])})`,
-      );
+      return element('span', {}, swatch(category), `${name} ${duration(ns)} (${percent(ns, profile.total[node])})`);
     });
   const callers = ancestry(nodes, node)
     .slice(1, 4)

@@ -1,7 +1,7 @@
 // The timeline's legend, and what the pointer and the keys do in it.
 
 import { shortName } from './data.mjs';
-import { button, element, onKeys } from './dom.mjs';
+import { button, element, onKeys, swatch } from './dom.mjs';
 import { Picture } from './picture.mjs';
 import { Profile } from './profile.mjs';
 import { duration, percent, seconds } from './units.mjs';
@@ -75,7 +75,7 @@ export class Timeline {
         () => this.showOnly(category),
         `Show only ${name}`,
       );
-      chip.prepend(element('i', { class: `swatch category-${category}` }));
+      chip.prepend(swatch(category));
       chip.ariaPressed = String(this.picture.only === category);
       return [chip];
     });
@@ -167,7 +167,7 @@ export class Timeline {
         ? [overview.states[part[1]][1], shortName(overview.nodes[part[0]].function)]
         : [this.selection.categories[category], ''];
       const text = `${percent(share, 100 * (end - first))} ${place.includes(name) ? place : [name, place].filter(Boolean).join(': ')}`;
-      return share > 0 ? [element('div', {}, element('i', { class: `swatch category-${category}` }), text)] : [];
+      return share > 0 ? [element('div', {}, swatch(category), text)] : [];
     });
     this.tip.replaceChildren(
       element(
