@@ -137,6 +137,15 @@ fn assert_views(lab: &Lab, trace: &Path) -> (Value, Report) {
         let place = format!("{}:{} ", line.text("file").rsplit('/').next().unwrap(), line["line"]);
         assert_eq!(row(&page, "Source", "Hot line, Time", &place)[1], duration(line.int("self_ns")));
     }
+    let place = |wait: &Value| json!([wait["site"]["file"], wait["site"]["line"]]);
+    if let Some(longest) = waits.iter().find(|wait| wait["site"]["line"].is_u64()) {
+        let ns = sum(waits, "total_ns", |wait| place(wait) == place(longest));
+        let (lines, line) = (page["views"]["Source"].rows("lines"), longest["site"]["line"].to_string());
+        assert!(
+            lines.iter().any(|it| it[3] == line && it[1] == duration(ns)),
+            "{ns} ns at {line}: {lines:?}"
+        );
+    }
     if let Some(name) =
         report.rows("calls").iter().find(|row| row["api"] == "mpi").map(|row| row.text("name"))
     {
@@ -195,6 +204,7 @@ fn every_control_works_by_mouse_and_by_keyboard() {
         "onlyWaiting": ["17 21 26", "249 115 22"],
         "zoomed": "297 512",
         "tip": ["100% wait_at_nxn: MPI_Allreduce"],
+        "thinRow": { "tips": 1, "clicked": ["rank 617"] },
         "lateRank": {
             "who": ["rank 617; rank 617, device 0"],
             "profile": [[NAME, "170 ms", ""], [reduce, "20.0 ms", ""], [exchange, "10.0 ms", ""]],

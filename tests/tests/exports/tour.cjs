@@ -75,6 +75,23 @@ const colourAt = (user, across) =>
     pen.drawImage(canvas, -Math.round(canvas.width * ${across}), -42);
     return [...pen.getImageData(0, 0, 1, 1).data].slice(0, 3).join(' ');`);
 
+/**
+ * Points at the lines of pixels near a `share` of the timeline's rows, and clicks the label of each whose tip names `label`.
+ * @param {User} user @param {string} label @param {number} share
+ */
+async function pointAtRow(user, label, share) {
+  const [top, rows, height] = [52, 336, await user.run(`return document.querySelector('canvas').clientHeight;`)];
+  const seen = { tips: 0, clicked: /** @type {string[]} */ ([]) };
+  for (const offset of [-1, 0, 1]) {
+    const down = (Math.round(top + share * rows) + offset + 0.5) / height;
+    await user.drag('canvas', [0.5, down]);
+    if (!(await user.texts('.tip b'))[0].startsWith(`${label} at`)) continue;
+    await user.drag('canvas', [0.01, down], [0.01, down]);
+    [seen.tips, seen.clicked] = [seen.tips + 1, await user.texts(`${STATUS} b`)];
+  }
+  return seen;
+}
+
 /** Selects, zooms, searches, sorts and filters in the page of the thousand ranks. @param {User} user */
 exports.everyControl = async (user) => {
   const profile = async () => (await user.rows('#profile tbody tr')).map((cells) => [cells[0], cells[1], cells[4]]);
@@ -94,6 +111,8 @@ exports.everyControl = async (user) => {
   await user.drag('canvas', [0.7, 0.2]);
   seen.tip = await user.texts('.tip div');
   await user.click('button', 'Reset');
+  // The devices' rows follow those of the ranks.
+  seen.thinRow = await pointAtRow(user, 'rank 617', 617 / 2000);
   await user.click('#action-1 a', 'timeline');
   seen.lateRank = { who: await user.texts(`${STATUS} b`), profile: await profile() };
 

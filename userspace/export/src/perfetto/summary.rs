@@ -27,7 +27,7 @@ impl Summary {
         }
         if let count @ 1.. = states.threads_without_summary() {
             notes.push(format!(
-                "Brief or surplus threads have no row here ({count}). Their processes below show them."
+                "Brief or surplus threads have no summary row ({count}). Only a timeline's details show them."
             ));
         }
         Ok(Self { rows, notes })

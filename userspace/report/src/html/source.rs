@@ -1,5 +1,6 @@
 //! The source lines at which time was spent or waited, with the lines around them.
 
+use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
 
 use weft_analysis::summary::{LineRow, Report, Site};
@@ -12,7 +13,8 @@ use crate::{computation, units};
 
 /// How many lines are shown before and after each that has a figure.
 const CONTEXT: u32 = 4;
-const MAX_WAITS: usize = 200;
+/// How many lines are listed for their waiting alone.
+const MAX_WAITING_LINES: usize = 200;
 const MAX_LETTERS: usize = 200;
 
 #[derive(Clone, Copy, Default)]
@@ -27,22 +29,27 @@ pub(super) struct Listing<'a>(Vec<(&'a str, BTreeMap<u32, Times>)>);
 impl<'a> Listing<'a> {
     pub fn of(report: &'a Report) -> Self {
         let mut files = BTreeMap::<_, BTreeMap<_, Times>>::new();
-        let mut add = |(file, line): (&'a str, u32), sampled_ns: u64, waited_ns: u64| {
+        let place = |site: &'a Option<Site>| Some((site.as_ref()?.file.as_deref()?, site.as_ref()?.line?));
+        let mut waited = BTreeMap::<_, u64>::new();
+        for (place, ns) in report.waits.iter().filter_map(|it| Some((place(&it.site)?, it.total_ns))) {
+            let total = waited.entry(place).or_default();
+            *total = total.saturating_add(ns);
+        }
+        let mut add = |(file, line): (&'a str, u32), sampled_ns: u64| {
             let times = files.entry(file).or_default().entry(line).or_default();
             times.sampled_ns = times.sampled_ns.saturating_add(sampled_ns);
-            times.waited_ns = times.waited_ns.saturating_add(waited_ns);
+            times.waited_ns = waited.get(&(file, line)).copied().unwrap_or(0);
         };
-        let place = |site: &'a Option<Site>| Some((site.as_ref()?.file.as_deref()?, site.as_ref()?.line?));
-        report.lines.iter().for_each(|row| add((&row.file, row.line), row.self_ns, 0));
-        for wait in report.waits.iter().take(MAX_WAITS) {
-            place(&wait.site).into_iter().for_each(|place| add(place, 0, wait.total_ns));
-        }
+        report.lines.iter().for_each(|row| add((&row.file, row.line), row.self_ns));
+        let mut longest = Vec::from_iter(&waited);
+        longest.sort_by_key(|(_, ns)| Reverse(**ns));
+        longest.into_iter().take(MAX_WAITING_LINES).for_each(|(&place, _)| add(place, 0));
         let causes = report.findings.iter().flat_map(|it| &it.causes).map(|it| &it.site);
         let named = report.actions.iter().map(|it| &it.site).chain(report.findings.iter().map(|it| &it.site));
-        named.chain(causes).chain([&report.ending.site]).filter_map(place).for_each(|place| add(place, 0, 0));
+        named.chain(causes).chain([&report.ending.site]).filter_map(place).for_each(|place| add(place, 0));
         let mut files = Vec::from_iter(files);
         files.sort_by_key(|(_, lines)| {
-            std::cmp::Reverse(sum(lines.values().flat_map(|it| [it.sampled_ns, it.waited_ns])))
+            Reverse(sum(lines.values().flat_map(|it| [it.sampled_ns, it.waited_ns])))
         });
         Self(files)
     }
@@ -98,10 +105,11 @@ impl<'a> Listing<'a> {
                 );
             }
         }
-        page.markup("</div></div>").note(
-            "These are up to 500 of the hottest lines, whatever the timeline selects. Times are summed over threads. Computing is estimated from stack samples, \
-             and includes the system's libraries that a line calls. Waiting is measured.",
-        );
+        page.markup("</div></div>").note(&format!(
+            "These are up to 500 of the hottest lines and {MAX_WAITING_LINES} of those that wait longest, whatever the timeline \
+             selects. Times are summed over threads. Computing is estimated from stack samples, and includes the system's \
+             libraries that a line calls. Waiting is measured."
+        ));
         if !report.loops.is_empty() {
             page.section("Loops").top_rows(computation::loops(report), "loops");
         }

@@ -4,6 +4,7 @@ import { meansOf, standout } from './data.mjs';
 import { seconds } from './units.mjs';
 
 /** @typedef {import('./profile.mjs').Range} Range */
+/** @typedef {{ rows: Range, row: number, top: number, bottom: number }} Band Lines of the image, which show one `row` of their `rows`. */
 
 const [STRIP, GAP, AXIS] = [44, 8, 22];
 const [TALLEST_ROW, ALL_ROWS] = [30, 336];
@@ -60,6 +61,8 @@ export class Picture {
     this.top = STRIP + GAP;
     /** @type {ImageData | undefined} */
     this.image = undefined;
+    /** What is drawn of the rows, from the top down. @type {Band[]} */
+    this.bands = [];
   }
 
   get width() {
@@ -88,9 +91,16 @@ export class Picture {
     return this.left + this.width * Math.min(Math.max((column - first) / (end - first), 0), 1);
   }
 
-  /** @param {number} y */
-  rowAt(y) {
-    return Math.min(this.rows[0] + Math.max(Math.floor((y - this.top) / this.rowHeight), 0), this.rows[1] - 1);
+  /** The band at `y`, or nearest to it. @param {number} y */
+  bandAt(y) {
+    return this.bands.findLast((band) => band.top <= y * devicePixelRatio) ?? this.bands[0];
+  }
+
+  /** All rows of the bands from one `y` to the other. Within one band, only the row that is drawn. @param {number[]} ys */
+  rowsBetween(ys) {
+    const [first, last] = ys.map((y) => this.bandAt(y)).sort((a, b) => a.top - b.top);
+    const [from, end] = first === last ? [first.row, first.row + 1] : [first.rows[0], last.rows[1]];
+    return Array.from({ length: end - from }, (_, index) => from + index);
   }
 
   /** The colour that a variable of the style sheet has in the present theme, as `#rrggbb`. @param {string} name */
@@ -120,62 +130,59 @@ export class Picture {
     });
   }
 
+  /** The shares of all threads in sight. Unless one category is shown alone, the fullest of `pixels` is full. @param {number} pixels */
+  strip(pixels) {
+    const threads = this.overview.rows.slice(...this.rows).filter((row) => !row.is_device);
+    const means = this.shares(threads, pixels);
+    const total = (/** @type {number} */ x) => means.reduce((sum, mean) => sum + (mean[x] ?? 0), 0);
+    const peak = this.only < 0 ? Math.max(...Array.from({ length: pixels }, (_, x) => total(x))) : 1;
+    return means.map((mean) => mean.map((share) => share / (peak || 1)));
+  }
+
+  /** Gives each row in sight its lines. Of rows that share a line, the one that stands out gets it. @returns {Band[]} */
+  layOut() {
+    const { rowHeight } = this;
+    const rows = this.overview.rows.slice(...this.rows).map((row, index) => ({
+      index: this.rows[0] + index,
+      isDevice: row.is_device,
+      sums: row.shares.map((shares) => shares.slice(...this.columns).reduce((sum, share) => sum + share, 0)),
+    }));
+    const usual = [false, true].map((isDevice) =>
+      meansOf(rows.filter((row) => row.isDevice === isDevice).map((row) => row.sums)),
+    );
+    const lineOf = (/** @type {number} */ row) => Math.round((this.top + row * rowHeight) * devicePixelRatio);
+    const gap = rowHeight >= STACKED_ROW ? Math.round(devicePixelRatio * Math.ceil(rowHeight / 12)) : 0;
+    /** @type {Band[]} */
+    const bands = [];
+    for (let first = 0, end = 1; end <= rows.length; end++) {
+      const [top, bottom] = [lineOf(first), lineOf(end) - gap];
+      // The last line also takes the rows that begin below its middle.
+      if (bottom <= top || (end < rows.length && lineOf(end) === lineOf(rows.length))) continue;
+      const drawn = standout(rows.slice(first, end), (row) => row.sums, usual[Number(rows[first].isDevice)]);
+      bands.push({ rows: [rows[first].index, this.rows[0] + end], row: drawn.index, top, bottom });
+      first = end;
+    }
+    return bands;
+  }
+
   /** Draws it anew, after a change of size, zoom or colours. */
   paint() {
     const scale = devicePixelRatio;
     this.canvas.style.height = `${this.bottom + AXIS}px`;
     [this.canvas.width, this.canvas.height] = [this.canvas.clientWidth * scale, (this.bottom + AXIS) * scale];
     const image = new ImageData(Math.ceil(this.width * scale), Math.ceil(this.bottom * scale));
-    const channels = (/** @type {string} */ name) =>
-      [1, 3, 5].map((at) => parseInt(this.colour(name).slice(at, at + 2), 16));
-    const colours = this.selection.categories.map((_, category) => channels(`--category-${category}`));
-    const ground = channels('--wash');
-    const band = (
-      /** @type {Float32Array[]} */ shares,
-      /** @type {number} */ top,
-      /** @type {number} */ end,
-      /** @type {number} */ layers,
-    ) => {
-      for (let y = top; y < end; y++)
-        paintLine(image, y, shares, [ground, ...colours], layers === 1 ? 0 : end - 1 - y, layers);
+    const colours = ['--wash', ...this.selection.categories.map((_, category) => `--category-${category}`)]
+      .map((name) => this.colour(name))
+      .map((colour) => [1, 3, 5].map((at) => parseInt(colour.slice(at, at + 2), 16)));
+    /** @param {Float32Array[]} shares @param {number} top @param {number} bottom @param {boolean} isStacked */
+    const paintBand = (shares, top, bottom, isStacked) => {
+      for (let y = top; y < bottom; y++)
+        paintLine(image, y, shares, colours, isStacked ? bottom - 1 - y : 0, isStacked ? bottom - top : 1);
     };
-    const rows = this.overview.rows.slice(...this.rows);
-    const strip = Math.round(STRIP * scale);
-    const means = this.shares(
-      rows.filter((row) => !row.is_device),
-      image.width,
-    );
-    const peak =
-      this.only < 0
-        ? Math.max(
-            ...Array.from({ length: image.width }, (_, x) => means.reduce((sum, mean) => sum + (mean[x] ?? 0), 0)),
-          )
-        : 1;
-    band(
-      means.map((mean) => mean.map((share) => share / (peak || 1))),
-      0,
-      strip,
-      strip,
-    );
-    const totals = new Map(
-      rows.map((row) => [
-        row,
-        row.shares.map((shares) => shares.slice(...this.columns).reduce((sum, share) => sum + share, 0)),
-      ]),
-    );
-    const sums = (/** @type {import('./data.mjs').Row} */ row) => totals.get(row) ?? [];
-    const usual = [false, true].map((isDevice) => meansOf(rows.filter((row) => row.is_device === isDevice).map(sums)));
-    const lineOf = (/** @type {number} */ row) => Math.round((this.top + row * this.rowHeight) * scale);
-    for (let first = 0, end = 1; end <= rows.length; end++) {
-      const [top, bottom] = [
-        lineOf(first),
-        lineOf(end) - (this.rowHeight >= STACKED_ROW ? Math.round(scale * Math.ceil(this.rowHeight / 12)) : 0),
-      ];
-      if (bottom <= top) continue;
-      const row = standout(rows.slice(first, end), sums, usual[Number(rows[first].is_device)]);
-      band(this.shares([row], image.width), top, bottom, this.rowHeight >= STACKED_ROW ? bottom - top : 1);
-      first = end;
-    }
+    paintBand(this.strip(image.width), 0, Math.round(STRIP * scale), true);
+    this.bands = this.layOut();
+    for (const { row, top, bottom } of this.bands)
+      paintBand(this.shares([this.overview.rows[row]], image.width), top, bottom, this.rowHeight >= STACKED_ROW);
     this.image = image;
     this.overlay();
   }

@@ -12,11 +12,6 @@ const FEWEST_COLUMNS = 16;
 /** A drag that is shorter than this many pixels is a click. */
 const CLICK = 3;
 
-/** @param {number} a @param {number} b @returns {number[]} The numbers from one to the other. */
-function between(a, b) {
-  return Array.from({ length: Math.abs(a - b) + 1 }, (_, index) => Math.min(a, b) + index);
-}
-
 export class Timeline {
   /** @param {HTMLElement} host @param {import('./profile.mjs').Selection} selection */
   constructor(host, selection) {
@@ -150,7 +145,7 @@ export class Timeline {
     this.tip.hidden = x < picture.left || y < picture.top || y > picture.bottom;
     if (this.tip.hidden) return;
     const [row, first] = [
-      overview.rows[picture.rowAt(y)],
+      overview.rows[picture.bandAt(y).row],
       Math.min(Math.floor(picture.columnAt(x)), overview.columns - 1),
     ];
     const end = Math.max(Math.ceil(picture.columnAt(x + 2)), first + 1);
@@ -204,8 +199,7 @@ export class Timeline {
     canvas.addEventListener('pointerup', (event) => {
       if (start && start.offsetX >= picture.left) selection.set(selection.rows, dragged(start, event));
       else if (start && start.offsetY < picture.top) selection.set([], selection.columns);
-      else if (start)
-        selection.set(between(picture.rowAt(start.offsetY), picture.rowAt(event.offsetY)), selection.columns);
+      else if (start) selection.set(picture.rowsBetween([start.offsetY, event.offsetY]), selection.columns);
       start = undefined;
     });
     canvas.addEventListener('pointerleave', () => (this.tip.hidden = true));
