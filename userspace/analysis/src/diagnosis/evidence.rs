@@ -14,6 +14,9 @@ use super::tallies::CallTally;
 use super::usage::{ThreadUsage, Worker};
 use super::work::Work;
 
+/// How far a process's ancestry is followed. A damaged trace can make it a cycle.
+const MAX_GENERATIONS: usize = 64;
+
 /// Costs by index into [`Delays::causes`].
 pub(crate) type CauseCosts = BTreeMap<u32, f64>;
 
@@ -48,6 +51,14 @@ impl<'a> Evidence<'a> {
     pub fn worker(&self, process: ProcessId) -> Option<&'a Worker> {
         let workers = self.workers();
         workers.binary_search_by_key(&process, |worker| worker.process).ok().map(|index| &workers[index])
+    }
+
+    /// Whether `process` is the job's own: a worker, a descendant of one, or any process of a plain job.
+    pub fn owns(&self, process: ProcessId) -> bool {
+        let parent = |&id: &ProcessId| Some(ProcessId(self.definitions.processes[id].parent));
+        let line = std::iter::successors(Some(process), parent).take_while(|id| id.is_some());
+        self.jobs.of_process(process) == Some(self.index)
+            || line.take(MAX_GENERATIONS).any(|id| self.worker(id).is_some())
     }
 
     /// Whether `thread` counts for this job. The largest has those of the processes that are in none.

@@ -20,6 +20,23 @@ fn ranks_on_one_cpu_are_pinned_or_too_many() {
 }
 
 #[test]
+fn a_ranks_own_child_is_no_neighbour() {
+    const MS: Nanos = 1_000_000;
+    let mut run = Sketch::new(1);
+    let loader = run.bystander("loader");
+    run.off_cpu(0, State::Runnable, loader, 100 * MS..500 * MS);
+    run.collective(Pattern::Barrier, std::slice::from_ref(&(1000 * MS..1001 * MS)));
+    let verdict = |run: &Sketch| {
+        let costs = ["noisy_neighbour", "oversubscription"].map(|kind| cost(run, kind));
+        (costs, run.report().actions[0].kind.clone())
+    };
+    assert_eq!(verdict(&run), ([Some(400 * MS), None], "neighbour".into()));
+    let rank = run.trace.definitions.processes[0].id;
+    run.trace.definitions.processes.last_mut().unwrap().parent = rank;
+    assert_eq!(verdict(&run), ([None, Some(400 * MS)], "threads".into()));
+}
+
+#[test]
 fn a_thread_that_keeps_moving_is_found() {
     let mut run = Sketch::new(1);
     let (own, idle) = (run.ranks[0], ThreadId::NONE);

@@ -206,11 +206,22 @@ impl Evidence<'_> {
         let (name, cuts) = by_name.into_iter().max_by(|a, b| total(&a.1).total_cmp(&total(&b.1)))?;
         let holders =
             cuts.iter().filter_map(|cut| if let Activity::Preempted(id) = cut.1 { Some(id) } else { None });
-        let neighbour = match Vec::from_iter(BTreeSet::from_iter(holders))[..] {
+        let holders = Vec::from_iter(BTreeSet::from_iter(holders));
+        let neighbour = match holders[..] {
             [only] if !only.is_some() => "other processes".into(),
             [only] if processes[only].rank.is_none() => who(only, self.definitions),
             ref all => format!("{name} ({} process{})", all.len(), if all.len() == 1 { "" } else { "es" }),
         };
+        if !self.job().is_program && holders.iter().all(|&id| self.owns(id)) {
+            let text = format!(
+                "Give the job more CPUs: its threads share theirs with {neighbour}, which it starts itself."
+            );
+            return Some(Proposal {
+                spread: [0.75, 1.15],
+                answers: &["oversubscription"],
+                ..Proposal::new("threads", text, cuts)
+            });
+        }
         let text =
             format!("Keep {neighbour} off the job's CPUs, or ask for CPUs that the job has to itself.");
         Some(Proposal {

@@ -53,12 +53,12 @@ impl Evidence<'_> {
                     _ if !holder.is_some() && host.wakes => continue,
                     // That is overhead, which the report's quality gives.
                     _ if self.definitions.is_recorder(process) => continue,
-                    _ if is_program || self.worker(process).is_none() => &mut noisy,
-                    Some((_, binding)) => {
+                    _ if is_program || !self.owns(process) => &mut noisy,
+                    Some((_, binding)) if self.worker(process).is_some() => {
                         cpus.extend(binding.iter().copied());
                         &mut pinned
                     }
-                    None => &mut crowded,
+                    _ => &mut crowded,
                 };
                 property.blame(id, Activity::Preempted(process), ns);
             }
