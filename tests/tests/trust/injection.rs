@@ -34,6 +34,20 @@ fn a_running_job_gets_the_inline_lane() {
     }
 }
 
+#[test]
+fn idle_ranks_are_said_to_lack_the_library_and_their_launcher_is_not() {
+    let (lab, mpi) = (Lab::new(), Mpi::OpenMpi);
+    let program = Workload::new("recording/hybrid.c").mpi(mpi).openmp(OpenMp::Gnu).opencl();
+    let mut job =
+        lab.start(mpi.run(2, program.cmd()).env("OMP_WAIT_POLICY", "passive").env("GATES", "start"));
+    let ranks = job.wait_at_gate("start", 2);
+    let said = lab.attach(job.pid(), &INJECT).stop();
+    let is_named = |pid| said.stderr.contains(&format!("(pid {pid}) was not injected"));
+    assert_eq!([ranks[0], ranks[1], job.pid()].map(is_named), [true, true, false], "{said}");
+    lab.open_gate("start");
+    job.wait().ok();
+}
+
 fn timings(trace: &Trace) -> Vec<Timing> {
     let timing = |kind| if let Kind::Executed { timing, .. } = kind { Some(timing) } else { None };
     trace.events().filter_map(|event| timing(event.kind)).collect()

@@ -338,12 +338,13 @@ impl<'a> Session<'a> {
         // A launcher kills the ranks of every node alike, so one node says that.
         let failure = ending::failure(&outcome, self.destination.path());
         lines.extend(failure.filter(|it| self.advises || it.kind != "killed").map(|ending| ending.text));
-        lines.push(summary(&outcome, &self.destination) + if self.advises { &next } else { "" });
+        let summary = summary(&outcome, &self.destination, self.args.keep.is_flight());
+        lines.push(summary + if self.advises { &next } else { "" });
         Ok(lines)
     }
 }
 
-fn summary(outcome: &Outcome, destination: &Destination) -> String {
+fn summary(outcome: &Outcome, destination: &Destination, is_flight: bool) -> String {
     let some = |count: u64, one: &str, many: &str| format!("{count} {}", if count == 1 { one } else { many });
     let ranks = if outcome.ranks > 0 {
         format!(" ({})", some(outcome.ranks, "rank", "ranks"))
@@ -359,8 +360,9 @@ fn summary(outcome: &Outcome, destination: &Destination) -> String {
     let (path, size) =
         (destination.path().display(), destination.path().metadata().map_or(0, |file| file.len()));
     format!(
-        "wrote {path} ({:.2} MB): {:.2} s, {}{ranks}, {}, {lost}.",
+        "wrote {path} ({:.2} MB){}: {:.2} s, {}{ranks}, {}, {lost}.",
         size as f64 / 1e6,
+        if is_flight { ". The whole run" } else { "" },
         outcome.duration.as_secs_f64(),
         some(outcome.processes, "process", "processes"),
         some(outcome.calls, "library call", "library calls"),

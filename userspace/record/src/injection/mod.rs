@@ -175,12 +175,16 @@ impl Endpoint {
     }
 }
 
+fn give_up(process: &mut Process) {
+    (process.calls.is_handing_over, process.has_inline_library) = (false, false);
+}
+
 fn leave_alone(recording: &mut Recording, probes: &ProbeManager, process: &mut Process, refusal: &Refusal) {
     let rest = match probes.covers(process) {
         true => "Uprobes record its calls instead.",
         false => "Its library calls are not recorded; launch it with `weft record --`, or add --sudo.",
     };
-    (process.calls.is_handing_over, process.has_inline_library) = (false, false);
+    give_up(process);
     let (name, pid) = (&process.about.name, process.about.pid);
     if procfs::is_alive(pid) {
         recording.out.notice(process.id(), format!("{name} (pid {pid}) was not injected: {refusal}. {rest}"));
@@ -271,6 +275,7 @@ impl Injector {
         is_last_time: bool,
     ) {
         for attempt in std::mem::take(&mut self.attempts) {
+            let is_launcher = table.is_launcher(attempt.pid);
             let Some(process) = table.get_mut(attempt.pid).filter(|it| it.id() == attempt.process) else {
                 continue;
             };
@@ -304,7 +309,15 @@ impl Injector {
                 }
                 None => continue,
             };
-            leave_alone(recording, probes, process, &refusal);
+            // A launcher loads OpenCL to find its node's devices, and never calls it again.
+            if is_launcher
+                && matches!(refusal, Refusal::TimedOut(_))
+                && (is_last_time || probes.covers(process))
+            {
+                give_up(process);
+            } else {
+                leave_alone(recording, probes, process, &refusal);
+            }
         }
     }
 }

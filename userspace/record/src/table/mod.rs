@@ -88,6 +88,12 @@ impl ProcessTable {
         self.processes.contains_key(&pid)
     }
 
+    /// Whether `pid` is no rank, and is the parent of one that was already running.
+    pub fn is_launcher(&self, pid: u32) -> bool {
+        let Some(own) = self.processes.get(&pid).filter(|it| !it.about.joined_late) else { return false };
+        self.processes.values().any(|it| it.about.parent == own.about.id && it.about.joined_late)
+    }
+
     pub fn get_mut(&mut self, pid: u32) -> Option<&mut Process> {
         self.processes.get_mut(&pid).map(Box::as_mut)
     }
