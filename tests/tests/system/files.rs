@@ -94,7 +94,11 @@ fn mpi_io_is_tied_to_its_file_with_straces_bytes() {
     assert_eq!(rows.iter().map(|row| row.int("written_bytes")).sum::<u64>(), 1_000_000);
     for row in rows {
         assert!(row["rank"].is_u64() && row.rows("mpi_io").contains(&"MPI_File_read_at".into()), "{row}");
+        assert_eq!(row["outside_ns"], 0);
     }
+    let is_library = |row: &&Value| row["rank"].is_u64() && row.text("path").contains("/libmpich");
+    let library = report.rows("files").iter().find(is_library).unwrap();
+    assert!(library.int("outside_ns") > 0, "{library}");
 }
 
 fn file<'a>(report: &'a Report, name: &str) -> &'a Value {

@@ -1,6 +1,6 @@
 //! The words and tables on the machine, threads and files that the text and the page share.
 
-use weft_analysis::summary::{Machine, Report, Site};
+use weft_analysis::summary::{FileRow, Machine, Report, Site};
 use weft_analysis::units::{bytes, count, duration, percent};
 
 use crate::document::Table;
@@ -76,9 +76,19 @@ fn unless_none(value: u64, unit: fn(u64) -> String) -> String {
 }
 
 /// The files of the processes that work. A launcher's are left out.
-pub(crate) fn files(report: &Report) -> Table {
+fn working_files(report: &Report) -> impl Iterator<Item = &FileRow> {
     let ranks = report.processes.iter().any(|process| process.rank.is_some()) && report.machine.is_none();
-    let rows = report.files.iter().filter(|row| !ranks || row.rank.is_some()).map(|row| {
+    report.files.iter().filter(move |row| !ranks || row.rank.is_some())
+}
+
+/// Whether those take a noticeable part of the run, apart from MPI's start and end.
+pub(crate) fn files_matter(report: &Report) -> bool {
+    let inside = working_files(report).map(|row| row.total_ns.saturating_sub(row.outside_ns));
+    inside.fold(0, u64::saturating_add) >= report.duration_ns / 50
+}
+
+pub(crate) fn files(report: &Report) -> Table {
+    let rows = working_files(report).map(|row| {
         let mark = |text: String| if row.lower_bound && text != "-" { format!("≥{text}") } else { text };
         let [read, written] = [row.read_bytes, row.written_bytes].map(|size| mark(unless_none(size, bytes)));
         let name = short_path(&row.path) + if row.mpi_io.is_empty() { "" } else { " (MPI-IO)" };

@@ -167,7 +167,7 @@ impl<'a> Namer<'a> {
                     key.kind.name()
                 }
             });
-        format!("one of {}", some_of(std::collections::BTreeSet::from_iter(names).into_iter()))
+        format!("one of {}", some_of(BTreeSet::from_iter(names).into_iter()))
     }
 
     /// The place of code that has no samples: after the call at `after`, or where the phase `within` mostly begins.
@@ -304,7 +304,10 @@ impl<'a> Namer<'a> {
         let causes = sorted.into_iter().map(|((kind, function, process, owner), (cost, path))| {
             let subject = match owner {
                 Some(owner) => who(owner, definitions),
-                None => each_of(&subjects[&(kind, function.clone(), process.clone())], definitions),
+                None => format!(
+                    "each of {}",
+                    who_all(&subjects[&(kind, function.clone(), process.clone())], definitions)
+                ),
             };
             let (function, _) = function;
             let owned = owner.filter(|owner| owner.is_some()).map(|owner| &definitions.processes[owner]);
@@ -321,14 +324,6 @@ impl<'a> Namer<'a> {
         causes.sort_by_key(|cause| Reverse(cause.cost_ns));
         causes.truncate(MAX_CAUSES);
         causes
-    }
-}
-
-/// Names the processes that share a row.
-fn each_of(processes: &BTreeSet<ProcessId>, definitions: &Definitions) -> String {
-    match processes.iter().any(|&id| definitions.processes[id].rank.is_some()) {
-        true => "each of several others".into(),
-        false => format!("each of {}", who_all(processes, definitions)),
     }
 }
 

@@ -34,6 +34,8 @@ rows! {
         pub total_ns: Nanos,
         /// The part of that in which it slept.
         pub blocked_ns: Nanos,
+        /// The part of `total_ns` before `MPI_Init` returned, or after `MPI_Finalize` was called.
+        pub outside_ns: Nanos,
         pub reads: u64,
         pub writes: u64,
         pub syncs: u64,

@@ -17,6 +17,8 @@ use super::stack;
 
 /// How many incomplete stacks in a row it takes to believe that a thread has left its call.
 const MAX_BROKEN_STACKS: u64 = 8;
+/// A file is listed if it takes one part in this many of the interval.
+const HOT_FILE_PARTS: u64 = 1000;
 
 /// What the events have said of a thread, beyond what the model keeps.
 #[derive(Clone, Default)]
@@ -178,6 +180,7 @@ impl Watch {
             finding,
             notes: Vec::new(),
         };
+        snapshot.files.retain(|file| file.total_ns >= self.interval() / HOT_FILE_PARTS);
         snapshot.sort();
         definitions.notices.iter().for_each(|notice| snapshot.note(notice.text.clone()));
         if !report.quality.thinned.is_empty() {

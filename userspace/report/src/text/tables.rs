@@ -117,9 +117,7 @@ pub(super) fn tables(lines: &mut Vec<String>, report: &Report, screen: Screen) {
         processes.collect(),
         screen,
     );
-    // On one screen, files are shown only if they take a noticeable part of the run.
-    let files_ns = report.files.iter().fold(0, |sum: u64, row| sum.saturating_add(row.total_ns));
-    let has_files = screen.height.is_none() || files_ns >= report.duration_ns / 50;
+    let has_files = screen.height.is_none() || system::files_matter(report);
     let files = has_files.then(|| [system::files(report), system::file_calls(report)]);
     for more in std::iter::once(system::threads(report)).chain(files.into_iter().flatten()) {
         show(lines, more, std::iter::empty(), screen);

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use weft_model::Scope;
-use weft_proto::{CommandKind, ThreadId};
+use weft_proto::{Api, CommandKind, ThreadId};
 
 use super::{Proposal, code_of, most_for_a_thread, scaled};
 use crate::diagnosis::activity::Activity;
@@ -112,6 +112,13 @@ impl Evidence<'_> {
         }
     }
 
+    /// The range that `cause` is named after, for want of samples.
+    fn range_of(&self, cause: &Cause, costs: &[Cost]) -> Option<&str> {
+        let Activity::Compute { within, .. } = costs.first()?.1 else { return None };
+        let phase = &self.definitions.functions[within];
+        (phase.api() == Api::Range && cause.function.as_ref() == Some(&phase.name)).then_some(&phase.name)
+    }
+
     pub(super) fn optimise(&self, namer: &mut Namer) -> Vec<Proposal> {
         let halve = |code: String, character: String, costs: Vec<Cost>| {
             let share = units::percent((most_for_a_thread(&costs) / self.run_ns().max(1) as f64).min(1.0));
@@ -129,9 +136,18 @@ impl Evidence<'_> {
             .iter_mut()
             .for_each(|(thread, activity, ns)| *ns = ns.min(self.most_sampled(*thread, *activity)));
         let named = namer.by_function(&computed).into_iter().filter(|(cause, _)| cause.function.is_some());
-        let functions = named.take(HOT_FUNCTIONS).map(|(cause, costs)| Proposal {
-            doubt_ns: self.sampling_doubt(most_for_a_thread(&costs)) / 2.0,
-            ..halve(code_of(&cause), self.character(&cause, namer), costs).at_cause(&cause)
+        let functions = named.take(HOT_FUNCTIONS).map(|(cause, costs)| {
+            let (code, character) = match self.range_of(&cause, &costs) {
+                Some(name) => (
+                    format!("the host's code in the range \"{name}\""),
+                    " That leaves out the operators, calls and ranges inside it.".into(),
+                ),
+                None => (code_of(&cause), self.character(&cause, namer)),
+            };
+            Proposal {
+                doubt_ns: self.sampling_doubt(most_for_a_thread(&costs)) / 2.0,
+                ..halve(code, character, costs).at_cause(&cause)
+            }
         });
         let mut kernels: BTreeMap<_, Vec<Cost>> = BTreeMap::new();
         for (thread, work) in self.device_work() {

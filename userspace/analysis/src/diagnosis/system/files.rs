@@ -153,6 +153,7 @@ impl Files {
             *heaviest = (*heaviest).max((tally.total_ns(), place.stack));
             add(&mut row.total_ns, tally.total_ns());
             add(&mut row.blocked_ns, tally.slept_ns);
+            add(&mut row.outside_ns, if place.is_outside { tally.total_ns() } else { 0 });
             add(&mut row.read_bytes, tally.read_bytes);
             add(&mut row.written_bytes, tally.written_bytes);
             let (count, calls) = match tally.access {
