@@ -12,7 +12,7 @@ use crate::layout::MAX_FUNCTIONS;
 
 /// The size of the [`Header`], which the slots follow.
 pub const HEADER_BYTES: usize = 48 << 10;
-/// The size of a slot: a [`BlockHeader`], then the block's codes, times and notes.
+/// The size of a slot: a `BlockHeader`, then the block's codes, times and notes.
 pub const SLOT_BYTES: usize = 64 << 10;
 /// How many slots a buffer can have. The last of them takes what is lost while all others are full.
 pub const SLOTS: std::ops::RangeInclusive<usize> = 3..=128;

@@ -36,7 +36,7 @@ const BOUNDED_BACKLOG_BYTES: usize = 4 << 20;
   weft record --pid 4242 --duration 10s   attach to a process, or to a launcher and its ranks
   weft record --all --sudo                the whole system, until Ctrl-C
   srun weft record -o trace/ -- ./app     a job on several nodes, one file each (mpirun too)
-  srun --jobid 123 --overlap --ntasks-per-node=1 weft record --job 123 -o trace/ -d 10s")]
+  srun --jobid 123 --overlap -N 8 --ntasks-per-node=1 weft record --job 123 -o trace/ -d 10s")]
 pub struct Args {
     /// The trace to write, or a folder for one file per host (DIR/)
     #[arg(short, long, value_name = "FILE", default_value = "run.weft")]

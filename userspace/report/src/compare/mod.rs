@@ -1,4 +1,4 @@
-//! Presents a comparison of runs. Text and HTML show the same [`content`].
+//! Presents a comparison of runs. Text and HTML show the same content.
 
 mod content;
 mod plots;

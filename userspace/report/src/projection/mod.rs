@@ -12,7 +12,7 @@ use crate::html::Page;
 
 /// How [`text`] starts.
 pub const TEXT_SIGNATURE: &str = "Projection of ";
-/// How [`json`] starts.
+/// How [`json()`] starts.
 pub const JSON_SIGNATURE: &str = "{\n  \"schema\": 1,\n  \"kind\": \"projection\"";
 
 /// `study` for a terminal.
