@@ -129,6 +129,15 @@ fn a_locks_holder_is_the_critical_path_and_the_action() {
 }
 
 #[test]
+fn a_thread_that_waits_with_timeouts_holds_no_gain_back() {
+    let lab = Lab::new();
+    let report = lab.record_with(&[], Workload::new("system/heartbeat.c").cmd()).report();
+    let action = report.rows("actions").iter().find(|it| it["function"] == "crunch");
+    let action = action.unwrap_or_else(|| panic!("{}", report["actions"]));
+    assert_close("the gain of halving 630 ms", action.float("gain_ns"), 315e6, 0.15);
+}
+
+#[test]
 fn a_chain_of_pipes_leads_to_its_slowest_stage() {
     let lab = Lab::new();
     let run = lab.record_with(&[], Cmd::shell("seq 1500000 | cat | gzip -9 >/dev/null"));

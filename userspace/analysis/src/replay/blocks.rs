@@ -7,6 +7,7 @@ use weft_model::*;
 use weft_proto::varint::{Decoder, Encoder};
 use weft_proto::*;
 
+use super::idlers::Idlers;
 use super::log::{COLLECTIVE, COMMAND, Log, Reader, Record, SLEEP, SYNC, SyncRecord};
 use super::spill::BLOCK_BYTES;
 use crate::timeline::Timelines;
@@ -61,6 +62,7 @@ pub(crate) struct Block {
 pub(crate) struct BlockWriter<'a, F> {
     timelines: &'a Timelines,
     definitions: &'a Definitions,
+    idlers: Idlers<'a>,
     records: Encoder,
     block: Block,
     earliest: Nanos,
@@ -73,6 +75,7 @@ impl<'a, F: FnMut(Block)> BlockWriter<'a, F> {
         Self {
             timelines,
             definitions,
+            idlers: Idlers::new(timelines),
             records: Encoder::default(),
             block: Block::default(),
             earliest: Nanos::MAX,
@@ -154,14 +157,13 @@ impl<F: FnMut(Block)> SyncObserver for BlockWriter<'_, F> {
         } else {
             ThreadId::NONE
         };
+        let start = self.idlers.start_of(sleep);
         let mut out = self.record(sleep.origin.time).output();
         out.put(SLEEP | (sleep.kind as u64) << 3);
         out.put(sleep.origin.thread.0);
         out.put_time(sleep.resumed);
         [waker.0, sleep.object.0].into_iter().for_each(|id| out.put(id));
-        [sleep.origin.time, sleep.woken.time]
-            .into_iter()
-            .for_each(|time| out.put(sleep.resumed.saturating_sub(time)));
+        [start, sleep.woken.time].into_iter().for_each(|time| out.put(sleep.resumed.saturating_sub(time)));
         drop(out);
         self.block.sleeps.push(*sleep);
     }

@@ -8,6 +8,7 @@ mod clock;
 mod critical;
 mod engine;
 mod factors;
+mod idlers;
 mod lanes;
 mod log;
 mod spill;
