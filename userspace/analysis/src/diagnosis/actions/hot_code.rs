@@ -112,11 +112,16 @@ impl Evidence<'_> {
         }
     }
 
-    /// The range that `cause` is named after, for want of samples.
-    fn range_of(&self, cause: &Cause, costs: &[Cost]) -> Option<&str> {
+    /// The range or operator that `cause` is named after, for want of samples.
+    fn phase_of(&self, cause: &Cause, costs: &[Cost]) -> Option<String> {
         let Activity::Compute { within, .. } = costs.first()?.1 else { return None };
         let phase = &self.definitions.functions[within];
-        (phase.api() == Api::Range && cause.function.as_ref() == Some(&phase.name)).then_some(&phase.name)
+        let kind = match phase.api() {
+            Api::Range => "range",
+            Api::Operator => "operator",
+            _ => return None,
+        };
+        (cause.function.as_ref() == Some(&phase.name)).then(|| format!("the {kind} \"{}\"", phase.name))
     }
 
     pub(super) fn optimise(&self, namer: &mut Namer) -> Vec<Proposal> {
@@ -137,9 +142,9 @@ impl Evidence<'_> {
             .for_each(|(thread, activity, ns)| *ns = ns.min(self.most_sampled(*thread, *activity)));
         let named = namer.by_function(&computed).into_iter().filter(|(cause, _)| cause.function.is_some());
         let functions = named.take(HOT_FUNCTIONS).map(|(cause, costs)| {
-            let (code, character) = match self.range_of(&cause, &costs) {
-                Some(name) => (
-                    format!("the host's code in the range \"{name}\""),
+            let (code, character) = match self.phase_of(&cause, &costs) {
+                Some(phase) => (
+                    format!("the host's code in {phase}"),
                     " That leaves out the operators, calls and ranges inside it.".into(),
                 ),
                 None => (code_of(&cause), self.character(&cause, namer)),
