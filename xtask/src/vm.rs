@@ -64,7 +64,7 @@ mount -t tmpfs tmp /workloads
 cp -a "/host$WORKLOADS/." /workloads && mount --bind /workloads "/host$WORKLOADS"
 ip link set lo up; hostname localhost
 exec switch_root /host /bin/sh -c 'cd "$CHECKOUT/tests"; export TMPDIR=/var/tmp; uname -r; "$WEFT" doctor
-    "$TESTS" --test-threads=1 --show-output $FILTER && echo "$PASSED"; echo o > /proc/sysrq-trigger; sleep 60'
+    "$TESTS" --test-threads=1 --show-output $FILTER && echo "$PASSED"; sleep 60 & sleep 1; echo o > /proc/sysrq-trigger; wait'
 "#;
 
 /// Runs the recording tests on Debian's 5.10, 6.1 and 6.12 kernels, in QEMU.
