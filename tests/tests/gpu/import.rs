@@ -53,7 +53,7 @@ fn a_ranges_own_time_is_not_advised_on_like_a_function() {
     let (lab, mut profile) = (Lab::new(), Profile::default());
     profile.host("user_annotation", "## backward ##", (0, 900_000));
     profile.kernel("gemm<float>", 10, 7, (100, 1000));
-    let report = lab.report(&Profile::import(&lab, &[profile]), &[]);
+    let report = lab.report(Profile::import(&lab, &[profile]), &[]);
     let advice = "Speed up the host's code in the range \"## backward ##\",";
     assert!(
         report.rows("actions").iter().any(|it| it.text("text").starts_with(advice)),
