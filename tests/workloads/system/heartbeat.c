@@ -1,4 +1,5 @@
-// Computes, while a second thread waits with a timeout over and over. It answers the first halfway, and at the end.
+// Computes, while a second thread waits with a timeout over and over. It answers the first halfway, and at
+// the end.
 
 #include <pthread.h>
 #include <time.h>
