@@ -53,12 +53,17 @@ impl<'a> Evidence<'a> {
         workers.binary_search_by_key(&process, |worker| worker.process).ok().map(|index| &workers[index])
     }
 
+    /// `process`, its parent, and so on. In a damaged trace, this may never end.
+    pub fn ancestry(&self, process: ProcessId) -> impl Iterator<Item = ProcessId> + use<'a> {
+        let processes = &self.definitions.processes;
+        std::iter::successors(Some(process), |&id| Some(processes[id].parent_id()))
+            .take_while(|id| id.is_some())
+    }
+
     /// Whether `process` is the job's own: a worker, a descendant of one, or any process of a plain job.
     pub fn owns(&self, process: ProcessId) -> bool {
-        let parent = |&id: &ProcessId| Some(ProcessId(self.definitions.processes[id].parent));
-        let line = std::iter::successors(Some(process), parent).take_while(|id| id.is_some());
         self.jobs.of_process(process) == Some(self.index)
-            || line.take(MAX_GENERATIONS).any(|id| self.worker(id).is_some())
+            || self.ancestry(process).take(MAX_GENERATIONS).any(|id| self.worker(id).is_some())
     }
 
     /// Whether `thread` counts for this job. The largest has those of the processes that are in none.

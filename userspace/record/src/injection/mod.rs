@@ -275,7 +275,6 @@ impl Injector {
         is_last_time: bool,
     ) {
         for attempt in std::mem::take(&mut self.attempts) {
-            let is_launcher = table.is_launcher(attempt.pid);
             let Some(process) = table.get_mut(attempt.pid).filter(|it| it.id() == attempt.process) else {
                 continue;
             };
@@ -310,10 +309,9 @@ impl Injector {
                 None => continue,
             };
             // A launcher loads OpenCL to find its node's devices, and never calls it again.
-            if is_launcher
-                && matches!(refusal, Refusal::TimedOut(_))
-                && (is_last_time || probes.covers(process))
-            {
+            let is_idle_launcher = matches!(refusal, Refusal::TimedOut(_)) && table.is_launcher(attempt.pid);
+            let Some(process) = table.get_mut(attempt.pid) else { continue };
+            if is_idle_launcher && (is_last_time || probes.covers(process)) {
                 give_up(process);
             } else {
                 leave_alone(recording, probes, process, &refusal);

@@ -178,9 +178,10 @@ impl Evidence<'_> {
     pub(super) fn move_neighbour(&self) -> Option<Proposal> {
         let (processes, mut launchers) = (&self.definitions.processes, BTreeSet::new());
         for worker in self.workers() {
-            let mut process = worker.process;
-            while process.is_some() && launchers.insert(process) {
-                process = ProcessId(processes[process].parent);
+            for process in self.ancestry(worker.process) {
+                if !launchers.insert(process) {
+                    break;
+                }
             }
         }
         let is_unnamed =
@@ -212,22 +213,18 @@ impl Evidence<'_> {
             [only] if processes[only].rank.is_none() => who(only, self.definitions),
             ref all => format!("{name} ({} process{})", all.len(), if all.len() == 1 { "" } else { "es" }),
         };
-        if !self.job().is_program && holders.iter().all(|&id| self.owns(id)) {
+        let (kind, answers, text): (_, &[_], _) = if !self.job().is_program
+            && holders.iter().all(|&id| self.owns(id))
+        {
             let text = format!(
                 "Give the job more CPUs: its threads share theirs with {neighbour}, which it starts itself."
             );
-            return Some(Proposal {
-                spread: [0.75, 1.15],
-                answers: &["oversubscription"],
-                ..Proposal::new("threads", text, cuts)
-            });
-        }
-        let text =
-            format!("Keep {neighbour} off the job's CPUs, or ask for CPUs that the job has to itself.");
-        Some(Proposal {
-            spread: [0.75, 1.15],
-            answers: &["noisy_neighbour", "cpu_starved"],
-            ..Proposal::new("neighbour", text, cuts)
-        })
+            ("threads", &["oversubscription"], text)
+        } else {
+            let text =
+                format!("Keep {neighbour} off the job's CPUs, or ask for CPUs that the job has to itself.");
+            ("neighbour", &["noisy_neighbour", "cpu_starved"], text)
+        };
+        Some(Proposal { spread: [0.75, 1.15], answers, ..Proposal::new(kind, text, cuts) })
     }
 }
